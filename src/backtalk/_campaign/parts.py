@@ -8,11 +8,13 @@ from backtalk._model.errors import SetupError
 from backtalk._model.method import Keep, MutatorKind, Search
 from backtalk._model.protocol import Protocol
 from backtalk._model.search import Filter, Mutator, Persistent, Scheduler
+from backtalk._mutate.blob import BlobMutator
 from backtalk._mutate.mutator import CaseMutator
 from backtalk._mutate.regions import RegionMutator
 from backtalk._schedule.building import state_scheduler
 from backtalk._schedule.frontier import FrontierFirst
 from backtalk._schedule.legion import TreeScheduler
+from backtalk._schedule.queue import QueueScheduler
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,8 @@ def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes])
         name = "spfuzz"
         content_only = search.mutator is MutatorKind.SPFUZZ_CONTENT
         scheduler, mutator = spfuzz_parts(protocol, dictionary, content_only)
+    elif search.mutator is MutatorKind.BLOB:
+        name, scheduler, mutator = "queue", QueueScheduler(), BlobMutator(protocol, dictionary)
     else:
         name = "tree" if search.uses_tree else "states"
         scheduler = TreeScheduler(search) if search.uses_tree else state_scheduler(search, protocol)

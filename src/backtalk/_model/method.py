@@ -13,6 +13,7 @@ class Method(StrEnum):
     LEGION = "legion"
     SATFUZZ = "satfuzz"
     SPFUZZ = "spfuzz"
+    STATELESS = "stateless"
 
 
 class StateSelector(StrEnum):
@@ -40,6 +41,7 @@ class MutatorKind(StrEnum):
     AFLNET = "aflnet"
     SPFUZZ = "spfuzz"
     SPFUZZ_CONTENT = "spfuzz-content"
+    BLOB = "blob"
 
 
 class Keep(StrEnum):
@@ -99,8 +101,12 @@ class Search:
 
     @property
     def uses_descriptions(self) -> bool:
-        """SPFuzz's mutators bring their own scheduler."""
         return self.mutator in (MutatorKind.SPFUZZ, MutatorKind.SPFUZZ_CONTENT)
+
+    @property
+    def uses_selectors(self) -> bool:
+        """The other mutators bring their own scheduler."""
+        return self.mutator in (MutatorKind.BACKTALK, MutatorKind.AFLNET)
 
     def changed(self, **options: Any) -> "Search":  # noqa: ANN401
         """With those of the options that are not None. A `method` begins anew from its preset."""
@@ -141,6 +147,9 @@ PRESETS = {
         filter=True,
     ),
     Method.SPFUZZ: replace(_PAPERS, method=Method.SPFUZZ, mutator=MutatorKind.SPFUZZ),
+    Method.STATELESS: replace(
+        _PAPERS, method=Method.STATELESS, mutator=MutatorKind.BLOB, keep=Keep.EDGES
+    ),
 }
 
 
@@ -151,7 +160,12 @@ def _selectors_fit(search: Search) -> bool:
 
 
 def _refuse_misfits(search: Search) -> None:
-    if search.uses_descriptions:
+    if search.mutator is MutatorKind.BLOB and search.frontier:
+        raise SetupError(
+            "--frontier keeps the start of a case, and --mutator blob would not.",
+            "Give --method stateless, or --no-frontier.",
+        )
+    if not search.uses_selectors:
         return
     if not _selectors_fit(search):
         raise SetupError(
@@ -170,12 +184,14 @@ def _refuse_misfits(search: Search) -> None:
 
 
 def _refuse_idle_options(search: Search, given: set[str]) -> None:
-    selects = not search.uses_descriptions
+    selects = search.uses_selectors
+    own = "SPFuzz" if search.uses_descriptions else search.mutator
+    selecting = f"--mutator backtalk or aflnet ({own} selects for itself)"
     by_uct = search.state_selector is StateSelector.TREE_UCT
     by_uct |= search.seed_selector is SeedSelector.UCT
     needs = {
-        "state_selector": (selects, "--mutator backtalk or aflnet (SPFuzz selects for itself)"),
-        "seed_selector": (selects, "--mutator backtalk or aflnet (SPFuzz selects for itself)"),
+        "state_selector": (selects, selecting),
+        "seed_selector": (selects, selecting),
         "exploration": (selects and by_uct, "selection by UCT, as in --method legion"),
         "mutate_rest": (
             search.uses_tree and search.mutator is MutatorKind.AFLNET,

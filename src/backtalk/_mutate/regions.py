@@ -13,7 +13,7 @@ from backtalk._mutate.afl import MAX_BYTES, afl_edits
 from backtalk._mutate.havoc import below
 
 _REGION_EDITS = ("replace region", "prepend region", "append region", "double region")
-_MAX_DATAGRAM = 65_507
+MAX_DATAGRAM = 65_507
 _CONTEXT_BYTES = 8
 
 
@@ -61,7 +61,7 @@ class RegionMutator:
             if len(pieces) > last:
                 pieces[last:] = [b"".join(pieces[last:])]
         else:
-            pieces = [bytes(part[:_MAX_DATAGRAM]) for part in parts]
+            pieces = [bytes(part[:MAX_DATAGRAM]) for part in parts]
         mutants = tuple(kind(_with_references(piece, sources)) for piece in pieces)
         return case[:start] + mutants + case[end : choice.stop]
 
