@@ -2,6 +2,7 @@
  * _execute/shared_layout.py mirrors this layout. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/shm.h>
@@ -46,7 +47,7 @@ struct determinism {
 struct refusals {
     uint32_t users[MAX_REFUSALS], groups[MAX_REFUSALS]; /* each id plus one */
     uint32_t path_hashes[MAX_REFUSALS];
-    char paths[MAX_REFUSALS][1024];
+    char paths[MAX_REFUSALS][1023];
 };
 
 struct id_set {
@@ -67,6 +68,8 @@ struct identity {
 struct shared {
     uint8_t map[MAP_BYTES];
     struct determinism determinism; /* on the page that the worker reads after every case */
+    int32_t resting;                /* set by a rewound child once its case is over */
+    uint32_t logs_comparisons;
     struct crash crash;
     struct refusals refusals;
     uint32_t records_places;
@@ -76,6 +79,9 @@ struct shared {
     uint32_t identity_count;
     struct identity identities[MAX_IDENTITIES];
 };
+
+_Static_assert(offsetof(struct shared, records_places) == MAP_BYTES + 24736,
+               "servers that an earlier backtalk-cc built look for their modules here");
 
 /* NULL when the program is not run by backtalk. */
 static inline struct shared *attach_shared(void)

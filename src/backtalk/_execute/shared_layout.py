@@ -44,7 +44,7 @@ class _Refusals(Structure):
         ("users", c_uint32 * _MAX_REFUSALS),
         ("groups", c_uint32 * _MAX_REFUSALS),
         ("path_hashes", c_uint32 * _MAX_REFUSALS),
-        ("paths", c_char * 1024 * _MAX_REFUSALS),
+        ("paths", c_char * 1023 * _MAX_REFUSALS),
     )
 
 
@@ -53,6 +53,8 @@ class Control(Structure):
 
     _fields_ = (
         ("determinism", _Determinism),
+        ("resting", c_int32),
+        ("logs_comparisons", c_uint32),
         ("crash", _Crash),
         ("refusals", _Refusals),
         ("records_places", c_uint32),
