@@ -59,7 +59,7 @@ def _summary(campaign: Path, target: Target, finding: Finding) -> Iterator[str]:
     if context := context_of(finding):
         yield printable(finding.origin or context)
     yield ""
-    yield f"Server:    {printable(shlex.join(target.command) or target.name)}"
+    yield f"Server:    {printable(shlex.join(finding.build or target.command) or target.name)}"
     yield f"Status:    {confirmation(finding)}"
     yield f"Requests:  {len(finding.requests)}{shrinkage(finding)}"
     yield ""

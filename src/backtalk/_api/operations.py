@@ -6,30 +6,31 @@ import shutil
 import termios
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from backtalk._api.finding_folders import write_folder
+from backtalk._api.campaigns import Observer as Observer
+from backtalk._api.campaigns import (
+    require_roles_filled,
+    require_room,
+    run_campaign,
+    with_whole_commands,
+)
 from backtalk._api.preparing import Inputs, Prepared, prepare
 from backtalk._campaign.check import CheckJob, CheckReport
-from backtalk._campaign.loop import FuzzJob
 from backtalk._campaign.replay import DebugJob, Regression, RegressionJob, Replayed, ReplayJob
 from backtalk._execute.debugger import has_gdb
 from backtalk._execute.permission import permitted
+from backtalk._model.crew import SOLE_WORKER, Command, Crew, of_build
 from backtalk._model.errors import SetupError
 from backtalk._model.method import PRESETS, Method, Search
-from backtalk._model.records import Event, Finding, Kind, Progress
+from backtalk._model.records import Finding, Kind
 from backtalk._model.target import ExecutorKind, Limits, Target
 from backtalk._store.encoding import Settings
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
-from backtalk._workers.worker import Interrupted, run_job
-
-
-@dataclass(frozen=True)
-class Observer:
-    on_event: Callable[[Event], None] = lambda event: None
-    should_stop: Callable[[], bool] = lambda: False
+from backtalk._workers.coordinator import Pool
+from backtalk._workers.worker import run_job
 
 
 def fuzz(
@@ -39,14 +40,20 @@ def fuzz(
     random_seed: int | None,
     observer: Observer,
     search: Search = PRESETS[Method.AUTO],
+    *,
+    crew: Crew = SOLE_WORKER,
+    pool: Pool | None = None,
 ) -> None:
+    """Without a `pool`, the workers run on this machine."""
+    crew = with_whole_commands(crew, inputs.target)
+    require_roles_filled(crew)
+    _require_fit(crew, inputs.target)
     target, seeds, dictionary = _load(inputs, observer)
     random_seed = secrets.randbits(32) if random_seed is None else random_seed
-    settings = Settings(target, dictionary, random_seed, search)
+    settings = Settings(target, dictionary, random_seed, search, crew)
     with CampaignWriter.create(folder, settings, seeds) as store:
         try:
-            allow_remote = bool(target.remote and target.remote.allow_remote)
-            _run_campaign(store, search, limits, observer, allow_remote)
+            run_campaign(store, settings, checked(target), limits, observer, pool)
         except SetupError:
             if not store.has_begun:
                 store.discard()
@@ -60,14 +67,32 @@ def resume(
     allow_remote: bool = False,
     change: Callable[[Search], Search] = lambda search: search,
     ignore: Sequence[str] = (),
+    *,
+    crew: Crew = SOLE_WORKER,
+    pool: Pool | None = None,
 ) -> None:
-    """`ignore` adds to the titles that the campaign ignores."""
+    """`ignore` adds to the titles that the campaign ignores. What `crew` leaves open stays."""
     with CampaignWriter(folder) as store:
+        settings = store.settings()
         if ignore:
-            settings = store.settings()
             titles = tuple(dict.fromkeys((*settings.target.ignore, *ignore)))
-            store.change_settings(replace(settings, target=replace(settings.target, ignore=titles)))
-        _run_campaign(store, change(store.settings().search), limits, observer, allow_remote)
+            settings = replace(settings, target=replace(settings.target, ignore=titles))
+            store.change_settings(settings)
+        require_roles_filled(crew)
+        crew = with_whole_commands(crew, settings.target).over(settings.crew)
+        target = checked(_allowing(settings.target, allow_remote))
+        _require_fit(crew, target)
+        settings = replace(settings, search=change(settings.search), crew=crew)
+        run_campaign(store, settings, target, limits, observer, pool)
+
+
+def _require_fit(crew: Crew, target: Target) -> None:
+    require_room(crew, target)
+    for build in crew.builds[: crew.jobs - 1 if crew.jobs else None]:
+        try:
+            checked(replace(target, command=build))
+        except SetupError as error:
+            raise of_build(error, build) from None
 
 
 def check(inputs: Inputs, observer: Observer) -> CheckReport:
@@ -81,7 +106,8 @@ def replay(
 ) -> tuple[Finding, Replayed]:
     """Play a finding on the campaign's server, or on `command` run from the current folder."""
     with CampaignReader(folder) as store:
-        finding, target = find(store, id), _replay_target(store, command, allow_remote)
+        finding = find(store, id)
+        target = _replay_target(store, command, allow_remote, finding.build)
     replayed = run_job(target, ReplayJob(finding), lambda event: None)
     _log_keys(replayed.outcome.key_log)
     return finding, replayed
@@ -102,7 +128,7 @@ def debug(folder: Path, id: int, command: Sequence[str] = ()) -> bool:
         finding = find(store, id)
         if store.settings().target.remote and not command:
             raise SetupError("--gdb needs a server that backtalk starts.", "Give one after `--`.")
-        target = _replay_target(store, command, allow_remote=False)
+        target = _replay_target(store, command, False, finding.build)
     if finding.kind in (Kind.LEAK, Kind.WEDGE):
         raise SetupError(f"A {finding.kind} has no moment for gdb to stop at.", "Leave --gdb out.")
     if not has_gdb():
@@ -116,8 +142,11 @@ def debug(folder: Path, id: int, command: Sequence[str] = ()) -> bool:
         return run_job(target, DebugJob(finding, streams), lambda event: None, descriptors=streams)
 
 
-def _replay_target(store: CampaignReader, command: Sequence[str], allow_remote: bool) -> Target:
+def _replay_target(
+    store: CampaignReader, command: Sequence[str], allow_remote: bool, build: Command = ()
+) -> Target:
     target = store.settings().target
+    target = replace(target, command=build or target.command)
     if command:
         data = tuple(filter(Path.is_dir, target.data))
         target = replace(target, command=tuple(command), directory=Path.cwd(), data=data)
@@ -147,37 +176,6 @@ def find(store: CampaignReader, id: int) -> Finding:
         f"The campaign in {store.folder} has no finding {id}.",
         f"`backtalk findings {store.folder}` lists them.",
     )
-
-
-def _run_campaign(
-    store: CampaignWriter, search: Search, limits: Limits, observer: Observer, allow_remote: bool
-) -> None:
-    def on_event(event: Event) -> None:
-        # Not before the worker has built the parts, or a method that fails would stay.
-        if isinstance(event, Progress) and not store.has_begun and search != settings.search:
-            store.change_search(search)
-        is_news = isinstance(event, Finding) and store.is_news(event)
-        store.record(event)
-        if is_news and isinstance(event, Finding):
-            write_folder(store.folder, settings.target, event)
-        observer.on_event(event)
-
-    settings = store.settings()
-    for finding in store.findings():
-        write_folder(store.folder, settings.target, finding)
-    job = FuzzJob(
-        entries=store.entries(),
-        dictionary=settings.dictionary,
-        findings=store.findings(),
-        earlier=store.status(),
-        limits=limits,
-        random_seed=settings.random_seed,
-        search=search,
-        saved=store.saved_parts(),
-    )
-    target = checked(_allowing(settings.target, allow_remote))
-    with suppress(Interrupted):
-        run_job(target, job, on_event, observer.should_stop, leave_out=store.folder.resolve())
 
 
 def _load(inputs: Inputs, observer: Observer) -> Prepared:

@@ -12,11 +12,13 @@ from backtalk._campaign.history import conversations
 from backtalk._campaign.polishing import LONGEST_SHRINKING_S, polished
 from backtalk._campaign.subject import Subject
 from backtalk._model.case import Case
+from backtalk._model.crew import Command
 from backtalk._model.outcome import Outcome
 from backtalk._model.records import Event, Finding, Notice
 from backtalk._model.search import Executor
+from backtalk._model.sharing import FIRST_PROVISIONAL_ID, Ruling
 from backtalk._triage.frames import Stack
-from backtalk._triage.grouping import fingerprint_of, is_ignored, is_same_bug
+from backtalk._triage.grouping import find_same_bug, fingerprint_of, is_ignored
 from backtalk._triage.titles import last_request
 
 # Another case of the same bug may reproduce where the first did not.
@@ -40,6 +42,10 @@ class Findings:
         self._emit = emit
         self._confirmer = Confirmer(subject, labels)
         self._by_id = {finding.id: finding for finding in known}
+        self._last_id = max(self._by_id, default=0)
+        self._build: Command = ()
+        self._claims: dict[int, Sequence[Case]] = {}
+        """The history of each fault that another worker may have met first."""
         self._hit_again: set[int] = set()
         self._to_confirm: deque[tuple[Finding, Sequence[Case]]] = deque()
         self._to_polish: deque[int] = deque()
@@ -53,6 +59,33 @@ class Findings:
     def __len__(self) -> int:
         return len(self._by_id)
 
+    def share(self, build: Command) -> None:
+        """From now on a new fault waits for a ruling, so that only one worker takes it up."""
+        self._last_id, self._build = FIRST_PROVISIONAL_ID, build
+
+    @property
+    def _is_shared(self) -> bool:
+        return self._last_id >= FIRST_PROVISIONAL_ID
+
+    @property
+    def awaits_rulings(self) -> bool:
+        return bool(self._claims)
+
+    def obey(self, ruling: Ruling) -> Finding:
+        """Returns the finding as it is now known here."""
+        claim, finding, is_mine = ruling
+        history = self._claims.pop(claim, None)
+        fault = None if history is None else self._by_id.pop(claim)
+        known = self._by_id.get(finding.id)
+        if known and known.triage_stage > finding.triage_stage:
+            finding = known
+        self._by_id[finding.id] = finding
+        if is_mine:
+            self._queue(finding, history or conversations(finding.case))
+        elif fault and history:
+            self._try_again(finding, fault, history)
+        return finding
+
     def _take_over(self, finding: Finding) -> None:
         """Queue what an interrupted run left undone."""
         if self._ignores(finding) != finding.ignored:
@@ -63,7 +96,7 @@ class Findings:
         return is_ignored(finding.title, self._subject.target.ignore)
 
     def _queue(self, finding: Finding, history: Sequence[Case]) -> None:
-        if finding.ignored:
+        if finding.ignored or finding.build != self._build:
             return
         if not finding.attempts and self._subject.can_restart:
             self._to_confirm.append((finding, history))
@@ -84,22 +117,29 @@ class Findings:
 
     def report(self, fault: Finding, history: Sequence[Case]) -> Finding:
         """`history` is all that the server had been sent, up to and with the case that failed."""
+        fault = replace(fault, build=self._build)
         # With no restart there is no telling whether two deaths are one, so each keeps its cases.
         if not (known := self._known_as(fault)) or not self._subject.can_restart:
-            new = replace(fault, id=max(self._by_id, default=0) + 1, ignored=self._ignores(fault))
+            self._last_id += 1
             # Stored before it is confirmed, which takes time in which the campaign may be killed.
-            self._queue(new := self._keep(new), history)
+            new = self._keep(replace(fault, id=self._last_id, ignored=self._ignores(fault)))
+            if self._is_shared:
+                self._claims[new.id] = history
+            else:
+                self._queue(new, history)
             return new
         known = self._by_id[known.id] = replace(known, hits=known.hits + 1)
         self._hit_again.add(known.id)
-        if not (known.reproduced or known.ignored) and known.hits <= _CASES_TO_TRY:
-            self._to_confirm.append((replace(fault, id=known.id), history))
+        self._try_again(known, fault, history)
         return known
 
+    def _try_again(self, known: Finding, fault: Finding, history: Sequence[Case]) -> None:
+        is_in_hand = self._is_shared and not known.attempts
+        if not (known.reproduced or known.ignored or is_in_hand) and known.hits <= _CASES_TO_TRY:
+            self._to_confirm.append((replace(fault, id=known.id), history))
+
     def _known_as(self, fault: Finding) -> Finding | None:
-        # What is ignored is so by its title, and must not hide a fault of another.
-        others = (e for e in self._by_id.values() if not e.ignored or e.title == fault.title)
-        return next((each for each in others if is_same_bug(each, fault)), None)
+        return find_same_bug(self._by_id.values(), fault)
 
     def emit_hit_counts(self) -> None:
         while self._hit_again:

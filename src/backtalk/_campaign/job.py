@@ -5,6 +5,7 @@ from typing import Protocol, TypeVar
 from backtalk._execute.remote import RemoteServer
 from backtalk._execute.server import Server
 from backtalk._model.records import Event
+from backtalk._model.sharing import News, Report
 
 AnyServer = Server | RemoteServer
 Result = TypeVar("Result", covariant=True)
@@ -16,6 +17,15 @@ class Link(Protocol):
     def emit(self, event: Event) -> None: ...
 
     def stop_requested(self) -> bool: ...
+
+
+class TeamLink(Link, Protocol):
+    """That of one worker among several."""
+
+    def emit(self, event: Report) -> None: ...
+
+    def take_news(self) -> list[News]:
+        """What had come when `stop_requested` was last asked."""
 
 
 class Job(Protocol[Result]):

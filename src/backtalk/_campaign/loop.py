@@ -17,6 +17,7 @@ from backtalk._campaign.pulse import Replies
 from backtalk._campaign.saving import Saver
 from backtalk._campaign.subject import Subject, subject_of
 from backtalk._campaign.supervisor import Supervisor, Unfit
+from backtalk._campaign.teamwork import team_of
 from backtalk._feedback.tally import Tally
 from backtalk._model.case import Case
 from backtalk._model.method import Search
@@ -24,6 +25,7 @@ from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.protocol import Protocol
 from backtalk._model.records import Entry, Finding, Notice, Progress, Status
 from backtalk._model.search import Choice, Seed
+from backtalk._model.sharing import Place
 from backtalk._model.target import Limits
 from backtalk._model.validity import is_valid
 
@@ -49,6 +51,8 @@ class FuzzJob:
     build: Callable[[Search, Protocol, Sequence[bytes]], Parts] = build_parts
     round_s: float = 2.0
     """A seed that makes the server slow must not hold up the others for longer."""
+    place: Place | None = None
+    """None for a campaign's only worker."""
 
     def run(self, server: AnyServer, link: Link) -> None:
         _Campaign(self, subject_of(server), link).run()
@@ -62,18 +66,18 @@ class _Campaign:
     def __init__(self, job: FuzzJob, subject: Subject, link: Link) -> None:
         self._job = job
         self._protocol = subject.protocol
-        self._link = link
         self._started = self._next_report = monotonic()
         self._execs = 0
         self._must_stop = False
         self._last_find_s = job.earlier.last_find_s
         self._entry_count = len(job.entries)
-        self._next_id = max(entry.id for entry in job.entries) + 1
         self._phase = "loading"
         # A resumed campaign must not repeat the mutations of its first run.
         self._rng = Random(f"{job.random_seed}/{job.earlier.execs}")
         self._parts = job.build(job.search, subject.protocol, job.dictionary)
         self._corpus = Corpus(self._parts)
+        self._link = link = team_of(link, job.entries, job.place, self._corpus)
+        self._next_id = self._link.first_id
         self._tally = Tally(self._corpus.machine)
         self._saver = Saver(self._parts.persistent)
 
@@ -84,6 +88,7 @@ class _Campaign:
             link.emit(entry)
         self._supervisor = Supervisor(subject, calibrated, job.findings, link.emit, self._elapsed_s)
         self._findings = self._supervisor.findings
+        self._link.begin(self._findings)
         self._enough_findings = job.limits.findings or math.inf
         # From here, so that a server that is slow to calibrate is still fuzzed.
         self._deadline = monotonic() + (job.limits.seconds or math.inf)
@@ -97,7 +102,7 @@ class _Campaign:
                 self._fuzz()
         finally:
             self._report(last=True)
-        self._findings.finish(self._link.stop_requested)
+        self._link.finish()
 
     def _load(self) -> None:
         """Coverage is measured anew, not stored, so a campaign can go on with a rebuilt server."""
@@ -122,6 +127,7 @@ class _Campaign:
             outcome = self._execute(entry.case, 0)
             if outcome.verdict is Verdict.OK and self._may_learn(outcome):
                 seed = self._corpus.add(entry, outcome, None)
+                self._link.loaded(outcome)
                 self._measure_stability(seed, 0, outcome, reruns)
                 return outcome
             if not outcome.steps_run:
@@ -149,7 +155,15 @@ class _Campaign:
         for mutant in mutants_of(self._parts, choice, count, self._rng, self._tally):
             self._try(mutant, choice)
             if monotonic() > deadline:
-                return
+                break
+        self._take_in_others_cases()
+
+    def _take_in_others_cases(self) -> None:
+        for entry, outcome in self._link.arrivals(self._report_when_due):
+            if outcome:
+                self._corpus.add(entry, outcome, None)
+            else:
+                self._admit(entry, reruns=0)
 
     def _try(self, mutant: Mutant, choice: Choice) -> None:
         case = mutant.case
@@ -174,7 +188,7 @@ class _Campaign:
         entry = Entry(self._next_id, case, choice.seed.id, found_s=self._last_find_s)
         self._next_id += 1
         self._entry_count += 1
-        self._link.emit(entry)
+        self._link.found(entry, rerun)
         self._tally.found(choice.state, mutant.mutation)
         seed = self._corpus.add(entry, rerun, choice)
         self._measure_stability(seed, choice.start, rerun, _STABILITY_RERUNS)
@@ -207,6 +221,7 @@ class _Campaign:
         limits = self._job.limits
         if self._report_when_due() or (
             (limits.execs is not None and self._execs >= limits.execs)
+            or self._link.is_over
             or monotonic() >= self._deadline
             or self._findings.confirmed_count >= self._enough_findings
         ):

@@ -58,10 +58,19 @@ def aflnet(
     with following(title) as screen, _laying_out(folder, screen) as observer:
         if resuming:
             allow_remote = bool(target.allow_remote)
-            operations.resume(folder, campaign.limits, observer, allow_remote, search.applied_to)
+            operations.resume(
+                folder,
+                campaign.limits,
+                observer,
+                allow_remote,
+                search.applied_to,
+                crew=campaign.crew,
+            )
         else:
             chosen = search.over(file.fill(SearchOptions()))
-            operations.fuzz(inputs, folder, campaign.limits, campaign.seed, observer, chosen)
+            operations.fuzz(
+                inputs, folder, campaign.limits, campaign.seed, observer, chosen, crew=campaign.crew
+            )
     with CampaignReader(folder) as store:
         views.show_summary(store)
         views.show_findings(store)

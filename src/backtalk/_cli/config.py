@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, Self, TypeVar, get_args, get_origin, get_type_hints
 
 import typer
 
-from backtalk._cli.campaign_options import CampaignOptions
+from backtalk._cli.campaign_options import JOBS_WANTED, CampaignOptions, parse_jobs
 from backtalk._cli.groups import is_given
 from backtalk._cli.search_options import SearchOptions
 from backtalk._cli.target_options import TargetOptions
@@ -30,6 +30,11 @@ _OPPOSITES = {
     if isinstance(flags := get_args(hint)[1].default, str) and "/" in flags
 }
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
+_LISTS = {
+    "TITLE": 'a list of titles, such as ["SIGSEGV in read_item"]',
+    "PROGRAM": 'a list of programs or commands, such as ["./server-asan"]',
+}
+_TIME_WANTED = 'a time above zero, such as "90s", "5m" or "250ms"'
 
 Group = TypeVar("Group", TargetOptions, CampaignOptions, SearchOptions)
 ConfigFile = Annotated[
@@ -101,20 +106,20 @@ def _option(file: Path, key: str, written: object) -> tuple[str, object]:
 
 def _converted(value: object, kind: Any, option: Any, folder: Path) -> object:  # noqa: ANN401
     """Raises ValueError with what was wanted."""
-    if kind == list[str] and option.metavar == "TITLE":
-        titles = value if isinstance(value, list) else [value]
-        if not all(isinstance(title, str) for title in titles):
-            raise ValueError('a list of titles, such as ["SIGSEGV in read_item"]')
-        return titles
+    if kind == list[str] and option.metavar in _LISTS:
+        texts = value if isinstance(value, list) else [value]
+        if not all(isinstance(text, str) for text in texts):
+            raise ValueError(_LISTS[option.metavar])
+        return texts
     if kind == list[str]:
         with suppress(ValueError):
             value = shlex.split(value) if isinstance(value, str) else value
         if not (isinstance(value, list) and all(type(word) in (str, int) for word in value)):
             raise ValueError('a list of words, such as ["./server", "-c", "test.conf"]')
         return list(map(str, value))
-    if kind == list[Path]:
-        paths = value if isinstance(value, list) else [value]
-        return [_converted(path, Path, option, folder) for path in paths]
+    if get_origin(kind) is list:
+        items = value if isinstance(value, list) else [value]
+        return [_converted(item, get_args(kind)[0], option, folder) for item in items]
     if kind is Path:
         if value == "":
             raise ValueError('a path, or "." for the folder of this file')
@@ -122,7 +127,7 @@ def _converted(value: object, kind: Any, option: Any, folder: Path) -> object:  
     if option.parser:
         with suppress(typer.BadParameter):
             return option.parser(value)
-        raise ValueError('a time above zero, such as "90s", "5m" or "250ms"')
+        raise ValueError(JOBS_WANTED if option.parser is parse_jobs else _TIME_WANTED)
     if issubclass(kind, StrEnum):
         with suppress(ValueError):
             return kind(str(value).lower())

@@ -37,7 +37,9 @@ from backtalk._store.reader import CampaignReader
 from backtalk._triage.grouping import is_ignored
 
 _FOUND, _COULD_NOT_RUN = 1, 2
-_RESUME_FLAGS = {"--time", "--execs", "--stop-on-finding", "--allow-remote", "--ignore"}
+_LIMIT_FLAGS = {"--time", "--execs", "--stop-on-finding"}
+_CREW_FLAGS = {"--jobs", "--also-build", "--also-method"}
+_RESUME_FLAGS = {*_LIMIT_FLAGS, *_CREW_FLAGS, "--allow-remote", "--ignore"}
 
 app = App(
     help="A stateful, coverage-guided fuzzer for network servers.",
@@ -112,7 +114,9 @@ def fuzz(
     if resume:
         folder = resume
         _refuse_with_resume([*given_flags(target), *given_flags(campaign)])
-        if not given_flags(campaign):  # or a run that the file bounds would go on for ever
+        crew = campaign.crew
+        # Or a run that the file bounds would go on for ever.
+        if not _LIMIT_FLAGS.intersection(given_flags(campaign)):
             campaign = Config.find(config).fill(campaign)
         with following(str(folder)) as observer:
             allow_remote = bool(target.allow_remote)
@@ -123,6 +127,7 @@ def fuzz(
                 allow_remote,
                 search.applied_to,
                 target.ignore or (),
+                crew=crew,
             )
     else:
         file = Config.find(config)
@@ -130,7 +135,9 @@ def fuzz(
         chosen = search.over(file.fill(SearchOptions()))
         folder = campaign.output or Path("backtalk-out")
         with following(inputs.target.name) as observer:
-            operations.fuzz(inputs, folder, campaign.limits, campaign.seed, observer, chosen)
+            operations.fuzz(
+                inputs, folder, campaign.limits, campaign.seed, observer, chosen, crew=campaign.crew
+            )
     with CampaignReader(folder) as store:
         views.show_summary(store)
         views.show_findings(store)
@@ -172,7 +179,7 @@ def _refuse_with_resume(flags: list[str]) -> None:
         if flag not in _RESUME_FLAGS:
             raise SetupError(
                 f"--resume uses the campaign's own settings, so {flag} cannot be given with it.",
-                "Give only limits such as --time, and search options, or start a new campaign.",
+                "Give only limits such as --time, -j, and search options, or start a new campaign.",
             )
 
 

@@ -4,7 +4,7 @@ from backtalk._model.outcome import Outcome, State
 from backtalk._model.records import Transition
 
 # Where any word is a label, mutation would add labels without end.
-_MAX_LABELS = 64
+MAX_LABELS = 64
 
 
 class StateMachine:
@@ -37,7 +37,7 @@ class StateMachine:
         for source, label, target in outcome.transitions():
             self._states.add(target)
             labels = self._labels.setdefault((source, target), set())
-            if label not in labels and len(labels) < _MAX_LABELS:
+            if label not in labels and len(labels) < MAX_LABELS:
                 labels.add(label)
                 self._changed.add((source, target))
 

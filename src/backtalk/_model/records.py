@@ -20,6 +20,8 @@ class Entry:
     """The entry that it was mutated from; None for the user's seeds."""
     name: str = ""
     found_s: float = 0.0
+    worker: int = 0
+    """Which of several workers found it. No number is used twice. 0 for a sole worker."""
 
 
 class Kind(StrEnum):
@@ -74,6 +76,17 @@ class Finding:
     reproducer: Reproducer | None = None
     """None until its triage is complete."""
     ignored: bool = False
+    build: tuple[str, ...] = ()
+    """The command of the build that showed it, unless that is the campaign's own server."""
+
+    @property
+    def triage_stage(self) -> tuple[bool, bool, bool]:
+        """Greater for a later one."""
+        return self.reproduced > 0, self.reproducer is not None, self.attempts > 0
+
+    @property
+    def needs_triage(self) -> bool:
+        return not self.ignored and (not self.attempts or (self.stands and not self.reproducer))
 
     @property
     def stands(self) -> bool:
@@ -117,6 +130,7 @@ class Status:
     """The executions that were a mutant's first: no seeds, and no reruns."""
     invalid: int = 0
     """The mutants that the server refused, or left unanswered."""
+    workers: int = 1
 
     @property
     def invalid_rate(self) -> float | None:

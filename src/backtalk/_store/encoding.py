@@ -1,11 +1,13 @@
 """The JSON inside a campaign's database. docs/campaigns.md describes it."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import get_type_hints
 
 from backtalk._model.case import Case, Message, Reconnect, Send, Step, Transfer
+from backtalk._model.crew import SOLE_WORKER, Crew
 from backtalk._model.method import PRESETS, Method, Search
 from backtalk._model.outcome import Exchange
 from backtalk._model.segments import Close, Echo, Form, Length, Open, Reference, Segment
@@ -24,6 +26,8 @@ class Settings:
     random_seed: int
     search: Search = PRESETS[Method.AUTO]
     """The one that it last ran with."""
+    crew: Crew = SOLE_WORKER
+    """Likewise."""
 
 
 def encode_case(case: Case) -> str:
@@ -118,9 +122,18 @@ def decode_settings(text: str) -> Settings:
     }
     dictionary = tuple(map(bytes.fromhex, fields["dictionary"]))
     search = _decode_search(fields.get("search", {}))
-    return Settings(Target(**target), dictionary, fields["random_seed"], search)
+    crew = _decode_crew(**fields.get("crew", {}))
+    return Settings(Target(**target), dictionary, fields["random_seed"], search, crew)
+
+
+def _decode_crew(
+    jobs: int | None = None, builds: Sequence[list[str]] = (), methods: Sequence[str] = ()
+) -> Crew:
+    return Crew(jobs=jobs, builds=tuple(map(tuple, builds)), methods=tuple(map(Method, methods)))
 
 
 def _decode_search(values: dict[str, object]) -> Search:
     kinds = get_type_hints(Search)
-    return Search(**{name: kinds[name](value) for name, value in values.items()})
+    stored = {name: kinds[name](value) for name, value in values.items()}
+    # A field that is newer than the campaign is as its method has it.
+    return replace(PRESETS[stored.get("method", Method.AUTO)], **stored)

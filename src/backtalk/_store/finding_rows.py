@@ -14,6 +14,7 @@ def encode_finding(finding: Finding) -> tuple[object, ...]:
         "origin": finding.origin,
         "fingerprint": finding.fingerprint,
         "ignored": finding.ignored,
+        "build": finding.build,
         "original": original and [encode_case(original.case), encode_exchanges(original.exchanges)],
         "reproducer": finding.reproducer,
     }
@@ -38,6 +39,7 @@ def decode_finding(row: dict[str, Any]) -> Finding:
         for frame in json.loads(row["stack"])
     )
     row["needs"] = tuple(json.loads(row.get("needs", "[]")))
+    row["build"] = tuple(row.get("build", ()))
     row["probe"] = decode_case(probe) if (probe := row.get("probe")) else None
     if original := row.get("original"):
         row["original"] = Original(decode_case(original[0]), decode_exchanges(original[1]))

@@ -8,7 +8,7 @@ LOCK = "writer.lock"
 RESERVE = "reserve"
 
 APPLICATION_ID = int.from_bytes(b"bktk")
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _SEARCH_TABLES = """
 CREATE TABLE replies (id INTEGER PRIMARY KEY, states TEXT NOT NULL, is_final INTEGER NOT NULL);
@@ -27,7 +27,7 @@ PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE corpus (
     id INTEGER PRIMARY KEY, steps TEXT NOT NULL, parent INTEGER, name TEXT NOT NULL,
-    found_s REAL NOT NULL
+    found_s REAL NOT NULL, worker INTEGER NOT NULL
 );
 CREATE TABLE findings (
     id INTEGER PRIMARY KEY, kind TEXT NOT NULL, title TEXT NOT NULL, steps TEXT NOT NULL,
@@ -48,7 +48,8 @@ UPGRADES = {
     ALTER TABLE findings ADD COLUMN probe TEXT;
     ALTER TABLE findings ADD COLUMN triage TEXT NOT NULL DEFAULT '{{}}';
     {_SEARCH_TABLES}
-    """
+    """,
+    2: "ALTER TABLE corpus ADD COLUMN worker INTEGER NOT NULL DEFAULT 0;",
 }
 """From each earlier format to the next. Only a writer applies them."""
 

@@ -10,7 +10,6 @@ from time import monotonic, time
 from typing import Self
 
 from backtalk._model.errors import SetupError
-from backtalk._model.method import Search
 from backtalk._model.records import Entry, Event, Finding, Notice, Progress, Status
 from backtalk._store.encoding import Settings, encode_case, encode_settings
 from backtalk._store.finding_rows import encode_finding
@@ -89,9 +88,6 @@ class CampaignWriter(CampaignReader):
         """Remove a campaign that never began, so that the corrected command can be run as it is."""
         self._pending.clear()
         _remove(self.folder, self._made_folder)
-
-    def change_search(self, search: Search) -> None:
-        self.change_settings(replace(self.settings(), search=search))
 
     def change_settings(self, settings: Settings) -> None:
         text = encode_settings(settings)
@@ -176,10 +172,8 @@ def _write(database: sqlite3.Connection, events: list[Event]) -> None:
         for event in events:
             match event:
                 case Entry():
-                    steps = encode_case(event.case)
-                    _put(
-                        database, "corpus", event.id, steps, event.parent, event.name, event.found_s
-                    )
+                    rest = event.parent, event.name, event.found_s, event.worker
+                    _put(database, "corpus", event.id, encode_case(event.case), *rest)
                 case Finding():
                     _put(database, "findings", *encode_finding(event))
                 case Notice():

@@ -38,6 +38,12 @@ def is_same_bug(one: Finding, other: Finding) -> bool:
     return symptom == STACK_OVERFLOW or _take_one_route(one, other)
 
 
+def find_same_bug(known: Iterable[Finding], fault: Finding) -> Finding | None:
+    # What is ignored is so by its title, and must not hide a fault of another.
+    others = (each for each in known if not each.ignored or each.title == fault.title)
+    return next((each for each in others if is_same_bug(each, fault)), None)
+
+
 def _take_one_route(one: Finding, other: Finding) -> bool:
     callers = _caller(one), _caller(other)
     return one.stack[0].line == other.stack[0].line and (len({*callers} - {""}) < 2)

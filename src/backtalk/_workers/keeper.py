@@ -22,7 +22,7 @@ from backtalk._execute.mounts import build_view
 from backtalk._execute.sandbox import enter_namespaces, limit_server_capabilities
 from backtalk._execute.tasks import descendants
 from backtalk._model.errors import SetupError
-from backtalk._model.records import Event
+from backtalk._model.sharing import News, Report
 from backtalk._store.layout import is_campaign
 from backtalk._workers.messages import Assignment, Done, Failed
 
@@ -30,12 +30,23 @@ from backtalk._workers.messages import Assignment, Done, Failed
 class _Link:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self._news: list[News] = []
+        self._must_stop = False
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: Report) -> None:
         self.connection.send(event)
 
     def stop_requested(self) -> bool:
-        return self.connection.poll()
+        while not self._must_stop and self.connection.poll():
+            if news := self.connection.recv():
+                self._news.append(news)
+            else:
+                self._must_stop = True
+        return self._must_stop
+
+    def take_news(self) -> list[News]:
+        news, self._news = self._news, []
+        return news
 
 
 def main(connection: Connection) -> None:

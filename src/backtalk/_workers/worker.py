@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _POLL_S = 0.1
-_TIME_TO_STOP_S = 3.0
+TIME_TO_STOP_S = 3.0
 
 
 class Interrupted(Exception):
@@ -41,6 +41,19 @@ def run_job(
 
     The job, and not the server, has the `descriptors` under the same numbers.
     """
+    keeper, connection = start_keeper(descriptors)
+    try:
+        with connection:
+            with suppress(ConnectionError):  # it has failed already, and says why below
+                connection.send(assignment_for(target, leave_out))
+                connection.send(job)
+            return cast(Result, _follow(connection, on_event, should_stop))
+    finally:
+        keeper.wait()
+
+
+def start_keeper(descriptors: Sequence[int] = ()) -> tuple["subprocess.Popen[bytes]", Connection]:
+    """It waits for an assignment and a job, and ends when the connection does."""
     ours, theirs = socket.socketpair()
     with theirs:
         keeper = subprocess.Popen(
@@ -53,14 +66,11 @@ def run_job(
             # Out of reach of Ctrl-C, so that it can finish its report and clean up.
             start_new_session=True,
         )
-    try:
-        with Connection(ours.detach()) as connection:
-            with suppress(ConnectionError):  # it has failed already, and says why below
-                connection.send(Assignment(target, dict(os.environ), sys.path, leave_out))
-                connection.send(job)
-            return cast(Result, _follow(connection, on_event, should_stop))
-    finally:
-        keeper.wait()
+    return keeper, Connection(ours.detach())
+
+
+def assignment_for(target: Target, leave_out: Path | None) -> Assignment:
+    return Assignment(target, dict(os.environ), sys.path, leave_out)
 
 
 def _follow(
@@ -69,7 +79,7 @@ def _follow(
     deadline = None
     while deadline is None or monotonic() < deadline:
         if deadline is None and should_stop():
-            deadline = monotonic() + _TIME_TO_STOP_S
+            deadline = monotonic() + TIME_TO_STOP_S
             with suppress(ConnectionError):
                 connection.send(None)
         if not connection.poll(_POLL_S):

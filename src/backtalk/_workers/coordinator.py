@@ -1,0 +1,298 @@
+"""Making one campaign of many workers' reports. It does no I/O, so any pool can carry them.
+
+The cost of a batch follows its own size and its answer's, and not the corpus or the workers.
+"""
+
+import math
+import re
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from random import Random
+from time import monotonic
+from typing import NamedTuple, Protocol
+
+from backtalk._campaign.loop import FuzzJob
+from backtalk._model.crew import Role
+from backtalk._model.records import Entry, Event, Notice, Progress, Status
+from backtalk._model.sharing import (
+    FIRST_PROVISIONAL_ID,
+    Batch,
+    Covered,
+    Cursor,
+    Find,
+    News,
+    Order,
+    Place,
+    Report,
+    Ruling,
+    Shared,
+    Sighting,
+)
+from backtalk._model.target import Limits, Target
+from backtalk._workers.merged_findings import MergedFindings
+from backtalk._workers.merged_progress import MergedProgress
+
+_MOST_NEWS_AT_ONCE = 512
+_REPORT_EVERY_S = 0.25
+# Beyond this the oldest are dropped, and a worker that joins late runs those cases itself.
+_MOST_OUTCOME_BYTES = 128 << 20
+
+
+class Briefing(NamedTuple):
+    """All that is needed to start a worker."""
+
+    worker: int
+    target: Target
+    job: FuzzJob
+
+
+class Pool(Protocol):
+    def run(
+        self, coordinator: "Coordinator", should_stop: Callable[[], bool], leave_out: Path
+    ) -> None:
+        """Keep workers going until they have finished, or `should_stop`. None outlives the call."""
+
+
+@dataclass
+class _Member:
+    number: int
+    role: Role
+    seat: int | None
+    """Its index among the roles, unless it is one of the rest."""
+    received: int = 0
+    status: Status = field(default_factory=Status)
+    entry_ids: dict[int, int] = field(default_factory=dict)
+    """For a case that was dropped, its nearest ancestor that was not."""
+    dropped: set[int] = field(default_factory=set)
+    finding_ids: dict[int, int] = field(default_factory=dict)
+    owned: set[int] = field(default_factory=set)
+    rulings: list[Ruling] = field(default_factory=list)
+
+
+class Coordinator:
+    def __init__(
+        self,
+        target: Target,
+        job: FuzzJob,
+        roles: Sequence[Role],
+        emit: Callable[[Event], None],
+        clock: Callable[[], float] = monotonic,
+    ) -> None:
+        """`job` is what a single worker would be given. `emit` gets what it would send."""
+        self.target = target
+        self.other_builds = sum(bool(role.build) for role in roles)
+        self._job = job
+        self._roles = roles
+        self._emit = emit
+        self._clock = clock
+        self._started = self._next_report = clock()
+        self._deadline = math.inf
+        self._has_begun = self._is_ended = False
+        self._members: dict[int, _Member] = {}
+        self._present: set[int] = set()
+        self._on_own_build: set[int] = set()
+        self._seats: dict[int, _Member] = {}
+        self._most_present = 0
+        self._last_number = max(entry.worker for entry in job.entries)
+        self._last_id = max(entry.id for entry in job.entries)
+        self._last_find_s = job.earlier.last_find_s
+        self._cases = {entry.case for entry in job.entries}
+        self._entry_count = len(job.entries)
+        self._said: set[str] = set()
+        self._progress = MergedProgress(job.earlier)
+        self._findings = MergedFindings(job.findings, target.ignore, emit)
+        self._log: list[tuple[int, Shared | int]] = [(0, id) for id in self._findings.by_id]
+        """Who sent each case, or told more of the finding with that id."""
+        self._with_outcome: deque[int] = deque()
+        self._outcome_bytes = 0
+
+    @property
+    def is_over(self) -> bool:
+        """A limit is reached, and the workers are being told to finish."""
+        return (
+            self._is_ended
+            or self._has_enough_findings()
+            or self._progress.execs >= (self._job.limits.execs or math.inf)
+            or self._clock() >= self._deadline
+        )
+
+    def _has_enough_findings(self) -> bool:
+        return self._findings.confirmed_count >= (self._job.limits.findings or math.inf)
+
+    def end(self) -> None:
+        """As if a limit were reached."""
+        self._is_ended = True
+
+    def join(self, execs: int | None = None) -> Briefing:
+        """A new worker, in the first role that is vacant. It stops by itself after `execs`."""
+        self._last_number = number = self._last_number + 1
+        seat = next((n for n in range(len(self._roles)) if n not in self._seats), None)
+        role = self._roles[seat or 0]
+        self._arrive(self._members.setdefault(number, _Member(number, role, seat)))
+        job = self._job
+        job = replace(
+            job,
+            findings=[],
+            earlier=Status(),
+            limits=Limits() if role.build else Limits(seconds=job.limits.seconds, execs=execs),
+            random_seed=Random(f"{job.random_seed}/{job.earlier.execs}/{number}").getrandbits(64),
+            search=role.search,
+            saved=job.saved if role.search == job.search else {},
+            place=Place(role.build, is_first=seat == 0),
+        )
+        return Briefing(
+            number, replace(self.target, command=role.build or self.target.command), job
+        )
+
+    def _arrive(self, member: _Member) -> None:
+        self._present.add(member.number)
+        self._most_present = max(self._most_present, len(self._present))
+        if not member.role.build:
+            self._on_own_build.add(member.number)
+        if member.seat is not None:
+            self._seats.setdefault(member.seat, member)
+
+    def leave(self, worker: int) -> None:
+        """It has ended, or is out of reach. Should another batch come from it, it is back."""
+        member = self._members[worker]
+        self._present.discard(worker)
+        self._on_own_build.discard(worker)
+        if member.seat is not None and self._seats.get(member.seat) is member:
+            del self._seats[member.seat]
+        self._findings.release(member.owned)
+        member.owned = set()
+
+    def exchange(self, batch: Batch) -> News:
+        """Take those reports that have not come before, and answer with what the worker lacks."""
+        member = self._members[batch.worker]
+        self._arrive(member)
+        if batch.start <= member.received:
+            for report in batch.reports[member.received - batch.start :]:
+                member.received += 1
+                self._take(report, member)
+        for finding in self._findings.take_unowned(member.role.build):
+            self._rule(member, Ruling(finding.id, finding, is_yours=True))
+        return self._news(member, batch.cursor)
+
+    def _news(self, member: _Member, since: Cursor) -> News:
+        log = self._log[since.shared : since.shared + _MOST_NEWS_AT_ONCE]
+        cursor = Cursor(since.shared + len(log), len(member.rulings))
+        shared = [
+            each if isinstance(each, Shared) else self._findings.by_id[each]
+            for sender, each in log
+            if sender != member.number
+        ]
+        order = Order.FINISH if self.is_over else Order.FUZZ
+        if order is Order.FINISH and member.role.build:
+            more_may_come = self._on_own_build or cursor.shared < len(self._log)
+            order = Order.CHECK if more_may_come and not self._has_enough_findings() else order
+        return News(member.received, since, cursor, shared, member.rulings[since.rulings :], order)
+
+    def _take(self, report: Report, member: _Member) -> None:
+        match report:
+            case Find():
+                self._take_find(report, member)
+            case Covered():
+                self._progress.cover(report, member.role.build)
+            case Sighting():
+                self._take_sighting(report, member)
+            case Progress():
+                self._take_progress(report, member)
+            case Notice():
+                self._take_notice(report, member)
+            case Entry():
+                self._emit(report)
+
+    def _take_find(self, find: Find, member: _Member) -> None:
+        entry, build = find.entry, member.role.build
+        parent = member.entry_ids.get(entry.parent or 0, entry.parent or 0)
+        # A case may be kept for a reason that is not told, and is then only compared whole.
+        is_new = self._progress.is_new(find, build) or not (find.features or find.transitions)
+        if not is_new or entry.case in self._cases:
+            member.entry_ids[entry.id] = parent
+            member.dropped.add(entry.id)
+            return
+        self._last_id = member.entry_ids[entry.id] = self._last_id + 1
+        self._last_find_s = self._elapsed_s()
+        self._entry_count += 1
+        self._cases.add(entry.case)
+        entry = replace(
+            entry, id=self._last_id, parent=parent, found_s=self._last_find_s, worker=member.number
+        )
+        self._emit(entry)
+        self._publish(member.number, Shared(entry, build, find.outcome))
+
+    def _publish(self, sender: int, shared: Shared) -> None:
+        self._with_outcome.append(len(self._log))
+        self._log.append((sender, shared))
+        self._outcome_bytes += len(shared.outcome)
+        while self._outcome_bytes > _MOST_OUTCOME_BYTES:
+            finder, old = self._log[index := self._with_outcome.popleft()]
+            assert isinstance(old, Shared)
+            self._outcome_bytes -= len(old.outcome)
+            self._log[index] = finder, old._replace(outcome=b"")
+
+    def _take_sighting(self, sighting: Sighting, member: _Member) -> None:
+        id, fault = member.finding_ids.get(sighting.id, sighting.id), sighting.finding
+        if fault and id >= FIRST_PROVISIONAL_ID:
+            finding, is_new = self._findings.claim(fault, self._elapsed_s())
+            member.finding_ids[id] = finding.id
+            self._rule(member, Ruling(id, finding, is_yours=is_new))
+            if is_new:
+                self._log.append((member.number, finding.id))
+            return
+        self._findings.hit(id, sighting.hits)
+        if fault and self._findings.improve(id, fault):
+            member.owned.add(id)
+            self._log.append((member.number, id))
+
+    def _rule(self, member: _Member, ruling: Ruling) -> None:
+        member.rulings.append(ruling)
+        if ruling.is_yours:
+            member.owned.add(ruling.finding.id)
+
+    def _take_progress(self, progress: Progress, member: _Member) -> None:
+        replies = {
+            member.entry_ids.get(id, id): answered
+            for id, answered in progress.replies.items()
+            if id not in member.dropped
+        }
+        self._progress.add(replace(progress, replies=replies), member.status, member.role.build)
+        member.status = progress.status
+        # Not before each role is seen to work, so that a wrong command leaves no campaign behind.
+        if not self._has_begun and all(e.status.phase != "starting" for e in self._seats.values()):
+            self._has_begun = True
+            self._deadline = self._clock() + (self._job.limits.seconds or math.inf)
+
+    def _take_notice(self, notice: Notice, member: _Member) -> None:
+        ids = member.finding_ids
+        text = re.sub(r"\d{13}", lambda id: str(ids.get(int(id[0]), id[0])), notice.text)
+        if member.role.build and text not in self._said:
+            text = f"{member.role.build[0]}: {text}"
+        self.notify(replace(notice, text=text))
+
+    def notify(self, notice: Notice) -> None:
+        """Tell the user, once."""
+        if notice.text not in self._said:
+            self._said.add(notice.text)
+            self._emit(notice)
+
+    def _elapsed_s(self) -> float:
+        return self._job.earlier.elapsed_s + self._clock() - self._started
+
+    def report(self, last: bool = False) -> None:
+        """Emit the status of the whole, if it is due. A pool calls this often."""
+        if not self._has_begun or not (last or self._clock() >= self._next_report):
+            return
+        self._next_report = self._clock() + _REPORT_EVERY_S
+        self._findings.emit_hit_counts()
+        known = Status(
+            elapsed_s=self._elapsed_s(),
+            corpus=self._entry_count,
+            findings=len(self._findings.by_id),
+            last_find_s=self._last_find_s,
+            workers=self._most_present if last or self.is_over else len(self._present),
+        )
+        self._emit(self._progress.take(known))

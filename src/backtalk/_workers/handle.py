@@ -1,0 +1,104 @@
+"""One worker of several, seen from the process that started it. No call waits for the worker."""
+
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
+from multiprocessing.connection import wait
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
+from time import monotonic
+
+from backtalk._model.sharing import Batch, Cursor, News, Order, Report
+from backtalk._workers.coordinator import Briefing
+from backtalk._workers.messages import Done, Failed
+from backtalk._workers.worker import TIME_TO_STOP_S, assignment_for, start_keeper
+
+_CLOSED = object()
+
+
+class WorkerHandle:
+    """It keeps each report until news says that the coordinator has it.
+
+    The worker goes on between calls, until its socket is full. It ends with this process.
+    """
+
+    def __init__(self, briefing: Briefing, leave_out: Path | None = None) -> None:
+        self.worker = briefing.worker
+        self.has_ended = False
+        self.is_done = False
+        """It ended of its own accord, and with no error."""
+        self.error: Exception | None = None
+        self._start, self._cursor, self._order = 0, Cursor(), Order.FUZZ
+        self._reports: list[Report] = []
+        self._stop_by: float | None = None
+        self._keeper, self._connection = start_keeper()
+        self.pid = self._keeper.pid
+        # From a thread, or the two would wait for each other once both had much to say.
+        self._outbox: SimpleQueue[object] = SimpleQueue()
+        self._sender = Thread(target=self._send_all, daemon=True)
+        self._outbox.put(assignment_for(briefing.target, leave_out))
+        self._outbox.put(briefing.job)
+        self._sender.start()
+
+    def _send_all(self) -> None:
+        with suppress(OSError):
+            while (message := self._outbox.get()) is not _CLOSED:
+                self._connection.send(message)
+
+    def fileno(self) -> int:
+        return self._connection.fileno()
+
+    def poll(self, timeout_s: float = 0.0) -> None:
+        """Gather what the worker has sent, waiting up to so long for the first of it."""
+        try:
+            while not self.has_ended and self._connection.poll(timeout_s):
+                timeout_s = 0.0
+                message = self._connection.recv()
+                if isinstance(message, Done | Failed):
+                    self.is_done = isinstance(message, Done)
+                    self.error = message.error if isinstance(message, Failed) else None
+                    self.close()
+                else:
+                    self._reports.append(message)
+        except (EOFError, OSError):
+            self.close()
+        if self._stop_by is not None and monotonic() > self._stop_by:
+            self.close()
+
+    def batch(self) -> Batch:
+        """All that has been gathered, and is not known to have arrived. Also after the end."""
+        return Batch(self.worker, self._start, tuple(self._reports), self._cursor)
+
+    def deliver(self, news: News) -> None:
+        """News that comes twice, or out of turn, is passed over."""
+        if news.received > self._start:
+            del self._reports[: news.received - self._start]
+            self._start = news.received
+        if news.since != self._cursor or self._order is Order.FINISH is not news.order:
+            return
+        if news.shared or news.rulings or news.order is not self._order:
+            self._outbox.put(news)
+        self._cursor, self._order = news.cursor, news.order
+
+    def stop(self) -> None:
+        """Ask it to report and end. If it has not within three seconds, `poll` ends it."""
+        if self._stop_by is None:
+            self._stop_by = monotonic() + TIME_TO_STOP_S
+            self._outbox.put(None)
+
+    def close(self) -> None:
+        """When this returns, the worker and its server are gone."""
+        if self.has_ended:
+            return
+        self.has_ended = True
+        self._outbox.put(_CLOSED)
+        with socket.fromfd(self.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as ours:
+            ours.shutdown(socket.SHUT_RDWR)
+        self._sender.join()
+        self._connection.close()
+        self._keeper.wait()
+
+
+def wait_for_any(handles: Iterable[WorkerHandle], timeout_s: float) -> None:
+    wait([handle.fileno() for handle in handles if not handle.has_ended], timeout_s)

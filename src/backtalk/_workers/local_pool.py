@@ -1,0 +1,109 @@
+"""A campaign's workers as processes on this machine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from backtalk._model.crew import Command, of_build
+from backtalk._model.errors import SetupError
+from backtalk._model.records import Notice, Progress
+from backtalk._workers.coordinator import Briefing, Coordinator
+from backtalk._workers.handle import WorkerHandle, wait_for_any
+
+_POLL_S = 0.1
+_MOST_EARLY_DEATHS = 3
+# A worker that has fuzzed for so long did not die of being started.
+_SETTLED_S = 30.0
+
+
+@dataclass(frozen=True)
+class LocalPool:
+    size: int
+    execs: int | None = None
+    """To share out, so that the campaign stops at just that many."""
+
+    def run(
+        self, coordinator: Coordinator, should_stop: Callable[[], bool], leave_out: Path
+    ) -> None:
+        _Run(coordinator, should_stop, leave_out).run(self.size, self.execs)
+
+
+@dataclass
+class _Seat:
+    handle: WorkerHandle
+    briefing: Briefing
+    early_deaths: int
+    progress: Progress | None = None
+
+    @property
+    def build(self) -> Command:
+        return self.briefing.job.place.build if self.briefing.job.place else ()
+
+
+class _Run:
+    def __init__(
+        self, coordinator: Coordinator, should_stop: Callable[[], bool], leave_out: Path
+    ) -> None:
+        self._coordinator = coordinator
+        self._should_stop = should_stop
+        self._leave_out = leave_out
+        self._seats: list[_Seat] = []
+        self._error: Exception | None = None
+
+    def run(self, size: int, execs: int | None) -> None:
+        try:
+            sharers = size - self._coordinator.other_builds
+            for _ in range(size):
+                taken = sum(not seat.build for seat in self._seats)
+                self._start(execs and max(1, (execs + sharers - 1 - taken) // sharers))
+            while self._seats:
+                wait_for_any((seat.handle for seat in self._seats), _POLL_S)
+                for seat in list(self._seats):
+                    self._attend(seat)
+                self._coordinator.report()
+        finally:
+            for seat in self._seats:
+                seat.handle.close()
+        if self._error:
+            raise self._error
+
+    def _start(self, execs: int | None, early_deaths: int = 0) -> None:
+        briefing = self._coordinator.join(execs)
+        self._seats.append(_Seat(WorkerHandle(briefing, self._leave_out), briefing, early_deaths))
+
+    def _attend(self, seat: _Seat) -> None:
+        handle, is_stopping = seat.handle, bool(self._error) or self._should_stop()
+        if is_stopping:
+            handle.stop()
+        handle.poll()
+        batch = handle.batch()
+        handle.deliver(self._coordinator.exchange(batch))
+        for report in batch.reports:
+            if isinstance(report, Progress):
+                seat.progress = report
+        if not handle.has_ended:
+            return
+        self._seats.remove(seat)
+        self._coordinator.leave(handle.worker)
+        if not (handle.is_done or is_stopping):
+            self._replace(seat)
+        if all(each.build for each in self._seats):
+            self._coordinator.end()
+
+    def _replace(self, seat: _Seat) -> None:
+        error, status = seat.handle.error, seat.progress and seat.progress.status
+        deaths = 1 if status and status.elapsed_s > _SETTLED_S else seat.early_deaths + 1
+        # What fails before the first case would fail again, and a fault of ours must be seen.
+        if error and not (status and isinstance(error, SetupError) and deaths < _MOST_EARLY_DEATHS):
+            self._error = of_build(error, seat.build) if isinstance(error, SetupError) else error
+        elif deaths == _MOST_EARLY_DEATHS:
+            self._error = SetupError(
+                f"A worker ended without a word {deaths} times, perhaps killed for lack of memory.",
+                "See `dmesg`. The campaign keeps what it had found: --resume it with a lower -j.",
+            )
+        elif seat.build or not self._coordinator.is_over:
+            cause = error.problem if isinstance(error, SetupError) else "It was killed."
+            text = f"Worker {seat.handle.worker} has ended, and another takes its place. {cause}"
+            self._coordinator.notify(Notice(text, warning=True))
+            share = seat.briefing.job.limits.execs
+            self._start(share and max(1, share - (status.execs if status else 0)), deaths)
