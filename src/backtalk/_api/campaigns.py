@@ -78,17 +78,11 @@ def run_campaign(
 
 def require_room(crew: Crew, target: Target) -> None:
     """Refuse workers that would be in each other's way."""
-    if (crew.jobs or 0) > 1 or crew.role_count > 1:
-        if target.remote:
-            raise SetupError(
-                "With --connect there is one server, and no telling which worker harmed it.",
-                "Leave out -j, --also-build and --also-method, or let backtalk start the server.",
-            )
-        if not target.sandbox:
-            raise SetupError(
-                "With --no-sandbox, the servers of several workers would share ports and files.",
-                "Leave out -j, --also-build and --also-method, or --no-sandbox.",
-            )
+    if crew.is_several and not target.sandbox:
+        raise SetupError(
+            "With --no-sandbox, the servers of several workers would share ports and files.",
+            "Leave out -j, --also-build and --also-method, or --no-sandbox.",
+        )
     cores = usable_cores()
     if (crew.jobs or 0) > _MOST_WORKERS_A_CORE * cores:
         raise SetupError(

@@ -47,7 +47,7 @@ def fuzz(
     """Without a `pool`, the workers run on this machine."""
     crew = with_whole_commands(crew, inputs.target)
     require_roles_filled(crew)
-    _require_fit(crew, inputs.target)
+    _require_fit(crew, inputs.target, pool)
     target, seeds, dictionary = _load(inputs, observer)
     random_seed = secrets.randbits(32) if random_seed is None else random_seed
     settings = Settings(target, dictionary, random_seed, search, crew)
@@ -81,13 +81,19 @@ def resume(
         require_roles_filled(crew)
         crew = with_whole_commands(crew, settings.target).over(settings.crew)
         target = checked(_allowing(settings.target, allow_remote))
-        _require_fit(crew, target)
+        _require_fit(crew, target, pool)
         settings = replace(settings, search=change(settings.search), crew=crew)
         run_campaign(store, settings, target, limits, observer, pool)
 
 
-def _require_fit(crew: Crew, target: Target) -> None:
-    require_room(crew, target)
+def _require_fit(crew: Crew, target: Target, pool: Pool | None) -> None:
+    if target.remote and (pool or crew.is_several):
+        raise SetupError(
+            "With --connect there is one server, and no telling which worker harmed it.",
+            "Run a single worker, or let backtalk start a server for each.",
+        )
+    if not pool:
+        require_room(crew, target)
     for build in crew.builds[: crew.jobs - 1 if crew.jobs else None]:
         try:
             checked(replace(target, command=build))
@@ -117,9 +123,16 @@ def replay_all(
     folder: Path, command: Sequence[str], allow_remote: bool, findings: bool, corpus: bool
 ) -> Regression:
     with CampaignReader(folder) as store:
-        job = RegressionJob(store.findings() if findings else [], store.entries() if corpus else [])
-        target = _replay_target(store, command, allow_remote)
-    return run_job(target, job, lambda event: None)
+        jobs: dict[Command, RegressionJob] = {
+            (): RegressionJob([], store.entries() if corpus else [])
+        }
+        for finding in store.findings() if findings else []:
+            build = () if command else finding.build
+            jobs.setdefault(build, RegressionJob([], [])).findings.append(finding)
+        targets = {build: _replay_target(store, command, allow_remote, build) for build in jobs}
+    results = [run_job(targets[build], job, lambda event: None) for build, job in jobs.items()]
+    replays = (each for result in results for each in result.findings)
+    return replace(results[0], findings=sorted(replays, key=lambda each: each[0].id))
 
 
 def debug(folder: Path, id: int, command: Sequence[str] = ()) -> bool:

@@ -13,6 +13,7 @@ from backtalk._api import operations
 from backtalk._api.preparing import Inputs
 from backtalk._model import records
 from backtalk._model import target as model
+from backtalk._model.crew import AUTO_JOBS, Crew
 from backtalk._model.errors import SetupError
 from backtalk._model.method import PRESETS, Method
 from backtalk._model.wording import printable
@@ -96,10 +97,11 @@ class Campaign:
         execs: int | None = None,
         stop_on_finding: bool = False,
         stop: threading.Event | None = None,
+        jobs: int | Literal["auto"] | None = None,
     ) -> None:
         """Go on with the campaign's own settings. The limits count from now."""
         limits = _limits(seconds, execs, stop_on_finding)
-        operations.resume(Path(self.folder), limits, _observer(stop))
+        operations.resume(Path(self.folder), limits, _observer(stop), crew=_crew(jobs))
 
     def replay(self, *, id: int, command: Sequence[StrPath] = ()) -> Finding | None:
         """Play a finding on a fresh server, or on another build. Returns the fault that showed."""
@@ -119,6 +121,7 @@ def fuzz(
     execs: int | None = None,
     stop_on_finding: bool = False,
     stop: threading.Event | None = None,
+    jobs: int | Literal["auto"] = 1,
 ) -> Campaign:
     """Run a new campaign in the folder `output`, until a limit is reached or `stop` is set."""
     inputs = Inputs(
@@ -128,7 +131,7 @@ def fuzz(
     )
     folder, search = Path(output).absolute(), PRESETS[_one_of(Method, "method", method)]
     limits = _limits(seconds, execs, stop_on_finding)
-    operations.fuzz(inputs, folder, limits, random_seed, _observer(stop), search)
+    operations.fuzz(inputs, folder, limits, random_seed, _observer(stop), search, crew=_crew(jobs))
     return Campaign(folder=folder)
 
 
@@ -157,6 +160,14 @@ def _limits(seconds: float | None, execs: int | None, stop_on_finding: bool) -> 
     _require_within("seconds", seconds, 0.001)
     _require_within("execs", execs, 1)
     return model.Limits(seconds=seconds, execs=execs, findings=1 if stop_on_finding else None)
+
+
+def _crew(jobs: int | str | None) -> Crew:
+    if jobs == "auto":
+        return Crew(jobs=AUTO_JOBS)
+    if jobs is None or (type(jobs) is int and jobs > 0):
+        return Crew(jobs=jobs)
+    raise SetupError(f"jobs cannot be {jobs!r}.", 'Give a whole number from 1 up, or "auto".')
 
 
 def _observer(stop: threading.Event | None) -> operations.Observer:

@@ -12,14 +12,15 @@ from rich.table import Table
 from rich.text import Text
 
 from backtalk._api.operations import Observer
-from backtalk._cli.text import console, notice_text, status_fields
+from backtalk._cli.crew_text import fields_with_workers
+from backtalk._cli.text import console, notice_text
 from backtalk._model.records import Event, Finding, Notice, Progress, Status
 from backtalk._model.wording import confirmation, duration, printable
 
 _FIELD_COLUMNS = (
     ("time", "execs", "rate", "executor"),
     ("edges", "states", "transitions", "stability"),
-    ("findings", "corpus", "last find"),
+    ("findings", "corpus", "last find", "workers"),
 )
 _RECENT_REPORTS = 20
 # Lines come ever more rarely, so that a month's log has a few hundred.
@@ -68,17 +69,17 @@ class _Screen:
         if status.elapsed_s >= self._next_line_s:
             gap_s = max(_SHORTEST_GAP_S, _GAP_SHARE * (status.elapsed_s - self._first_s))
             self._next_line_s = status.elapsed_s + gap_s
-            self._console.print("  ".join(map(" ".join, status_fields(status).items())))
+            self._console.print("  ".join(map(" ".join, fields_with_workers(status).items())))
 
     def _panel(self, status: Status) -> Panel:
-        fields, oldest = status_fields(status), self._recent[0]
+        fields, oldest = fields_with_workers(status), self._recent[0]
         if status.elapsed_s - oldest.elapsed_s > 1:
             rate = (status.execs - oldest.execs) / (status.elapsed_s - oldest.elapsed_s)
             fields["rate"] = f"{rate:,.0f}/s"
         grid = Table.grid(padding=(0, 2))
         for row in range(len(_FIELD_COLUMNS[0])):
             cells = []
-            for name in (column[row] for column in _FIELD_COLUMNS if row < len(column)):
+            for name in (column[row] for column in _FIELD_COLUMNS if column[row] in fields):
                 alarming = name == "findings" and status.findings
                 value = Text(fields[name].ljust(10), "bold red" if alarming else "bold")
                 cells += [Text(name, "dim"), value]

@@ -12,6 +12,7 @@ from rich.text import Text
 from backtalk._api.finding_folders import folder_of, shrinkage
 from backtalk._campaign.check import CheckReport, PlayedSeed
 from backtalk._campaign.replay import Replayed, changed_reply
+from backtalk._cli.crew_text import fields_with_workers, role_fields
 from backtalk._cli.exchanges import show_exchanges
 from backtalk._cli.statistics import search_fields, show_statistics, statistics_json
 from backtalk._cli.text import console, notice_text, status_fields
@@ -44,6 +45,7 @@ def finding_json(finding: Finding) -> dict[str, object]:
     return {
         name: getattr(finding, name) for name in (*names, "origin", "fingerprint", "ignored")
     } | {
+        "build": finding.build,
         "stack": list(map(str, finding.stack)),
         "frames": [frame._asdict() for frame in finding.stack],
         "messages": [request.hex() for request in finding.requests],
@@ -66,7 +68,8 @@ def show_status(store: CampaignReader) -> None:
         "campaign": f"{store.folder} ({'running' if store.is_running else 'stopped'})",
         "server": f"{shlex.join(target.command) or target.name} ({target.protocol})",
     }
-    show_fields(heading | status_fields(store.status()) | search_fields(store))
+    figures = fields_with_workers(store.status())
+    show_fields(heading | figures | role_fields(store.settings().crew) | search_fields(store))
     show_statistics(store)
     for notice in store.notices():
         console().print(notice_text(notice))
@@ -76,10 +79,12 @@ def show_summary(store: CampaignReader) -> None:
     status = store.status()
     fields = status_fields(status)
     coverage = f"{counted(status.edges, 'edge')} ({fields['stability']} stable), "
+    workers = f"{status.workers} workers, " * (status.workers > 1)
     console().print(
-        f"{counted(status.execs, 'execution')} in {fields['time']} ({fields['rate']}, executor"
-        f" {fields['executor']}): {coverage * bool(status.edges)}{counted(status.states, 'state')},"
-        f" {counted(status.corpus, 'case')} kept in {printable(str(store.folder))}."
+        f"{counted(status.execs, 'execution')} in {fields['time']} ({fields['rate']}, {workers}"
+        f"executor {fields['executor']}): {coverage * bool(status.edges)}"
+        f"{counted(status.states, 'state')}, {counted(status.corpus, 'case')} kept in"
+        f" {printable(str(store.folder))}."
     )
 
 
@@ -103,7 +108,8 @@ def show_findings(store: CampaignReader, with_requests: bool = False) -> None:
 def _show_finding(finding: Finding, with_requests: bool) -> None:
     out = console()
     place = [f"{PurePath(e.file).name}:{e.line}" for e in finding.stack[:1] if e.file]
-    details = printable(", ".join(filter(None, (*place, context_of(finding)))))
+    build = [f"on {program}" for program in finding.build[:1]]
+    details = printable(", ".join(filter(None, (*place, context_of(finding), *build))))
     title = f"{finding.id:>3}  {printable(finding.title)}", "dim" if finding.ignored else "bold"
     out.print(Text.assemble(title, f"  ({details})" * bool(details)))
     connections = 1 + finding.case.count(Reconnect())

@@ -39,6 +39,11 @@ class Crew:
     def role_count(self) -> int:
         return 1 + len(self.builds) + len(self.methods)
 
+    @property
+    def is_several(self) -> bool:
+        """Whatever the cores."""
+        return max(self.jobs or 0, self.role_count) > 1
+
     def roles(self, search: Search) -> list[Role]:
         """The most needed first. Workers beyond these do as the first does."""
         return [

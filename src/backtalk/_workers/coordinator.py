@@ -82,14 +82,15 @@ class Coordinator:
     ) -> None:
         """`job` is what a single worker would be given. `emit` gets what it would send."""
         self.target = target
+        self.limits = job.limits
         self.other_builds = sum(bool(role.build) for role in roles)
         self._job = job
-        self._roles = roles
+        self.roles = roles
         self._emit = emit
         self._clock = clock
         self._started = self._next_report = clock()
         self._deadline = math.inf
-        self._has_begun = self._is_ended = False
+        self.has_begun = self._is_ended = False
         self._members: dict[int, _Member] = {}
         self._present: set[int] = set()
         self._on_own_build: set[int] = set()
@@ -114,12 +115,20 @@ class Coordinator:
         return (
             self._is_ended
             or self._has_enough_findings()
-            or self._progress.execs >= (self._job.limits.execs or math.inf)
+            or self._progress.execs >= (self.limits.execs or math.inf)
             or self._clock() >= self._deadline
         )
 
     def _has_enough_findings(self) -> bool:
-        return self._findings.confirmed_count >= (self._job.limits.findings or math.inf)
+        return self._findings.confirmed_count >= (self.limits.findings or math.inf)
+
+    @property
+    def vacant_roles(self) -> list[Role]:
+        return [role for seat, role in enumerate(self.roles) if seat not in self._seats]
+
+    def is_spare(self, worker: int) -> bool:
+        """Whether it joined when every role was taken."""
+        return self._members[worker].seat is None
 
     def end(self) -> None:
         """As if a limit were reached."""
@@ -128,8 +137,8 @@ class Coordinator:
     def join(self, execs: int | None = None) -> Briefing:
         """A new worker, in the first role that is vacant. It stops by itself after `execs`."""
         self._last_number = number = self._last_number + 1
-        seat = next((n for n in range(len(self._roles)) if n not in self._seats), None)
-        role = self._roles[seat or 0]
+        seat = next((n for n in range(len(self.roles)) if n not in self._seats), None)
+        role = self.roles[seat or 0]
         self._arrive(self._members.setdefault(number, _Member(number, role, seat)))
         job = self._job
         job = replace(
@@ -262,9 +271,9 @@ class Coordinator:
         self._progress.add(replace(progress, replies=replies), member.status, member.role.build)
         member.status = progress.status
         # Not before each role is seen to work, so that a wrong command leaves no campaign behind.
-        if not self._has_begun and all(e.status.phase != "starting" for e in self._seats.values()):
-            self._has_begun = True
-            self._deadline = self._clock() + (self._job.limits.seconds or math.inf)
+        if not self.has_begun and all(e.status.phase != "starting" for e in self._seats.values()):
+            self.has_begun = True
+            self._deadline = self._clock() + (self.limits.seconds or math.inf)
 
     def _take_notice(self, notice: Notice, member: _Member) -> None:
         ids = member.finding_ids
@@ -284,7 +293,7 @@ class Coordinator:
 
     def report(self, last: bool = False) -> None:
         """Emit the status of the whole, if it is due. A pool calls this often."""
-        if not self._has_begun or not (last or self._clock() >= self._next_report):
+        if not self.has_begun or not (last or self._clock() >= self._next_report):
             return
         self._next_report = self._clock() + _REPORT_EVERY_S
         self._findings.emit_hit_counts()

@@ -100,5 +100,8 @@ class WorkerHandle:
         self._keeper.wait()
 
 
-def wait_for_any(handles: Iterable[WorkerHandle], timeout_s: float) -> None:
-    wait([handle.fileno() for handle in handles if not handle.has_ended], timeout_s)
+def wait_for_any(handles: Iterable[WorkerHandle], timeout_s: float) -> list[WorkerHandle]:
+    """Returns those that have sent something."""
+    living = {handle.fileno(): handle for handle in handles if not handle.has_ended}
+    ready = set(wait(list(living), timeout_s))
+    return [handle for fd, handle in living.items() if fd in ready]

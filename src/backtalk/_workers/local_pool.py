@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 
 from backtalk._model.crew import Command, of_build
 from backtalk._model.errors import SetupError
-from backtalk._model.records import Notice, Progress
+from backtalk._model.records import Notice, Progress, Status
 from backtalk._workers.coordinator import Briefing, Coordinator
 from backtalk._workers.handle import WorkerHandle, wait_for_any
 
@@ -33,7 +34,13 @@ class _Seat:
     handle: WorkerHandle
     briefing: Briefing
     early_deaths: int
-    progress: Progress | None = None
+    status: Status | None = None
+    seen_at: float = 0.0
+
+    @property
+    def execs_left(self) -> int | None:
+        share = self.briefing.job.limits.execs
+        return share and max(0, share - (self.status.execs if self.status else 0))
 
     @property
     def build(self) -> Command:
@@ -57,8 +64,9 @@ class _Run:
                 taken = sum(not seat.build for seat in self._seats)
                 self._start(execs and max(1, (execs + sharers - 1 - taken) // sharers))
             while self._seats:
-                wait_for_any((seat.handle for seat in self._seats), _POLL_S)
-                for seat in list(self._seats):
+                ready = wait_for_any((seat.handle for seat in self._seats), _POLL_S)
+                overdue = monotonic() - _POLL_S
+                for seat in [e for e in self._seats if e.handle in ready or e.seen_at < overdue]:
                     self._attend(seat)
                 self._coordinator.report()
         finally:
@@ -75,23 +83,26 @@ class _Run:
         handle, is_stopping = seat.handle, bool(self._error) or self._should_stop()
         if is_stopping:
             handle.stop()
+        seat.seen_at = monotonic()
         handle.poll()
         batch = handle.batch()
         handle.deliver(self._coordinator.exchange(batch))
         for report in batch.reports:
             if isinstance(report, Progress):
-                seat.progress = report
+                seat.status = report.status
         if not handle.has_ended:
             return
         self._seats.remove(seat)
         self._coordinator.leave(handle.worker)
         if not (handle.is_done or is_stopping):
             self._replace(seat)
-        if all(each.build for each in self._seats):
+        # A worker that gives up has said that the campaign stops.
+        has_given_up = handle.is_done and seat.execs_left != 0
+        if has_given_up or all(each.build for each in self._seats):
             self._coordinator.end()
 
     def _replace(self, seat: _Seat) -> None:
-        error, status = seat.handle.error, seat.progress and seat.progress.status
+        error, status = seat.handle.error, seat.status
         deaths = 1 if status and status.elapsed_s > _SETTLED_S else seat.early_deaths + 1
         # What fails before the first case would fail again, and a fault of ours must be seen.
         if error and not (status and isinstance(error, SetupError) and deaths < _MOST_EARLY_DEATHS):
@@ -105,5 +116,4 @@ class _Run:
             cause = error.problem if isinstance(error, SetupError) else "It was killed."
             text = f"Worker {seat.handle.worker} has ended, and another takes its place. {cause}"
             self._coordinator.notify(Notice(text, warning=True))
-            share = seat.briefing.job.limits.execs
-            self._start(share and max(1, share - (status.execs if status else 0)), deaths)
+            self._start(1 if seat.execs_left == 0 else seat.execs_left, deaths)

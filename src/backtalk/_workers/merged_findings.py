@@ -42,7 +42,7 @@ class MergedFindings:
         known = self.by_id[id]
         if tried.triage_stage <= known.triage_stage:
             return False
-        self.confirmed_count += tried.stands and not known.stands
+        self.confirmed_count += tried.stands and not known.reproduced
         self._keep(replace(tried, id=id, hits=known.hits, found_s=known.found_s))
         return True
 
