@@ -246,7 +246,7 @@ class Coordinator:
     def _take_sighting(self, sighting: Sighting, member: _Member) -> None:
         id, fault = member.finding_ids.get(sighting.id, sighting.id), sighting.finding
         if fault and id >= FIRST_PROVISIONAL_ID:
-            finding, is_new = self._findings.claim(fault, self._elapsed_s())
+            finding, is_new = self._findings.claim(fault, sighting.hits, self._elapsed_s())
             member.finding_ids[id] = finding.id
             self._rule(member, Ruling(id, finding, is_yours=is_new))
             if is_new:

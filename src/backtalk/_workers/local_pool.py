@@ -93,8 +93,9 @@ class _Run:
         if not handle.has_ended:
             return
         self._seats.remove(seat)
-        self._coordinator.leave(handle.worker)
-        if not (handle.is_done or is_stopping):
+        if handle.is_done:
+            self._coordinator.leave(handle.worker)
+        elif not is_stopping:
             self._replace(seat)
         # A worker that gives up has said that the campaign stops.
         has_given_up = handle.is_done and seat.execs_left != 0
@@ -112,7 +113,10 @@ class _Run:
                 f"A worker ended without a word {deaths} times, perhaps killed for lack of memory.",
                 "See `dmesg`. The campaign keeps what it had found: --resume it with a lower -j.",
             )
-        elif seat.build or not self._coordinator.is_over:
+        else:
+            self._coordinator.leave(seat.handle.worker)
+            if self._coordinator.is_over and not seat.build:
+                return
             cause = error.problem if isinstance(error, SetupError) else "It was killed."
             text = f"Worker {seat.handle.worker} has ended, and another takes its place. {cause}"
             self._coordinator.notify(Notice(text, warning=True))

@@ -25,11 +25,12 @@ class MergedFindings:
                 self._keep(replace(finding, ignored=not finding.ignored))
         self.release(self.by_id)
 
-    def claim(self, fault: Finding, now_s: float) -> tuple[Finding, bool]:
+    def claim(self, fault: Finding, hits: int, now_s: float) -> tuple[Finding, bool]:
         """The finding that a worker's new fault is, and whether nobody had met it."""
         if known := find_same_bug(self.by_id.values(), fault):
-            return self.hit(known.id, fault.hits), False
-        return self._keep(replace(fault, id=max(self.by_id, default=0) + 1, found_s=now_s)), True
+            return self.hit(known.id, hits), False
+        id = max(self.by_id, default=0) + 1
+        return self._keep(replace(fault, id=id, hits=hits, found_s=now_s)), True
 
     def hit(self, id: int, hits: int) -> Finding:
         if hits:

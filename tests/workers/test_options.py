@@ -1,0 +1,113 @@
+"""How many workers there are, and what is refused."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import backtalk as api
+from backtalk._api import operations
+from backtalk._api.preparing import Inputs
+from backtalk._campaign.teamwork import _packed, _unpacked
+from backtalk._cli.campaign_options import CampaignOptions
+from backtalk._execute.cores import usable_cores
+from backtalk._model.crew import AUTO_JOBS, Crew
+from backtalk._model.errors import SetupError
+from backtalk._model.method import Method
+from backtalk._model.outcome import Exchange, Outcome, Verdict
+from backtalk._model.target import Limits, Remote, Target
+from tests.unit.test_config import config
+from tests.workers.test_coordinator import features
+
+
+def crew_in(folder, text):
+    return config(folder, text).fill(CampaignOptions()).crew
+
+
+@pytest.mark.parametrize(
+    ("text", "crew"),
+    [
+        ("jobs = 3", Crew(jobs=3)),
+        ('jobs = " 3"', Crew(jobs=3)),
+        ('jobs = "Auto"', Crew(jobs=AUTO_JOBS)),
+        ('also-build = "./a"', Crew(builds=(("./a",),))),
+        ("also-build = ['./a', './b -c \"x y\"']", Crew(builds=(("./a",), ("./b", "-c", "x y")))),
+        ('also-method = "Legion"', Crew(methods=(Method.LEGION,))),
+    ],
+)
+def test_workers_in_the_config(tmp_path, text, crew):
+    assert crew_in(tmp_path, text) == crew
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        *((f"jobs = {value}", "from 1 up") for value in (0, -1, 1.5, "true", '"all"', "[2]")),
+        ("also-build = [1]", "a list of programs"),
+        ('also-build = ""', "as you would in a shell"),
+        ('also-build = "./a \'x"', "as you would in a shell"),
+        ('also-method = ["afl"]', "one of: auto, aflnet"),
+    ],
+)
+def test_bad_values_in_the_config(tmp_path, text, advice):
+    with pytest.raises(SetupError, match=advice):
+        crew_in(tmp_path, text)
+
+
+@pytest.mark.parametrize("jobs", [0, 1.5, True, "2"])
+def test_bad_jobs_in_the_api(tmp_path, jobs):
+    with pytest.raises(SetupError, match="jobs cannot be"):
+        api.fuzz(target=api.Target(command=["true"]), output=tmp_path, jobs=jobs)
+
+
+@pytest.mark.parametrize(
+    ("crew", "settings", "problem"),
+    [
+        (Crew(jobs=2), {"remote": Remote(host="127.0.0.1", port=9)}, "there is one server"),
+        (Crew(jobs=2), {"sandbox": False}, "would share ports"),
+        (Crew(methods=(Method.LEGION,)), {"sandbox": False}, "would share ports"),
+        (Crew(jobs=100_000), {}, "far more than the"),
+        (Crew(jobs=1, builds=(("true",),)), {}, "Give -j 2 or more"),
+        (Crew(builds=(("no-such-build",),)), {}, "--also-build no-such-build: There is no"),
+    ],
+)
+def test_what_cannot_run_side_by_side_is_refused_at_once(tmp_path, crew, settings, problem):
+    target = Target(command=("true",), directory=tmp_path, protocol="lines", **settings)
+    with pytest.raises(SetupError, match=problem):
+        operations.fuzz(
+            Inputs(target), tmp_path / "out", Limits(execs=1), 1, operations.Observer(), crew=crew
+        )
+    assert not os.listdir(tmp_path)
+
+
+def test_resuming_keeps_what_is_not_given_anew():
+    earlier = Crew(jobs=2, builds=(("./asan",),))
+    assert Crew().over(earlier) == earlier
+    assert Crew(jobs=AUTO_JOBS).over(earlier) == Crew(jobs=AUTO_JOBS, builds=earlier.builds)
+    assert Crew(methods=(Method.LEGION,)).over(earlier).jobs == 3
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 8),
+        ({"a/b/cpu.max": "max 100000"}, 8),
+        ({"a/b/cpu.max": "600000 100000", "a/cpu.max": "250000 100000"}, 2),
+        ({"cpu.max": "50000 100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+    ],
+)
+def test_a_containers_share_of_time_limits_the_cores(tmp_path, monkeypatch, files, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(8)))
+    files = {Path("sys/fs/cgroup", name): text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": "0::/a/b"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert usable_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize("edges", [(), (0,), (3, 4, 70_000, 2**24 - 1)])
+def test_an_outcome_travels_whole(edges):
+    outcome = Outcome(Verdict.OK, [Exchange("GO", b"GO", b"200", ("200",))], features(*edges), True)
+    assert _unpacked(_packed(outcome)) == outcome
