@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "counters.h"
+#include "rewind.h"
 
 /* crash.c sees to the signals that faults raise. */
 static const int ENDING_SIGNALS[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGPIPE, SIGALRM,
@@ -35,6 +36,7 @@ __attribute__((destructor)) static void flush_at_exit(void)
 HOOK void _exit(int status)
 {
     flush_counters();
+    try_to_rewind(status);
     NEXT(_exit)(status);
     __builtin_unreachable();
 }

@@ -5,6 +5,7 @@
  * from the handler into the system call that was interrupted, and the server never learns of it.
  * _execute/parking.py is the other end. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdlib.h>
@@ -18,10 +19,13 @@
 #include <unistd.h>
 
 #include "preload.h"
+#include "rewind.h"
 
 /* glibc reserves this signal for pthread_cancel, so no program can block, ignore or reset it. */
 #define PARK_SIGNAL 32
 #define MAX_REPAIRS 4096
+/* As si_errno, beside the orders about leaks. */
+#define END_CASE 3
 
 #if defined(__x86_64__)
 #define RESULT uc_mcontext.gregs[REG_RAX]
@@ -41,7 +45,7 @@
 
 struct plan {
     uint64_t syscall_number, first_argument, stack_pointer, program_counter;
-    int32_t listener_to_send, repair_count;
+    int32_t listener_to_send, highest_fd, repair_count;
     struct repair repairs[MAX_REPAIRS];
 };
 
@@ -78,22 +82,22 @@ static int rewind_syscall(ucontext_t *context)
 }
 
 /* Raw system calls throughout: libc's are cancellation points, and sanitizers intercept them. */
-static long transfer(long call, int channel, void *data, size_t size, int *fd)
+static long transfer(long call, int channel, void *data, size_t size, int *fds, size_t fd_count)
 {
     union {
         struct cmsghdr header;
-        char space[CMSG_SPACE(sizeof(int))];
-    } control = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET,
+        char space[CMSG_SPACE(2 * sizeof(int))];
+    } control = {.header = {.cmsg_len = CMSG_LEN(fd_count * sizeof(int)), .cmsg_level = SOL_SOCKET,
                             .cmsg_type = SCM_RIGHTS}};
     struct msghdr message = {.msg_iov = &(struct iovec){data, size}, .msg_iovlen = 1};
-    if (call == SYS_recvmsg || *fd >= 0) {
-        memcpy(CMSG_DATA(&control.header), fd, sizeof *fd);
+    if (fd_count) {
+        memcpy(CMSG_DATA(&control.header), fds, fd_count * sizeof *fds);
         message.msg_control = &control;
-        message.msg_controllen = sizeof control;
+        message.msg_controllen = CMSG_SPACE(fd_count * sizeof *fds);
     }
     long result = syscall(call, channel, &message, 0);
     if (call == SYS_recvmsg && message.msg_controllen)
-        memcpy(fd, CMSG_DATA(&control.header), sizeof *fd);
+        memcpy(fds, CMSG_DATA(&control.header), fd_count * sizeof *fds);
     return result;
 }
 
@@ -102,60 +106,82 @@ static void report(int channel, int32_t first, int32_t second)
     syscall(SYS_write, channel, (int32_t[]){first, second}, 2 * sizeof(int32_t));
 }
 
-/* Returns only in a child. An order is the client's port, or 0. The child reports (its id, an errno)
- * once it is ready, and the parent (0, the wait status) once the child has ended. */
-static void serve_forks(int channel, int listener)
+void close_link(const struct link *link)
+{
+    const int fds[] = {link->channel, link->listener, link->proc, link->parent_memory};
+    for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
+        if (fds[i] >= 0)
+            syscall(SYS_close, fds[i]);
+}
+
+/* The child reports (its id, an errno) once it is ready, for each case that it runs. */
+static void begin_case(struct link link, struct order order, int error)
+{
+    int keeps_link = order.may_rewind && set_rewind_point(&link, plan.highest_fd, &order);
+    if (!error)
+        error = restore_state(plan.repairs, plan.repair_count, link.listener, order.client_port);
+    restore_determinism();
+    report(link.channel, getpid(), error);
+    if (!keeps_link)
+        close_link(&link);
+}
+
+/* Returns only in a child. The parent reports (0, the wait status) once the child has ended. */
+static void serve_forks(struct link link)
 {
     struct sigaction on_child;
     __sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &on_child);
     for (;;) {
-        int32_t order;
-        if (syscall(SYS_read, channel, &order, sizeof order) != sizeof order)
+        struct order order;
+        if (syscall(SYS_read, link.channel, &order, sizeof order) != sizeof order)
             syscall(SYS_exit_group, 0);
+        if (order.may_rewind && link.parent_memory < 0)
+            link.parent_memory = (int)syscall(SYS_openat, link.proc, "self/mem", O_RDONLY);
         int error = restore_shared_maps();
         pid_t child = _Fork ? _Fork() : fork();
         if (child == 0) {
             parked = 0;
             if (on_child.sa_handler != SIG_DFL || on_child.sa_flags & SA_NOCLDWAIT)
                 __sigaction(SIGCHLD, &on_child, NULL);
-            if (!error)
-                error = restore_state(plan.repairs, plan.repair_count, listener, (uint16_t)order);
-            restore_determinism();
-            report(channel, getpid(), error);
+            begin_case(link, order, error);
             return;
         }
         int status = 0;
         if (child < 0)
-            report(channel, -1, errno);
+            report(link.channel, -1, errno);
         else if (syscall(SYS_wait4, child, &status, 0, NULL) == child)
-            report(channel, 0, status);
+            report(link.channel, 0, status);
     }
 }
 
 static void park(ucontext_t *context)
 {
-    int listener = -1;
-    int channel = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (syscall(SYS_connect, channel, &worker_address, worker_address_size) == 0 &&
-        transfer(SYS_recvmsg, channel, &plan, sizeof plan, &listener) > 0) {
-        int32_t answer[2] = {getpid(), rewind_syscall(context)};
-        if (!answer[1]) {
-            parked = 1;
-            record_state(plan.repairs, plan.repair_count);
-            record_shared_maps(plan.repairs, plan.repair_count);
-            record_determinism();
-        }
-        transfer(SYS_sendmsg, channel, answer, sizeof answer, &plan.listener_to_send);
-        if (!answer[1])
-            serve_forks(channel, listener);
+    int channel = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), given[2] = {-1, -1};
+    int has_plan = syscall(SYS_connect, channel, &worker_address, worker_address_size) == 0 &&
+                   transfer(SYS_recvmsg, channel, &plan, sizeof plan, given, 2) > 0;
+    struct link link = {channel, .proc = given[0], .listener = given[1], .parent_memory = -1};
+    int32_t answer[2] = {getpid(), has_plan ? rewind_syscall(context) : EPIPE};
+    if (!answer[1]) {
+        parked = 1;
+        record_state(plan.repairs, plan.repair_count);
+        record_shared_maps(plan.repairs, plan.repair_count);
+        record_determinism();
     }
-    if (listener >= 0)
-        syscall(SYS_close, listener);
-    syscall(SYS_close, channel);
+    if (has_plan)
+        transfer(SYS_sendmsg, channel, answer, sizeof answer, &plan.listener_to_send,
+                 plan.listener_to_send >= 0);
+    if (answer[1])
+        close_link(&link);
+    else
+        serve_forks(link);
 }
 
 static void on_park_signal(int number, siginfo_t *info, void *context)
 {
+    if (info->si_code == SI_QUEUE && info->si_errno == END_CASE) {
+        try_to_rewind(0);
+        syscall(SYS_exit_group, 0);
+    }
     if (info->si_code == SI_QUEUE && info->si_errno) { /* about leaks; the wait then goes on */
         obey_leak_order(info->si_errno);
         if (was_blocked_at(context, (uintptr_t)info->si_ptr)) {
@@ -193,6 +219,8 @@ EXPORT int prctl(int option, ...)
     va_end(list);
     if (option == PR_SET_DUMPABLE && worker_address_size)
         return 0;
+    if (option != PR_SET_NAME && option != PR_GET_NAME && option != PR_CAPBSET_READ)
+        forbid_rewinding(); /* it may have set a seccomp filter, or something else that lasts */
     return (int)syscall(SYS_prctl, option, arguments[0], arguments[1], arguments[2], arguments[3]);
 }
 

@@ -55,6 +55,7 @@ def inputs_of(flags: TargetOptions, config: Config) -> Inputs:
         uid=given.uid,
         fake_ids=bool(given.fake_ids),
         sandbox=not (given.no_sandbox or given.connect),
+        rewind=not given.no_rewind,
         shorten_sleeps=not given.keep_sleeps,
         fix_randomness=not given.keep_randomness,
         detect_leaks=bool(given.detect_leaks),

@@ -64,6 +64,9 @@ _EXECUTOR = _option(
     "How the server is reset: restart, reconnect, fork, snapshot, or auto (the default), which"
     " takes the fastest that agrees with restart.",
 )
+_NO_REWIND = _switch(
+    _RUNNING, "--no-rewind/--rewind", "Fork a snapshot for each case, and never reuse a child."
+)
 _TIMEOUT = _option(
     _RUNNING,
     "T",
@@ -122,6 +125,7 @@ class TargetOptions:
     fake_ids: Annotated[bool | None, _FAKE_IDS] = None
     no_sandbox: options.NoSandbox = None
     executor: Annotated[ExecutorKind | None, _EXECUTOR] = None
+    no_rewind: Annotated[bool | None, _NO_REWIND] = None
     timeout: Annotated[float | None, _TIMEOUT] = None
     startup_timeout: Annotated[float | None, _STARTUP_TIMEOUT] = None
     max_memory: Annotated[int | None, _MAX_MEMORY] = None

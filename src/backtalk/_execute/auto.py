@@ -106,7 +106,21 @@ class AutoExecutor:
         objection = self._agreement.objection(rung)
         if rung is self._snapshot and not self._snapshot.cases_resumed:
             raise Obstacle(self._snapshot.obstacle)
+        if objection and rung is self._snapshot and self._agrees_without_rewinding():
+            self._notify(Notice(f"Forking for each case, because with rewinding {objection}."))
+            return None
         return objection
+
+    def _agrees_without_rewinding(self) -> bool:
+        snapshot = self._snapshot
+        if not snapshot.rewinds:
+            return False
+        snapshot.stop()
+        snapshot.rewinds = False
+        # One pass first, as the cause is seldom the rewinding, and the full trial is slow.
+        if self._agreement.differences(snapshot).behaviour:
+            return False
+        return self._agreement.objection(snapshot) is None
 
     def _descend(self) -> None:
         while len(self._rungs) > 1:
@@ -138,6 +152,7 @@ class AutoExecutor:
         found = self._agreement.differences(self._rungs[0])
         # Edges alone also drift as a parked server's timers fall due, which a new start cures.
         self._failed_rechecks = self._failed_rechecks + 1 if found.behaviour else 0
+        self._snapshot.rewinds &= self._failed_rechecks < _MAX_FAILED_RECHECKS - 1
         if self._failed_rechecks == _MAX_FAILED_RECHECKS:
             self._reject(f"state leaks from case to case: {found.behaviour}")
         if found.behaviour:

@@ -53,6 +53,11 @@ class Conversation:
         """No request can follow, though a step may yet reconnect to a server that has hung up."""
         return self._has_failed() or not (self.client.is_open or self._server.protocol.reconnects)
 
+    @property
+    def is_well(self) -> bool:
+        """So far there is neither a crash nor a hang."""
+        return not (self._hung or self._server.memory.has_crash)
+
     def _has_failed(self) -> bool:
         server = self._server
         return bool(

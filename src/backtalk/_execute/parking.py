@@ -15,13 +15,14 @@ from backtalk._execute import linux
 from backtalk._execute.descriptors import Descriptor, held_files, plan_repairs, shared_map_repair
 from backtalk._execute.environment import PRELOAD_SIGNAL
 from backtalk._execute.listeners import Waiter
+from backtalk._execute.rewinding import Rewinding
 from backtalk._execute.server import Server, ServerLost, has_preload
 from backtalk._execute.sockets import listening_sockets
 from backtalk._execute.tasks import Task
 
 _MAX_REPAIRS = 4096
-_ORDER, _REPORT = struct.Struct("i"), struct.Struct("ii")
-_PLAN = struct.Struct("QQQQii")
+_ORDER, _REPORT = struct.Struct("HH"), struct.Struct("ii")
+_PLAN = struct.Struct("QQQQiii4x")
 _WRITABLE_SHARED_MAP = re.compile(r"^(\w+)-(\w+) .w.s \S+ \S+ (\d+) *(.*)", re.M)
 _ANSWER_TIMEOUT = struct.pack("ll", 10, 0)
 
@@ -38,6 +39,7 @@ class ParkingLot:
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         self._listener.bind(f"\0{self.name}")
         self._listener.listen()
+        self.proc_fd = os.open("/proc", os.O_PATH)
 
     def accept(self, process: int) -> socket.socket:
         with suppress(BlockingIOError):
@@ -66,6 +68,7 @@ class Parked:
         self._depth = server.tasks.depth + 1
         self.listener = listener
         self._owns_listener = listener is None
+        self._rewinding = Rewinding(server)
         try:
             _check_forkable(waiter)
             self._held_files = held_files(waiter.task.id, waiter.descriptors)
@@ -82,16 +85,18 @@ class Parked:
         if {each.socket_inode for each in descriptors} - {None, connection, *listeners}:
             listeners = {each.inode: each.transport for each in listening_sockets()}
         repairs = plan_repairs(process, descriptors, listeners, connection)
-        repairs += _shared_map_repairs(self._server, task)
+        repairs += (shared_maps := _shared_map_repairs(self._server, task))
+        self.has_shared_maps = bool(shared_maps)
         if len(repairs) > _MAX_REPAIRS:
             raise Obstacle("the server has too many open descriptors")
         where = call.number, call.arguments[0], call.stack_pointer, call.program_counter
-        plan = _PLAN.pack(*where, fd if self._owns_listener else -1, len(repairs))
+        highest_fd = max(each.fd for each in descriptors)
+        plan = _PLAN.pack(*where, fd if self._owns_listener else -1, highest_fd, len(repairs))
 
         linux.tgkill(process, task.id, PRELOAD_SIGNAL)
         self._server.await_rest()
         channel = lot.accept(process)
-        given = [] if self.listener is None else [self.listener]
+        given = [lot.proc_fd] if self.listener is None else [lot.proc_fd, self.listener]
         socket.send_fds(channel, [plan + b"".join(repairs)], given)
         answer, taken, _, _ = socket.recv_fds(channel, _REPORT.size, 1)
         if len(answer) != _REPORT.size or _REPORT.unpack(answer)[1]:
@@ -119,15 +124,22 @@ class Parked:
             raise Obstacle(f"the server's files cannot be saved ({error.strerror})") from None
         server.tasks.set_aside()
 
-    def fork(self, client_port: int = 0) -> None:
-        """Start a child. When this returns, it has only its parent's system call to re-enter."""
+    def fork(self, client_port: int = 0, may_rewind: bool = False) -> None:
+        """Start a child. When this returns, it has only its parent's system call to re-enter.
+
+        One that `may_rewind` may be the last case's child, put back as it began.
+        """
         for file in self._nameless:
             file.restore()
+        may_rewind = may_rewind and not self.has_shared_maps and self._rewinding.pays
+        self._rewinding.before_order(may_rewind)
         try:
-            self._channel.send(_ORDER.pack(client_port))
+            self._channel.send(_ORDER.pack(client_port, may_rewind))
         except OSError:
             raise ServerLost("the parked server has ended") from None
         child, error = self._read_report()
+        if child == 0:  # the resting child has ended, and left the order to its parent
+            child, error = self._read_report()
         if child <= 0:
             raise ServerLost("the parked server could not fork")
         if error == errno.ESHUTDOWN:
@@ -137,8 +149,11 @@ class Parked:
         if error:
             raise Obstacle(f"a fork cannot be given the server's state ({os.strerror(error)})")
         self._server.tasks.discover()
+        self._rewinding.follow(child if may_rewind else None)
 
-    def end_child(self) -> None:
+    def end_child(self, is_well: bool = False) -> None:
+        if self._rewinding.put_to_rest(is_well):
+            return
         self._server.tasks.kill(self._depth)
         try:
             status = self._read_report()[1]

@@ -12,7 +12,7 @@ from backtalk._execute.parking import Obstacle, Parked
 from backtalk._execute.server import ServerLost
 from backtalk._execute.sockets import server_ends, sockets_at
 from backtalk._model.case import Case, Reconnect
-from backtalk._model.outcome import Outcome
+from backtalk._model.outcome import Crash, Ending, Outcome, Verdict
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class SnapshotExecutor:
         self._wanted: Case | None = None
         self._snapshot: _Snapshot | None = None
         self._epilogue: bytes | None = None
+        self._real_faults: set[tuple[Crash | None, Ending]] = set()
+        self.rewinds = self._server.target.rewind and not self._server.target.detect_leaks
         self.cases_resumed = 0
         self.obstacle = "no seed has a point at which the server only waits for a request"
 
@@ -65,15 +67,29 @@ class SnapshotExecutor:
         return self._fork.run(case)
 
     def _resume(self, snapshot: _Snapshot, case: Case) -> Outcome:
+        outcome = self._play(snapshot, case, self.rewinds)
+        if outcome.verdict is Verdict.OK or not self.rewinds:
+            return outcome
+        # A new kind of fault counts only if a child that is never rewound shows it too.
+        if (outcome.crash, outcome.ending) in self._real_faults:
+            return outcome
+        if not self._server.files.restore():
+            raise ServerLost("a case has removed a folder that the server stands in")
+        outcome = self._play(snapshot, case, may_rewind=False)
+        if outcome.verdict is not Verdict.OK:
+            self._real_faults.add((outcome.crash, outcome.ending))
+        return outcome
+
+    def _play(self, snapshot: _Snapshot, case: Case, may_rewind: bool) -> Outcome:
         self._server.memory.reset(snapshot.counts)
         conversation = Conversation(self._server, snapshot.bookmark)
         try:
-            snapshot.parked.fork(_stream_port(conversation))
+            snapshot.parked.fork(_stream_port(conversation), may_rewind)
             conversation.play(case[snapshot.length :])
             features = conversation.hang_up()
         finally:
             conversation.close()
-        snapshot.parked.end_child()
+        snapshot.parked.end_child(conversation.is_well)
         self.cases_resumed += 1
         has_frozen_parts = snapshot.has_master or self._fork.has_helpers
         return as_part_of_server(conversation.outcome(features), has_frozen_parts)

@@ -54,12 +54,16 @@ class Task:
         self.id = id
         self._keeps_files_open = keeps_files_open
         self.sleeps_in_background = False
+        self.is_resting: object = False
+        """Turns true when a child has rewound itself, and so is as good as gone."""
         self._files: dict[str, int] = {}
         self._hidden: set[str] = set()
         self._last_counters = b""
         self._last_wait = b"none yet"
 
     def close(self) -> None:
+        if self.is_resting:  # it will be watched again
+            return
         for fd in self._files.values():
             os.close(fd)
         self._files.clear()
@@ -76,6 +80,8 @@ class Task:
 
     def activity(self, exact: bool = EXACT_IS_FAST) -> Activity:
         """Only an `exact` look tells a select that serves as a sleep from one that waits."""
+        if self.is_resting:
+            return GONE
         name = "syscall" if exact and "syscall" not in self._hidden else "wchan"
         if name in self._hidden:
             return self._state(HIDDEN)
@@ -251,6 +257,15 @@ class Tasks:
         """Stop watching the present tasks, which are parked, and spare them in `kill`."""
         self._set_aside.append(self.watched)
         self.watched = {}
+
+    def add_to_parked(self, task: Task) -> None:
+        """To the last group that was set aside."""
+        self.watched.pop(task.id, None)
+        self._set_aside[-1][task.id] = task
+
+    def take_from_parked(self, task: Task) -> None:
+        del self._set_aside[-1][task.id]
+        self.watched[task.id] = task
 
     def kill(self, depth: int) -> None:
         """End all tasks but the first `depth` groups set aside, and wait until they are gone."""

@@ -57,6 +57,8 @@ class Target:
     data: tuple[Path, ...] = ()
     uid: int | None = None
     executor: ExecutorKind = ExecutorKind.AUTO
+    rewind: bool = True
+    """A snapshot's child may put itself back and run the next case, in place of a new fork."""
     sandbox: bool = True
     shorten_sleeps: bool = True
     fix_randomness: bool = True
