@@ -27,7 +27,7 @@ unsigned long take_number(const char **text, unsigned base)
 {
     for (unsigned long number = 0;;) {
         char c = *(*text)++;
-        unsigned digit = c >= 'a' ? (unsigned)c - 'a' + 10 : (unsigned)c - '0';
+        unsigned digit = c >= 'a' ? c - 'a' + 10u : c <= '9' ? c - (unsigned)'0' : base;
         if (digit >= base)
             return number;
         number = number * base + digit;

@@ -68,6 +68,7 @@ class SnapshotExecutor:
 
     def _resume(self, snapshot: _Snapshot, case: Case) -> Outcome:
         outcome = self._play(snapshot, case, self.rewinds)
+        self.cases_resumed += 1
         if outcome.verdict is Verdict.OK or not self.rewinds:
             return outcome
         # A new kind of fault counts only if a child that is never rewound shows it too.
@@ -90,7 +91,6 @@ class SnapshotExecutor:
         finally:
             conversation.close()
         snapshot.parked.end_child(conversation.is_well)
-        self.cases_resumed += 1
         has_frozen_parts = snapshot.has_master or self._fork.has_helpers
         return as_part_of_server(conversation.outcome(features), has_frozen_parts)
 

@@ -1,0 +1,72 @@
+"""A snapshot's child runs one case after another, and none sees what an earlier one did."""
+
+import pytest
+
+from backtalk._execute.auto import AutoExecutor
+from backtalk._model.outcome import Ending, Verdict
+from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
+
+pytestmark = pytest.mark.both_users
+
+UNDONE = ["WRITE", "READ_INTO", "GROW", "TRIM", "DISCARD", "MAP", "COMMIT", "THREAD"]
+UNDONE += ["OPEN", "CLOSE", "CLOEXEC", "CHDIR", "CHROOT", "UMASK"]
+UNDONE += ["IGNORE", "BLOCK", "PEND", "ALARM", "EXIT", "VANISH", "END_THREAD"]
+LASTING = ["UNMAP", "PROTECT", "LASTING_THREAD", "FORK", "TIMER"]
+LASTING += ["LIMIT", "NICE", "SETSID", "PRCTL", "SWEEP"]
+LOOK = case("PID", "STATE")
+
+
+@pytest.fixture(scope="module")
+def meddling(tmp_path_factory):
+    return compile_program(tmp_path_factory.mktemp("bin") / "meddling", PROGRAMS / "meddling.c")
+
+
+def test_no_change_outlasts_its_case_and_only_lasting_ones_cost_a_fork(meddling, tmp_path):
+    requests = UNDONE + LASTING
+    # A look before each too, as a rewind after a case with no page fault takes a short cut.
+    cases = [each for request in requests for each in (LOOK, LOOK, case(request), LOOK)]
+    outcomes = run_cases(target_for(meddling, tmp_path), "snapshot", cases)
+    assert {each.verdict for each in outcomes} == {Verdict.OK}
+    assert "200 failed" not in [reply for each in outcomes for reply in replies(each)]
+    forked = []
+    for request, before, after in zip(requests, outcomes[1::4], outcomes[3::4], strict=True):
+        assert replies(after)[1] == replies(outcomes[0])[1], request
+        assert after.features == outcomes[0].features, request
+        forked += [request] * (replies(before)[0] != replies(after)[0])
+    assert forked == LASTING
+
+
+def test_an_exit_looks_as_it_does_on_a_fork(meddling, tmp_path):
+    cases = [case("EXIT", "PID"), case("VANISH")] * 2
+    rewound, forked = (
+        run_cases(target_for(meddling, tmp_path, rewind=rewind), "snapshot", cases)
+        for rewind in (True, False)
+    )
+    assert rewound == forked
+    assert [(each.ending, each.output) for each in rewound[2:]] == [
+        *((Ending.EXITED, b"goodbye"), (Ending.EXITED, b""))
+    ]
+
+
+def test_it_can_be_switched_off(meddling, tmp_path):
+    first, second = run_cases(target_for(meddling, tmp_path, rewind=False), "snapshot", [LOOK] * 2)
+    assert replies(first)[0] != replies(second)[0]
+
+
+def test_a_crash_that_only_a_rewound_child_has_is_no_crash(meddling, tmp_path):
+    cases = [case("UNKNOWN abort")] * 4 + [case("UNKNOWN", "UNKNOWN abort")]
+    outcomes = run_cases(target_for(meddling, tmp_path), "snapshot", cases)
+    assert [each.verdict for each in outcomes] == [Verdict.OK] * 4 + [Verdict.CRASH]
+
+
+def _choose(server, seed):
+    notices = []
+    executor = AutoExecutor(server, [seed], notices.append)
+    paths = [executor.run(seed).path for _ in range(4)]
+    return executor.name, [notice.text for notice in notices], paths
+
+
+def test_auto_forks_where_rewinding_disagrees_with_restart(meddling, tmp_path):
+    name, notices, paths = in_worker(target_for(meddling, tmp_path), _choose, case("UNKNOWN"))
+    assert (name, paths) == ("snapshot", [["220", "200"]] * 4)
+    assert [text.partition(",")[0] for text in notices] == ["Forking for each case"]
