@@ -22,7 +22,7 @@ from backtalk._model.records import (
 from backtalk._model.sharing import FIRST_PROVISIONAL_ID as OWN
 from backtalk._model.sharing import Batch, Covered, Cursor, Find, Order, Shared, Sighting
 from backtalk._model.target import Limits
-from backtalk._workers import coordinator as coordinating
+from backtalk._workers import news_log
 from backtalk._workers.coordinator import Coordinator
 from tests.support import case, target_for
 
@@ -191,10 +191,12 @@ def test_at_a_limit_another_build_goes_on_until_it_has_had_every_case(limits):
     one.leave()
     news = checker.send()
     assert (len(news.shared), news.order) == (1, Order.FINISH)
+    team.now = 170
+    assert team.status().elapsed_s == 110
 
 
 def test_news_and_the_outcomes_that_are_kept_are_bounded(monkeypatch):
-    monkeypatch.setattr(coordinating, "_MOST_OUTCOME_BYTES", 100 * len(b"outcome"))
+    monkeypatch.setattr(news_log, "_MOST_OUTCOME_BYTES", 100 * len(b"outcome"))
     one, two = Team().join(2)
     one.send(*(find(str(n), n, id=OWN + n) for n in range(600)))
     first, rest = two.send().shared, two.send().shared

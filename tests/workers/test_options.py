@@ -54,6 +54,11 @@ def test_bad_values_in_the_config(tmp_path, text, advice):
         crew_in(tmp_path, text)
 
 
+def test_a_program_may_have_a_space_in_its_path(tmp_path):
+    (program := tmp_path / "with asan").touch()
+    assert CampaignOptions(also_build=[str(program)]).crew.builds == ((str(program),),)
+
+
 @pytest.mark.parametrize("jobs", [0, 1.5, True, "2"])
 def test_bad_jobs_in_the_api(tmp_path, jobs):
     with pytest.raises(SetupError, match="jobs cannot be"):

@@ -90,7 +90,7 @@ def _require_fit(crew: Crew, target: Target, pool: Pool | None) -> None:
     if target.remote and (pool or crew.is_several):
         raise SetupError(
             "With --connect there is one server, and no telling which worker harmed it.",
-            "Run a single worker, or let backtalk start a server for each.",
+            "Run a single worker (-j 1), or let backtalk start a server for each.",
         )
     if not pool:
         require_room(crew, target)

@@ -15,7 +15,7 @@ from backtalk._campaign.findings import Findings
 from backtalk._campaign.job import Link, TeamLink
 from backtalk._feedback.coverage import words_of
 from backtalk._model.outcome import Features, Outcome
-from backtalk._model.records import Entry, Event, Finding, Progress
+from backtalk._model.records import Entry, Event, Finding, Notice, Progress
 from backtalk._model.sharing import (
     FIRST_PROVISIONAL_ID,
     Covered,
@@ -29,6 +29,7 @@ from backtalk._model.sharing import (
 
 Arrival = tuple[Entry, Outcome | None]
 _WAIT_S = 0.05
+_LONG_BACKLOG = 100
 
 
 class Alone:
@@ -117,9 +118,16 @@ class Teammate(Alone):
                     self._cases.append(each)
                 else:
                     self._about_findings.append(each)
+            if self._place.build and self._order is Order.FUZZ and news.order is not Order.FUZZ:
+                self._tell_of_backlog()
             self._order = news.order
         self._see_if_over()
         return must_stop
+
+    def _tell_of_backlog(self) -> None:
+        if len(self._cases) >= _LONG_BACKLOG:
+            text = f"{len(self._cases):,} cases are still to be run on this build."
+            self._team.emit(Notice(f"{text} Ctrl-C leaves that to --resume."))
 
     def _see_if_over(self) -> None:
         self.is_over = self._order is Order.FINISH and not (self._place.build and self._cases)

@@ -1,5 +1,6 @@
 """The options of `fuzz` that say where a campaign goes, how long it runs, and on how many cores."""
 
+import os
 import shlex
 from dataclasses import dataclass
 from typing import Annotated
@@ -75,7 +76,7 @@ class CampaignOptions:
 
 def _command(text: str) -> tuple[str, ...]:
     try:
-        words = shlex.split(text)
+        words = [text] if os.path.isfile(text) else shlex.split(text)
     except ValueError:
         words = []
     if not (words and words[0]):

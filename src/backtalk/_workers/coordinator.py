@@ -5,7 +5,6 @@ The cost of a batch follows its own size and its answer's, and not the corpus or
 
 import math
 import re
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -33,11 +32,9 @@ from backtalk._model.sharing import (
 from backtalk._model.target import Limits, Target
 from backtalk._workers.merged_findings import MergedFindings
 from backtalk._workers.merged_progress import MergedProgress
+from backtalk._workers.news_log import NewsLog
 
-_MOST_NEWS_AT_ONCE = 512
 _REPORT_EVERY_S = 0.25
-# Beyond this the oldest are dropped, and a worker that joins late runs those cases itself.
-_MOST_OUTCOME_BYTES = 128 << 20
 
 
 class Briefing(NamedTuple):
@@ -90,6 +87,7 @@ class Coordinator:
         self._clock = clock
         self._started = self._next_report = clock()
         self._deadline = math.inf
+        self._active_s = job.earlier.elapsed_s
         self.has_begun = self._is_ended = False
         self._members: dict[int, _Member] = {}
         self._present: set[int] = set()
@@ -104,10 +102,9 @@ class Coordinator:
         self._said: set[str] = set()
         self._progress = MergedProgress(job.earlier)
         self._findings = MergedFindings(job.findings, target.ignore, emit)
-        self._log: list[tuple[int, Shared | int]] = [(0, id) for id in self._findings.by_id]
-        """Who sent each case, or told more of the finding with that id."""
-        self._with_outcome: deque[int] = deque()
-        self._outcome_bytes = 0
+        self._log = NewsLog()
+        for id in self._findings.by_id:
+            self._log.add_finding(0, id)
 
     @property
     def is_over(self) -> bool:
@@ -186,13 +183,9 @@ class Coordinator:
         return self._news(member, batch.cursor)
 
     def _news(self, member: _Member, since: Cursor) -> News:
-        log = self._log[since.shared : since.shared + _MOST_NEWS_AT_ONCE]
-        cursor = Cursor(since.shared + len(log), len(member.rulings))
-        shared = [
-            each if isinstance(each, Shared) else self._findings.by_id[each]
-            for sender, each in log
-            if sender != member.number
-        ]
+        items, position = self._log.read(member.number, since.shared)
+        shared = [e if isinstance(e, Shared) else self._findings.by_id[e] for e in items]
+        cursor = Cursor(position, len(member.rulings))
         order = Order.FINISH if self.is_over else Order.FUZZ
         if order is Order.FINISH and member.role.build:
             more_may_come = self._on_own_build or cursor.shared < len(self._log)
@@ -224,24 +217,14 @@ class Coordinator:
             member.dropped.add(entry.id)
             return
         self._last_id = member.entry_ids[entry.id] = self._last_id + 1
-        self._last_find_s = self._elapsed_s()
+        self._last_find_s = self._active_s = self._elapsed_s()
         self._entry_count += 1
         self._cases.add(entry.case)
         entry = replace(
             entry, id=self._last_id, parent=parent, found_s=self._last_find_s, worker=member.number
         )
         self._emit(entry)
-        self._publish(member.number, Shared(entry, build, find.outcome))
-
-    def _publish(self, sender: int, shared: Shared) -> None:
-        self._with_outcome.append(len(self._log))
-        self._log.append((sender, shared))
-        self._outcome_bytes += len(shared.outcome)
-        while self._outcome_bytes > _MOST_OUTCOME_BYTES:
-            finder, old = self._log[index := self._with_outcome.popleft()]
-            assert isinstance(old, Shared)
-            self._outcome_bytes -= len(old.outcome)
-            self._log[index] = finder, old._replace(outcome=b"")
+        self._log.add_case(member.number, Shared(entry, build, find.outcome))
 
     def _take_sighting(self, sighting: Sighting, member: _Member) -> None:
         id, fault = member.finding_ids.get(sighting.id, sighting.id), sighting.finding
@@ -250,12 +233,12 @@ class Coordinator:
             member.finding_ids[id] = finding.id
             self._rule(member, Ruling(id, finding, is_yours=is_new))
             if is_new:
-                self._log.append((member.number, finding.id))
+                self._log.add_finding(member.number, finding.id)
             return
         self._findings.hit(id, sighting.hits)
         if fault and self._findings.improve(id, fault):
             member.owned.add(id)
-            self._log.append((member.number, id))
+            self._log.add_finding(member.number, id)
 
     def _rule(self, member: _Member, ruling: Ruling) -> None:
         member.rulings.append(ruling)
@@ -269,7 +252,7 @@ class Coordinator:
             if id not in member.dropped
         }
         self._progress.add(replace(progress, replies=replies), member.status, member.role.build)
-        member.status = progress.status
+        member.status, self._active_s = progress.status, self._elapsed_s()
         # Not before each role is seen to work, so that a wrong command leaves no campaign behind.
         if not self.has_begun and all(e.status.phase != "starting" for e in self._seats.values()):
             self.has_begun = True
@@ -297,8 +280,11 @@ class Coordinator:
             return
         self._next_report = self._clock() + _REPORT_EVERY_S
         self._findings.emit_hit_counts()
+        # The findings' last triage is not part of the campaign's time.
+        if not (last or self.is_over):
+            self._active_s = self._elapsed_s()
         known = Status(
-            elapsed_s=self._elapsed_s(),
+            elapsed_s=self._active_s,
             corpus=self._entry_count,
             findings=len(self._findings.by_id),
             last_find_s=self._last_find_s,

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import wait
 from pathlib import Path
 from queue import SimpleQueue
@@ -75,8 +76,10 @@ class WorkerHandle:
         if news.received > self._start:
             del self._reports[: news.received - self._start]
             self._start = news.received
-        if news.since != self._cursor or self._order is Order.FINISH is not news.order:
+        if news.since != self._cursor:
             return
+        if self._order is Order.FINISH:
+            news = replace(news, order=Order.FINISH)
         if news.shared or news.rulings or news.order is not self._order:
             self._outbox.put(news)
         self._cursor, self._order = news.cursor, news.order
