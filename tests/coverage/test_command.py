@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from backtalk._coverage.series import TimedCase, in_batches
+from backtalk._coverage.series import TimedCase, equal_steps, in_batches
 from tests.coverage.test_counts import build
 from tests.support import backtalk, write_seeds
 
@@ -65,5 +65,6 @@ def test_bad_input(tmp_path, arguments, problem):
     ],
 )
 def test_each_case_falls_in_the_step_that_ends_at_or_after_it(times, steps, duration_s, expected):
-    batches = in_batches([TimedCase(time, ()) for time in times], steps, duration_s)
+    cases = [TimedCase(time, ()) for time in times]
+    batches = in_batches(cases, equal_steps(cases, steps, duration_s))
     assert [(batch.time_s, len(batch.cases)) for batch in batches] == expected

@@ -2,20 +2,27 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from backtalk._api.choosing import with_protocol
 from backtalk._api.operations import checked
 from backtalk._api.preparing import Inputs, prepare
 from backtalk._campaign.counting import CountJob
+from backtalk._compare.aflnet import AflnetOutput, is_aflnet_output
 from backtalk._coverage.figures import Coverage
-from backtalk._coverage.series import TimedCase, evaluate, in_batches
+from backtalk._coverage.series import TimedCase, equal_steps, evaluate, in_batches
+from backtalk._model.case import Case, Message, Send
 from backtalk._model.errors import SetupError
 from backtalk._model.records import Event
 from backtalk._model.target import Target
 from backtalk._seeds.files import files_in
+from backtalk._seeds.framing import requests_in
+from backtalk._seeds.protocols import protocol_of
+from backtalk._seeds.recordings import read_recordings
+from backtalk._seeds.wanted import Wanted
 from backtalk._store.layout import is_campaign
 from backtalk._store.reader import CampaignReader
 from backtalk._workers.worker import run_job
@@ -29,12 +36,16 @@ class Corpus(NamedTuple):
 
 
 def load_corpus(path: Path, inputs: Inputs, on_event: Callable[[Event], None]) -> Corpus:
-    """A campaign's corpus, or the seed files at `path`, to be played on the server of `inputs`."""
+    """A campaign's corpus, AFLNet's queue or some seeds, for the server of `inputs`."""
     if is_campaign(path):
         with CampaignReader(path) as store:
             cases = [TimedCase(entry.found_s, entry.case) for entry in store.entries()]
             target = _on_another_build(store.settings().target, inputs.target)
             return Corpus(target, cases, store.status().elapsed_s)
+    if is_aflnet_output(path):
+        output = AflnetOutput.read(path)
+        corpus = load_aflnet_files(output.queue(), inputs.target, on_event)
+        return corpus._replace(duration_s=output.pace.time_s)
     if not os.path.exists(path):
         raise SetupError(f"There is no {path}.", "Name a campaign's folder, or a folder of seeds.")
     prepared = prepare(replace(inputs, target=_startable(inputs.target), seeds=path), on_event)
@@ -47,11 +58,38 @@ def load_corpus(path: Path, inputs: Inputs, on_event: Callable[[Event], None]) -
     return Corpus(prepared.target, [TimedCase(at - start, case) for at, case in found])
 
 
+def load_aflnet_files(
+    times: Mapping[Path, float], target: Target, on_event: Callable[[Event], None]
+) -> Corpus:
+    """Each as AFLNet sent it, and also with live tokens and data connections if it has a use for
+    those: the bytes alone may miss what it reached in a session whose id has changed since."""
+    wanted, target = Wanted(transport=target.transport), _startable(target)
+    recorded = [
+        (found_s, recording)
+        for file, found_s in times.items()
+        if file.stat().st_size
+        for recording in read_recordings(file, wanted, on_event, "DIR")
+    ]
+    target = with_protocol(target, [recording for _, recording in recorded], on_event)
+    protocol, cases = protocol_of(target), dict[Case, float]()
+    for found_s, recording in sorted(recorded, key=lambda each: each[0]):
+        requests = requests_in(recording.turns)
+        cases.setdefault(tuple(Send(Message.of(each)) for each in requests), found_s)
+        cases.setdefault(protocol.case_of(requests), found_s)
+    return Corpus(target, [TimedCase(found_s, case) for case, found_s in cases.items()])
+
+
 def measure(corpus: Corpus, steps: int, on_event: Callable[[Event], None]) -> Coverage:
     """With figures for time 0 and so many equal steps after it; with 0, only for the end."""
     if not corpus.cases:
         raise SetupError("There is no case to play.", "Let the campaign get past its start.")
-    batches, started = in_batches(corpus.cases, steps, corpus.duration_s), time.time()
+    return measure_at(corpus, equal_steps(corpus.cases, steps, corpus.duration_s), on_event)
+
+
+def measure_at(
+    corpus: Corpus, times: Sequence[float], on_event: Callable[[Event], None]
+) -> Coverage:
+    batches, started = in_batches(corpus.cases, times), time.time()
     job = CountJob([batch.cases for batch in batches])
     counted = run_job(_startable(corpus.target), job, on_event)
     for module in counted.modules:

@@ -14,6 +14,7 @@ from backtalk._api import demo as demonstration
 from backtalk._api import operations
 from backtalk._cli import (
     aflnet_command,
+    compare_command,
     coverage_command,
     options,
     replay_command,
@@ -171,6 +172,7 @@ app.command()(seed_commands.record)
 app.command("import")(seed_commands.import_)
 app.command()(seed_commands.show)
 app.command()(coverage_command.coverage)
+app.command()(compare_command.compare)
 app.command(context_settings=aflnet_command.PARSING)(aflnet_command.aflnet)
 
 

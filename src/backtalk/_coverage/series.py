@@ -26,13 +26,18 @@ class Batch(NamedTuple):
     """Those found since the batch before."""
 
 
-def in_batches(cases: Sequence[TimedCase], steps: int, duration_s: float) -> list[Batch]:
-    """One for time 0 and one for each equal step up to the end; with no steps, one in all."""
+def equal_steps(cases: Sequence[TimedCase], steps: int, duration_s: float) -> list[float]:
+    """Time 0 and each equal step up to the end; with no steps, only the end."""
     end_s = max(duration_s, *(each.found_s for each in cases))
-    times = [end_s * step / steps for step in range(steps if end_s else 0)] + [end_s]
+    return [end_s * step / steps for step in range(steps if end_s else 0)] + [end_s]
+
+
+def in_batches(cases: Sequence[TimedCase], times: Sequence[float]) -> list[Batch]:
+    """One for each time. What was found after the last is left out."""
     batches = [Batch(time_s, []) for time_s in times]
     for found_s, case in sorted(cases, key=lambda each: each.found_s):
-        batches[bisect_left(times, found_s)].cases.append(case)
+        if found_s <= times[-1]:
+            batches[bisect_left(times, found_s)].cases.append(case)
     return batches
 
 

@@ -10,24 +10,13 @@ from matplotlib import style
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from backtalk._model.chart_style import STYLE, time_unit
 from backtalk._model.records import Status
 
 _Points = list[tuple[float, float]]
 
-_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 # A rate over a single second is mostly noise.
 _RATE_WINDOWS = 60
-_STYLE = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "backtalk",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#8c959f",
-    "axes.grid": True,
-    "axes.grid.axis": "y",
-    "grid.color": "#e6eaee",
-}
 
 
 class Chart(NamedTuple):
@@ -49,7 +38,7 @@ def charts_of(timeline: Sequence[Status], findings_s: Sequence[float]) -> list[C
         "Invalid mutants, %": _ratio(ends, lambda each: (100 * each.invalid, each.mutants)),
     }
     # Or the user's own matplotlibrc would apply, which may ask for TeX.
-    with style.context(["default", _STYLE]):
+    with style.context(["default", STYLE]):
         return [
             Chart(title, _plot(points, timeline[-1].elapsed_s, findings_s))
             for title, points in series.items()
@@ -72,7 +61,7 @@ def _ratio(ends: Sequence[Status], terms: Callable[[Status], tuple[float, float]
 
 
 def _plot(points: _Points, end_s: float, findings_s: Sequence[float]) -> str:
-    unit, unit_s = next((each for each in _UNITS if end_s >= 3 * each[1]), _UNITS[-1])
+    unit, unit_s = time_unit(end_s)
     times, values = [time_s / unit_s for time_s, _ in points], [value for _, value in points]
     figure = Figure(figsize=(3.7, 2.0))
     axes = figure.add_axes((0.13, 0.21, 0.84, 0.75))

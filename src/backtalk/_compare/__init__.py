@@ -1,0 +1,1 @@
+"""Repeated trials: their folder, their statistics and their plot."""
