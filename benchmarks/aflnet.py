@@ -1,90 +1,67 @@
-"""Running AFLNet inside backtalk's sandbox, and measuring its queue as backtalk's own is."""
+"""AFLNet, as a peer."""
 
 import os
 import shlex
-import signal
 import subprocess
-from contextlib import suppress
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from backtalk._campaign.job import Link
-from backtalk._execute.restart import RestartExecutor
-from backtalk._execute.server import Server
-from backtalk._feedback.coverage import Coverage
 from backtalk._model.errors import SetupError
-from backtalk._seeds.seeds import load_seeds
 from testbed.servers import Subject
 
 # As AFLNet's README gives them, with no memory cap.
-_FLAGS = ("-d", "-D", "10000", "-q", "3", "-s", "3", "-E", "-K", "-R", "-m", "none")
+DOCUMENTED = ("-d", "-D", "10000", "-q", "3", "-s", "3", "-E", "-K", "-R", "-m", "none")
+# Its shortest waits that still let it see every reply. It tries to connect until the server is up.
+TUNED = ("-d", "-D", "1000", "-w", "100", *DOCUMENTED[3:])
 _ENVIRONMENT = {
     "AFL_NO_UI": "1",
     "AFL_NO_AFFINITY": "1",
     "AFL_SKIP_CPUFREQ": "1",
     "AFL_I_DONT_CARE_ABOUT_MISSING_CRASHES": "1",
 }
-_MAP_BYTES = 1 << 16
 _TIME_TO_STOP_S = 30
 
 
 @dataclass(frozen=True)
-class AflnetResult:
-    execs_per_sec: float
-    stability: float
-    edges: int
-
-
-@dataclass(frozen=True)
-class AflnetJob:
+class Aflnet:
     program: Path
-    subject: Subject
-    seconds: float
+    flags: tuple[str, ...] = DOCUMENTED
 
-    def run(self, server: Server, link: Link) -> AflnetResult:
+    def run(self, subject: Subject, seconds: float) -> Path:
         output = Path("/dev/shm/aflnet")
-        self._fuzz(output)
-        lines = (output / "fuzzer_stats").read_text().splitlines()
-        stats = {key.strip(): value.strip(" %") for key, value in (x.split(":", 1) for x in lines)}
-        queue = load_seeds(output / "replayable-queue", server.protocol, link.emit)
-
-        # Its queue may reach more when replayed, with data connections served; it gets the better.
-        coverage, restart = Coverage(), RestartExecutor(server)
-        for entry in queue:
-            coverage.add(restart.run(entry.case).features)
-        own_count = round(float(stats["bitmap_cvg"]) / 100 * _MAP_BYTES)
-        return AflnetResult(
-            int(stats["execs_done"]) / self.seconds,
-            float(stats["stability"]) / 100,
-            max(own_count, coverage.edge_count),
-        )
-
-    def _fuzz(self, output: Path) -> None:
-        subject = self.subject
+        # Its FTP reads any lines that are answered with three digits.
+        protocol = "FTP" if subject.protocol == "lines" else subject.protocol.upper()
         command = [
-            *(str(self.program), *_FLAGS, "-i", "seeds", "-o", str(output)),
+            *(str(self.program), *self.flags, "-i", "seeds", "-o", str(output)),
             # Padded, as AFLNet does not end its copy of this, and would read on into its stack.
-            *("-N", f"tcp://127.0.0.1/{subject.port}".ljust(79), "-P", subject.protocol.upper()),
-            *_cleanup_flags(subject.folder / "root"),
+            *("-N", f"tcp://127.0.0.1/{subject.port}".ljust(79), "-P", protocol),
+            *_cleanup_flags(subject.folder / subject.written),
             *("--", *subject.command, *subject.one_process_flags),
         ]
         log = Path("/dev/shm/aflnet.log")
-        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
         with log.open("wb") as file:
             fuzzer = subprocess.Popen(
                 command, cwd=subject.folder, env=os.environ | _ENVIRONMENT, stdout=file, stderr=file
             )
-        if _ends_within(fuzzer, self.seconds):
+        if _ends_within(fuzzer, seconds):
             raise SetupError("AFLNet stopped early.", "See its output.", log.read_bytes())
-        fuzzer.send_signal(signal.SIGINT)
+        fuzzer.terminate()  # not SIGINT, which it ignores while it runs the clean-up script
         if not _ends_within(fuzzer, _TIME_TO_STOP_S):
             raise SetupError("AFLNet stalled on this server.", "See its output.", log.read_bytes())
+        return output
 
 
 def _ends_within(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(seconds)
-    return process.returncode is not None
+    """Orphans are reaped meanwhile, as init would: AFLNet spins until its server's id is gone."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        ended, _ = os.waitpid(-1, os.WNOHANG)
+        if ended == process.pid:
+            return True
+        if not ended:
+            time.sleep(0.05)
+    return False
 
 
 def _cleanup_flags(root: Path) -> tuple[str, ...]:

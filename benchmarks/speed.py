@@ -1,4 +1,4 @@
-"""Executions a second, stability, edges and memory for each executor, and for AFLNet.
+"""Executions a second, stability, edges and memory for each executor.
 
 Every row is a real campaign from the same seeds, run alone. `make test-servers` prepares ProFTPD
 and vsftpd; other programs are taken by path.
@@ -21,11 +21,8 @@ if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
 from backtalk._execute.tasks import descendants
-from backtalk._model.errors import SetupError
-from backtalk._model.target import Target
-from backtalk._workers.worker import run_job
-from benchmarks.aflnet import AflnetJob
 from benchmarks.saved import Saved
+from benchmarks.subjects import existing_file
 from testbed import servers
 from testbed.servers import Subject
 
@@ -79,21 +76,6 @@ def _memory_mb(process: int) -> float:
     return total_kb * 1024 / 1e6
 
 
-def measure_aflnet(subject: Subject, program: Path, seconds: float) -> Row:
-    target = Target(
-        command=subject.command,
-        directory=subject.folder,
-        protocol=subject.protocol,
-        uid=subject.uid,
-    )
-    try:
-        result = run_job(target, AflnetJob(program, subject, seconds), lambda event: None)
-    except SetupError as error:
-        print(error.server_output.decode(errors="replace")[-2000:], file=sys.stderr)
-        return Row(note=error.problem)
-    return Row(result.execs_per_sec, result.stability, result.edges)
-
-
 def _in_new_folder(
     measure: Callable[..., Row], set_up: Callable[[Path], Subject], seconds: float
 ) -> dict[str, Any]:
@@ -102,7 +84,7 @@ def _in_new_folder(
 
 
 def print_table(server: str, rows: dict[str, Row]) -> None:
-    baseline = "AFLNet" if rows.get("AFLNet", Row()).execs_per_sec else next(iter(rows))
+    baseline = next(iter(rows))
     print(f"\n| {server} | execs/s | against {baseline} | stability | edges | memory | |")
     print("|---|--:|--:|--:|--:|--:|---|")
     for name, row in rows.items():
@@ -118,18 +100,14 @@ def print_table(server: str, rows: dict[str, Row]) -> None:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    def path(text: str) -> Path:
-        if not Path(text).is_file():
-            raise argparse.ArgumentTypeError(f"{text} is not a file")
-        return Path(text).resolve()
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=30, help="for each row (default: 30)")
     parser.add_argument("--executor", action="append", choices=_EXECUTORS, help="default: all")
     parser.add_argument("--server", action="append", help="default: all that are at hand")
-    parser.add_argument("--aflnet", type=path, help="AFLNet's afl-fuzz")
-    parser.add_argument("--lightftp", type=path, help="an instrumented fftp")
-    parser.add_argument("--live555", type=path, help="an instrumented testOnDemandRTSPServer")
+    parser.add_argument("--lightftp", type=existing_file, help="an instrumented fftp")
+    parser.add_argument(
+        "--live555", type=existing_file, help="an instrumented testOnDemandRTSPServer"
+    )
     parser.add_argument("--results", type=Path, help="save rows here, and skip those it holds")
     return parser.parse_args()
 
@@ -151,8 +129,6 @@ def main() -> None:
             executor: partial(measure_backtalk, executor=executor)
             for executor in arguments.executor or _EXECUTORS
         }
-        if arguments.aflnet and server != "vsftpd":  # AFLNet needs instrumentation
-            measures["AFLNet"] = partial(measure_aflnet, program=arguments.aflnet)
         rows = {}
         for name, measure in measures.items():
             key = f"{server}, {name}, {arguments.seconds:g} s"

@@ -43,9 +43,9 @@ class Recorded(boofuzz.TCPSocketConnection):  # type: ignore[misc]
         return int(super().send(data))
 
 
-def _fuzz(verb: str, commands: dict[str, Any], connection: Recorded) -> int:
-    """Returns how many cases this command would have needed."""
-    session = boofuzz.Session(
+def quick_session(connection: Recorded) -> Any:  # noqa: ANN401
+    """With no sleeps, logs or limit on crashes."""
+    return boofuzz.Session(
         target=boofuzz.Target(connection=connection),
         receive_data_after_fuzz=True,
         ignore_connection_reset=True,
@@ -59,6 +59,11 @@ def _fuzz(verb: str, commands: dict[str, Any], connection: Recorded) -> int:
         db_filename=":memory:",
         fuzz_db_keep_only_n_pass_cases=1,
     )
+
+
+def _fuzz(verb: str, commands: dict[str, Any], connection: Recorded) -> int:
+    """Returns how many cases this command would have needed."""
+    session = quick_session(connection)
     path, earlier = [verb], None
     while after := commands[path[0]][1]:
         path.insert(0, after)

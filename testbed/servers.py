@@ -7,15 +7,29 @@ import wave
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from testbed.examples import CACHE, STOCK, Example
+from backtalk._seeds.framing import requests_in
+from backtalk._seeds.transcript import parse_transcripts
+from testbed.examples import CACHE, CHECKOUT, STOCK, Example
 
-__all__ = ["CACHE", "Subject", "gstreamer", "lightftp", "live555", "proftpd", "vsftpd"]
+__all__ = [
+    "CACHE",
+    "Subject",
+    "exim",
+    "gstreamer",
+    "lightftp",
+    "live555",
+    "notes",
+    "proftpd",
+    "vsftpd",
+]
 
 INSTRUMENTED_PROFTPD = Example("proftpd").installation / "usr/sbin/proftpd"
+INSTRUMENTED_EXIM = Example("exim").installation / "usr/sbin/exim4"
 STOCK_PROFTPD = STOCK / "usr/sbin/proftpd"
 STOCK_VSFTPD = STOCK / "usr/sbin/vsftpd"
+DEMO = CHECKOUT / "native/demo"
 
-_FTP_PORT, _RTSP_PORT = 2121, 8554
+_FTP_PORT, _SMTP_PORT, _RTSP_PORT, _NOTES_PORT = 2121, 2525, 8554, 7070
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,8 @@ class Subject:
     uid: int | None = None
     one_process_flags: tuple[str, ...] = ()
     """What makes it serve a client without forking, as AFLNet needs."""
+    written: str = "root"
+    """The folder that its clients change, if it has one."""
 
     @property
     def arguments(self) -> list[str]:
@@ -50,6 +66,19 @@ def _from_example(name: str, folder: Path, port: int, program: Path | None = Non
 def proftpd(folder: Path, program: Path = INSTRUMENTED_PROFTPD) -> Subject:
     """Its seeds are raw and use active mode only, as AFLNet opens no data connections."""
     return replace(_from_example("proftpd", folder, _FTP_PORT, program), one_process_flags=("-X",))
+
+
+def exim(folder: Path, program: Path = INSTRUMENTED_EXIM) -> Subject:
+    """Fit for AFLNet, which takes only raw seeds, starts no script, and may talk out of turn."""
+    subject = _from_example("exim", folder, _SMTP_PORT)
+    for file in list((folder / "seeds").iterdir()):
+        (recording,) = parse_transcripts(file.read_text(), file.name)
+        file.with_suffix(".raw").write_bytes(b"".join(requests_in(recording.turns)))
+        file.unlink()
+    config = folder / "exim.conf"
+    config.write_text(f"smtp_enforce_sync = false\n{config.read_text()}")
+    command = (str(program), "-C", str(config), "-bdf")
+    return replace(subject, command=command, written="spool")
 
 
 def vsftpd(folder: Path) -> Subject:
@@ -87,9 +116,20 @@ def live555(folder: Path, program: Path) -> Subject:
     """`program` is testOnDemandRTSPServer, which streams the test.wav that it finds."""
     seed = (Example("gstreamer").source / "seeds/play.raw").read_bytes()
     seed = seed.replace(b"/stream=0", b"/track1").replace(b"/stream", b"/wavAudioTest")
+    # The id that every session has after the patch of AFLNet's tutorial.
+    seed = seed.replace(b"Session: 00000000", b"Session: 000022B8")
     (folder / "seeds").mkdir()
     (folder / "seeds/play.raw").write_bytes(seed)
     with wave.open(str(folder / "test.wav"), "wb") as sound:
         sound.setparams((1, 2, 8000, 0, "NONE", ""))
         sound.writeframes(bytes(16000))
     return Subject(folder, "rtsp", _RTSP_PORT, (str(program),))
+
+
+def notes(folder: Path, program: Path) -> Subject:
+    """A build of the demo's server, with its three planted faults."""
+    (folder / "seeds").mkdir()
+    for file in (DEMO / "seeds").iterdir():
+        lines = file.read_bytes().splitlines()
+        (folder / "seeds" / file.name).write_bytes(b"".join(line + b"\r\n" for line in lines))
+    return Subject(folder, "lines", _NOTES_PORT, (str(program),))

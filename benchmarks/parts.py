@@ -1,0 +1,68 @@
+"""What the big comparison compares."""
+
+from dataclasses import dataclass
+
+_FOUR = "proftpd", "exim", "lightftp", "live555"
+
+OPTIONS = {
+    **{name: f"--method {name}" for name in ("auto", "aflnet", "legion", "satfuzz", "spfuzz")},
+    "stateless": "--method stateless",
+    **{
+        f"aflnet-{name}": f"--method aflnet --state-selector {name} --seed-selector {name}"
+        for name in ("random", "round-robin")
+    },
+    "legion-ur": "--method legion --variant ur",
+    "legion-rr": "--method legion --variant rr",
+    "satfuzz-low-priority": "--method satfuzz --state-selector low-priority",
+    "satfuzz-round-robin": "--method satfuzz --state-selector round-robin",
+    "satfuzz-worst-suffix": "--method satfuzz --seed-selector worst-suffix",
+    "satfuzz-random-suffix": "--method satfuzz --seed-selector random-suffix",
+    "satfuzz-no-filter": "--method satfuzz --no-filter",
+    "spfuzz-content": "--method spfuzz --mutator spfuzz-content",
+    "auto-no-frontier": "--no-frontier",
+}
+"""Of backtalk's configurations. Any other name is a peer's."""
+
+
+def _family(method: str) -> tuple[str, ...]:
+    return tuple(name for name in OPTIONS if name.partition("-")[0] == method)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    about: str
+    tables: tuple[tuple[str, ...], ...]
+    """The names in each. The first is its baseline."""
+    servers: tuple[str, ...] = _FOUR
+    seconds: float = 60
+    trials: int = 5
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for table in self.tables for name in table))
+
+
+_PAPERS = tuple(map(_family, ("legion", "satfuzz", "spfuzz")))
+PARTS = {
+    "aflnet": Part(about="auto against AFLNet", tables=(("AFLNet", "auto"),), seconds=300),
+    "rates": Part(
+        about="auto against AFLNet's best settings",
+        tables=(("auto", "AFLNet", "AFLNet-tuned", "AFLNet-timer-fixed"),),
+        seconds=30,
+        trials=3,
+    ),
+    "methods": Part(
+        about="every method", tables=(("auto", *_family("aflnet"), "legion", "satfuzz", "spfuzz"),)
+    ),
+    "ablations": Part(about="each paper's ablations", tables=_PAPERS, servers=("proftpd",)),
+    "auto": Part(about="auto's ablations", tables=(_family("auto"),), servers=("proftpd",)),
+    "faults": Part(
+        about="time to each planted fault",
+        tables=((*OPTIONS, "AFLNet", "boofuzz"),),
+        servers=("notes",),
+        seconds=30,
+    ),
+    "asan": Part(
+        about="Live555's crashes", tables=(("auto",),), servers=("live555-asan",), seconds=120
+    ),
+}

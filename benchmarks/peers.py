@@ -1,0 +1,48 @@
+"""Running another fuzzer inside backtalk's sandbox, and bringing its output out as a trial."""
+
+import io
+import os
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from backtalk._campaign.job import Link
+from backtalk._compare.folder import Slot
+from backtalk._execute.server import Server
+from backtalk._model.target import Target
+from backtalk._workers.worker import run_job
+from testbed.servers import Subject
+
+
+class Peer(Protocol):
+    def run(self, subject: Subject, seconds: float) -> Path:
+        """Called in the sandbox. Returns a folder in AFLNet's layout."""
+
+
+def run_trial(peer: Peer, subject: Subject, seconds: float, slot: Slot) -> None:
+    target = Target(
+        command=subject.command,
+        directory=subject.folder,
+        protocol=subject.protocol,
+        uid=subject.uid,
+    )
+    archive = run_job(target, _Job(peer, subject, seconds), lambda event: None)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(draft := slot.new_draft(), filter="data")
+    draft.rename(slot.path)
+
+
+@dataclass(frozen=True)
+class _Job:
+    peer: Peer
+    subject: Subject
+    seconds: float
+
+    def run(self, server: Server, link: Link) -> bytes:
+        # A worker's own policy would delay a fuzzer that wakes from timers.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w") as files:
+            files.add(self.peer.run(self.subject, self.seconds), ".")
+        return archive.getvalue()

@@ -1,0 +1,95 @@
+"""The JSON of `backtalk compare`, as Markdown."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import geometric_mean, median
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"\n| {' | '.join(headings)} |\n|---|{'--:|' * (len(headings) - 1)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |")
+
+
+def _label(name: str, ours: Iterable[str]) -> str:
+    return f"`{name}`" if name in ours else name
+
+
+def _test_cells(figure: Json) -> tuple[str, str]:
+    return ("", "") if figure["p"] is None else (f"{figure['p']:.3f}", f"{figure['a12']:.2f}")
+
+
+def print_coverage(title: str, result: Json, ours: Iterable[str]) -> None:
+    configurations = result["configurations"]
+    base = configurations[result["baseline"]]["coverage"].get("branches")
+    if not base:
+        return
+
+    def row(name: str, each: Json) -> Sequence[str]:
+        branches = each["coverage"]["branches"]
+        return (
+            *(_label(name, ours), str(len(branches["values"])), f"{branches['median']:,.0f}"),
+            f"{branches['low']:,} to {branches['high']:,}",
+            f"{branches['median'] / base['median'] - 1:+.1%}" if branches is not base else "",
+            *_test_cells(branches),
+            f"{each['execs_per_sec']['median']:,.1f}",
+            f"{each['stability']['median']:.1%}",
+        )
+
+    headings = "Trials", "Branches", "Interval", "Gain", "p", "A12", "execs/s", "Stability"
+    rows = (row(name, each) for name, each in configurations.items() if each["coverage"])
+    _print_table((f"{title}, {result['time_s']:g} s", *headings), rows)
+    seeds = {
+        name: e["over_time"][0]["median"] for name, e in configurations.items() if e["coverage"]
+    }
+    reached = " to ".join(f"{n:,.0f}" for n in sorted({min(seeds.values()), max(seeds.values())}))
+    print(f"\nThe seeds reach {reached} of {result['totals']['branches']:,} branches.")
+
+
+def print_findings(title: str, result: Json, ours: Iterable[str]) -> None:
+    """Median seconds, with the trials that found it where some did not."""
+    if not (findings := result["findings"]):
+        return
+
+    def cell(times: Json | None) -> str:
+        if times is None or not times["found"]:
+            return "never" if times else ""
+        text = f">{result['time_s']:g}" if times["median"] is None else f"{times['median']:.1f}"
+        found, trials = times["found"], len(times["values"])
+        return f"{text} ({found} of {trials})" if found < trials else text
+
+    names, heading = result["configurations"], f"{title}: seconds, of {result['time_s']:g}"
+    labels, titles = [_label(name, ours) for name in names], [each["title"] for each in findings]
+    cells = [[cell(each["time_s"].get(name)) for name in names] for each in findings]
+    if len(names) <= len(findings):
+        _print_table((heading, *labels), ([t, *row] for t, row in zip(titles, cells, strict=True)))
+    else:
+        counts = [_median_count(findings, name) for name in names]
+        _print_table((heading, *titles, "Found a trial"), zip(labels, *cells, counts, strict=True))
+
+
+def _median_count(findings: Sequence[Json], name: str) -> str:
+    times = [each["time_s"][name]["values"] for each in findings if name in each["time_s"]]
+    counts = [sum(time is not None for time in trial) for trial in zip(*times, strict=True)]
+    return f"{median(counts):g}" if counts else ""
+
+
+def print_rates(results: dict[str, Json], fastest: str) -> None:
+    """Its median rate over each other one's, on each server."""
+    rates = {
+        title: {name: e["execs_per_sec"]["median"] for name, e in result["configurations"].items()}
+        for title, result in results.items()
+    }
+    if not rates or not all(fastest in each for each in rates.values()):
+        return
+    rows = []
+    for name in dict.fromkeys(name for each in rates.values() for name in each if name != fastest):
+        ratios = [each[fastest] / each.get(name, math.nan) for each in rates.values()]
+        ratios.append(geometric_mean(ratios))
+        rows.append(
+            [name, *("" if math.isnan(r) else f"{r:.1f}\N{MULTIPLICATION SIGN}" for r in ratios)]
+        )
+    _print_table((f"The rate of `{fastest}`, over that of", *rates, "Geometric mean"), rows)
