@@ -19,9 +19,16 @@ from backtalk._model.sharing import Find, Sighting
 from backtalk._model.target import Limits
 from backtalk._native import installed_file
 from backtalk._store.reader import CampaignReader
+from backtalk._workers import local_pool
 from backtalk._workers.coordinator import Coordinator
 from backtalk._workers.handle import WorkerHandle
-from tests.commands.test_campaigns import is_alive, only_child, running, segments_and_mounts
+from tests.commands.test_campaigns import (
+    OFFLINE,
+    is_alive,
+    only_child,
+    running,
+    segments_and_mounts,
+)
 from tests.support import (
     PROGRAMS,
     backtalk,
@@ -171,3 +178,24 @@ def test_a_build_that_does_not_start_is_named_and_leaves_no_campaign(program, tm
     result = backtalk("fuzz", *arguments, cwd=tmp_path, expect=2)
     assert "error: --also-build sh: " in result.stderr
     assert not (tmp_path / "backtalk-out").exists()
+
+
+def test_workers_that_keep_dying_end_the_campaign(program, tmp_path, monkeypatch):
+    def doomed(*arguments):
+        handles.append(WorkerHandle(*arguments))
+        os.kill(handles[-1].pid, signal.SIGKILL)
+        return handles[-1]
+
+    handles, target = [], api.Target(command=[program], directory=tmp_path, protocol="ftp")
+    monkeypatch.setattr(local_pool, "WorkerHandle", doomed)
+    with pytest.raises(api.SetupError, match="ended without a word 3 times"):
+        api.fuzz(target=target, output=tmp_path / "out", jobs=2, execs=10)
+    assert 4 <= len(handles) <= 6
+    assert all(handle.has_ended for handle in handles)
+
+
+def test_without_the_sandbox_auto_means_one_worker(program, tmp_path):
+    flags = "-j", "auto", "--no-sandbox", "--execs", 1, *write_seeds(tmp_path, ["COUNT"])
+    result = backtalk("fuzz", *flags, "--", program, "any-port", cwd=tmp_path, wrapper=OFFLINE)
+    assert "-j auto starts just one" in result.stderr
+    assert backtalk_json("status", tmp_path / "backtalk-out")["workers"] == 1
