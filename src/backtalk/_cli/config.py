@@ -11,6 +11,7 @@ from typing import Annotated, Any, Self, TypeVar, get_args, get_origin, get_type
 import typer
 
 from backtalk._cli.campaign_options import JOBS_WANTED, CampaignOptions, parse_jobs
+from backtalk._cli.cluster_options import ClusterOptions
 from backtalk._cli.groups import is_given
 from backtalk._cli.search_options import SearchOptions
 from backtalk._cli.target_options import TargetOptions
@@ -20,7 +21,7 @@ from backtalk._seeds.toml import read_toml
 _USUAL_FILE = Path("backtalk.toml")
 _OPTIONS = {
     name: hint
-    for group in (TargetOptions, CampaignOptions, SearchOptions)
+    for group in (TargetOptions, CampaignOptions, SearchOptions, ClusterOptions)
     for name, hint in get_type_hints(group, include_extras=True).items()
 }
 # A switch may be written by either of its flags.
@@ -36,7 +37,7 @@ _LISTS = {
 }
 _TIME_WANTED = 'a time above zero, such as "90s", "5m" or "250ms"'
 
-Group = TypeVar("Group", TargetOptions, CampaignOptions, SearchOptions)
+Group = TypeVar("Group", TargetOptions, CampaignOptions, SearchOptions, ClusterOptions)
 ConfigFile = Annotated[
     Path | None,
     typer.Option(

@@ -3,6 +3,7 @@
 import sys
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -23,6 +24,7 @@ from backtalk._cli import (
     views,
 )
 from backtalk._cli.campaign_options import CampaignOptions
+from backtalk._cli.cluster_options import ClusterOptions, pool_for
 from backtalk._cli.config import Config, ConfigFile
 from backtalk._cli.groups import given_flags, with_option_groups
 from backtalk._cli.help import App
@@ -106,19 +108,22 @@ def fuzz(
     target: TargetOptions,
     campaign: CampaignOptions,
     search: SearchOptions,
+    cluster: ClusterOptions,
     resume: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Go on with this campaign.")
     ] = None,
     config: ConfigFile = None,
 ) -> None:
     """Run a campaign, in backtalk-out unless -o is given, until Ctrl-C, --time or --execs."""
+    file = Config.find(config)
+    pool = pool_for(cluster, campaign.jobs, file.fill(cluster), file.fill(campaign).jobs)
     if resume:
         folder = resume
         _refuse_with_resume([*given_flags(target), *given_flags(campaign)])
         crew = campaign.crew
         # Or a run that the file bounds would go on for ever.
         if not _LIMIT_FLAGS.intersection(given_flags(campaign)):
-            campaign = Config.find(config).fill(campaign)
+            campaign = file.fill(campaign)
         with following(str(folder)) as observer:
             allow_remote = bool(target.allow_remote)
             operations.resume(
@@ -129,15 +134,23 @@ def fuzz(
                 search.applied_to,
                 target.ignore or (),
                 crew=crew,
+                pool=pool,
             )
     else:
-        file = Config.find(config)
         inputs, campaign = inputs_of(target, file), file.fill(campaign)
+        campaign = replace(campaign, jobs=None) if pool else campaign
         chosen = search.over(file.fill(SearchOptions()))
         folder = campaign.output or Path("backtalk-out")
         with following(inputs.target.name) as observer:
             operations.fuzz(
-                inputs, folder, campaign.limits, campaign.seed, observer, chosen, crew=campaign.crew
+                inputs,
+                folder,
+                campaign.limits,
+                campaign.seed,
+                observer,
+                chosen,
+                crew=campaign.crew,
+                pool=pool,
             )
     with CampaignReader(folder) as store:
         views.show_summary(store)

@@ -1,0 +1,1 @@
+"""A campaign's workers on Dask distributed, which is imported only when a cluster is used."""

@@ -1,0 +1,201 @@
+"""One thread of one Dask worker, seen from the coordinator: checked, and then kept at work."""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from pathlib import Path
+from time import monotonic
+
+from distributed import Client
+
+from backtalk._cluster import fitness, warm
+from backtalk._cluster.tasks import call_on
+from backtalk._model.crew import Command, of_build
+from backtalk._model.errors import SetupError
+from backtalk._model.records import Notice
+from backtalk._workers.coordinator import Briefing, Coordinator
+
+_SHORTEST_TURN_S = 1.0
+# Dask takes some milliseconds of its client and of its scheduler for each task.
+_MOST_TASKS_A_SECOND = 100
+_SHORTEST_LEASE_S, _LEASE_TURNS = 10.0, 4
+_CHECK_AGAIN_S = 30.0
+_MOST_EARLY_DEATHS = 3
+# A worker that has run for so long did not die of being started.
+_SETTLED_S = 60.0
+_MOST_WORKERS_ANNOUNCED = 32
+_KILLED = SetupError(
+    "It was killed, perhaps for lack of memory.", "See `dmesg` there, and give it fewer threads."
+)
+
+
+def turn_seconds(workers: int) -> float:
+    return max(_SHORTEST_TURN_S, workers / _MOST_TASKS_A_SECOND)
+
+
+class State(Enum):
+    ARRIVING = auto()
+    """It is about to take a role."""
+    WORKING = auto()
+    OUT_OF_REACH = auto()
+    REFUSED = auto()
+    """Its host lacks something, and will be checked again."""
+    BROKEN = auto()
+    DONE = auto()
+
+
+@dataclass
+class Team:
+    """What the slots of one campaign have in common."""
+
+    client: Client
+    coordinator: Coordinator
+    leave_out: Path
+    campaign: Hashable
+    """The same when it is resumed."""
+    wanted: fitness.Inventory
+    slots: dict[tuple[str, int], "Slot"] = field(default_factory=dict)
+    is_stopping: bool = False
+
+    def count(self, state: State) -> int:
+        return sum(slot.state is state for slot in self.slots.values())
+
+    def warn(self, text: str) -> None:
+        self.coordinator.notify(Notice(text, warning=True))
+
+
+class Slot:
+    def __init__(self, team: Team, address: str, thread: int) -> None:
+        self.name = address
+        self.state = State.ARRIVING
+        self.trouble: SetupError | None = None
+        """Why it is refused or broken."""
+        self._team = team
+        self._coordinator = team.coordinator
+        self._address = address
+        self._key = team.campaign, thread
+        self._early_deaths = 0
+        self._briefing: Briefing | None = None
+        self.task = asyncio.create_task(self._run())
+
+    @property
+    def is_busy(self) -> bool:
+        """It has a worker that answers."""
+        return bool(self._briefing) and self.state is not State.OUT_OF_REACH
+
+    @property
+    def is_on_own_build(self) -> bool:
+        return self.is_busy and not _build_of(self._briefing)
+
+    async def _run(self) -> None:
+        while self.state not in (State.DONE, State.BROKEN):
+            try:
+                await self._check()
+            except SetupError as error:
+                self._set_aside(State.REFUSED, error)
+                await asyncio.sleep(_CHECK_AGAIN_S)
+                continue
+            if self._team.is_stopping or self._coordinator.is_over:
+                self.state = State.DONE
+            else:
+                await self._work(self._coordinator.join(self._coordinator.limits.execs))
+
+    def _set_aside(self, state: State, error: SetupError) -> None:
+        problem = f"The Dask worker {self.name} cannot be used. {error.problem}"
+        self.state, self.trouble = state, replace(error, problem=problem)
+
+    async def _check(self) -> None:
+        team, address = self._team, self._address
+        try:
+            host, theirs = await call_on(team.client, address, fitness.identify)
+        except ImportError as error:
+            raise fitness.not_importable(error) from None
+        self.name = f"{host} ({address})"
+        fitness.require_same_version(theirs)
+        target, builds = self._coordinator.target, builds_of(self._coordinator)
+        arguments = self._key, target, builds, team.wanted, team.leave_out
+        try:
+            doubts = await call_on(team.client, address, fitness.try_out, *arguments)
+        except OSError as error:
+            raise SetupError(f"{error}.", "Put that right on its host.") from None
+        for name in doubts:
+            team.warn(f"On {host}, {name} is not as it is here, which may change the server.")
+
+    async def _work(self, briefing: Briefing) -> None:
+        coordinator, worker, started = self._coordinator, briefing.worker, monotonic()
+        self.state, self.trouble, self._briefing = State.WORKING, None, briefing
+        if len(self._team.slots) <= _MOST_WORKERS_ANNOUNCED:
+            coordinator.notify(Notice(f"Worker {worker} runs on {self.name}."))
+        is_moving = False
+        try:
+            answer = await self._turn(
+                worker, warm.start, self._next(), briefing, self._team.leave_out
+            )
+            while answer.batch:
+                news = coordinator.exchange(answer.batch)
+                if answer.has_ended:
+                    break
+                is_moving = is_moving or self._is_needed_elsewhere(worker)
+                self.state = State.ARRIVING if is_moving else State.WORKING
+                turn = replace(self._next(), news=news, stop=is_moving or self._team.is_stopping)
+                answer = await self._turn(worker, warm.go_on, turn)
+        finally:
+            self._briefing = None
+            coordinator.leave(worker)
+        self.state = State.DONE if answer.is_done and not is_moving else State.ARRIVING
+        if answer.has_lapsed or not answer.batch:
+            self._team.warn(f"{self.name} is back, and worker {worker} is replaced.")
+        elif answer.error or not (answer.is_done or is_moving or self._team.is_stopping):
+            self._early_deaths = self._early_deaths * (monotonic() - started < _SETTLED_S) + 1
+            self._note_death(briefing, answer.error)
+
+    def _next(self) -> warm.Turn:
+        seconds = turn_seconds(len(self._team.slots))
+        return warm.Turn(seconds=seconds, lease_s=max(_SHORTEST_LEASE_S, _LEASE_TURNS * seconds))
+
+    async def _turn(
+        self, worker: int, function: Callable[..., warm.Answer], turn: warm.Turn, *more: object
+    ) -> warm.Answer:
+        """A task is never given up while Dask knows its worker, as it may bring back a finding."""
+
+        def miss() -> None:
+            self.state = State.OUT_OF_REACH
+            self._coordinator.leave(worker)
+            self._team.warn(f"Worker {worker} on {self.name} does not answer.")
+
+        alarm = asyncio.get_running_loop().call_later(turn.seconds + turn.lease_s, miss)
+        try:
+            return await call_on(self._team.client, self._address, function, self._key, turn, *more)
+        finally:
+            alarm.cancel()
+
+    def _is_needed_elsewhere(self, worker: int) -> bool:
+        """The host of an --also-build, say, has left, and nobody is on the way to replace it."""
+        coordinator = self._coordinator
+        if coordinator.is_over or not (coordinator.is_spare(worker) and coordinator.vacant_roles):
+            return False
+        return len(coordinator.vacant_roles) > self._team.count(State.ARRIVING)
+
+    def _note_death(self, briefing: Briefing, error: Exception | None) -> None:
+        if not isinstance(error, SetupError | None):
+            raise error
+        cause = of_build(error, _build_of(briefing)) if error else _KILLED
+        # The host has passed its check, so the fault is the campaign's, and would come again.
+        if error and not self._coordinator.has_begun:
+            raise replace(cause, problem=f"On {self.name}: {cause.problem}")
+        if self._early_deaths == _MOST_EARLY_DEATHS:
+            self._set_aside(State.BROKEN, cause)
+        else:
+            self._team.warn(
+                f"Worker {briefing.worker} on {self.name} has ended, and another takes its place."
+                f" {cause.problem}"
+            )
+
+
+def _build_of(briefing: Briefing | None) -> Command:
+    return briefing.job.place.build if briefing and briefing.job.place else ()
+
+
+def builds_of(coordinator: Coordinator) -> list[Command]:
+    return [role.build for role in coordinator.roles if role.build]

@@ -1,0 +1,49 @@
+"""Calling a function on one Dask worker, as a task."""
+
+import asyncio
+import pickle
+from collections.abc import Callable
+from typing import TypeVar, cast
+from uuid import uuid4
+
+from distributed import Client, KilledWorker
+
+Result = TypeVar("Result")
+
+_RETRY_S = 1.0
+
+
+class _Call:
+    """Unpickling it makes the call."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        return self._call
+
+
+async def call_on(
+    client: Client, worker: str, function: Callable[..., Result], *arguments: object
+) -> Result:
+    """It is tried until it is cancelled, so it may run twice. Raises what the function raises.
+
+    Dask sees only bytes and `pickle.loads`. So the scheduler needs no backtalk, and a worker that
+    lacks it fails with an ImportError that comes back here.
+    """
+    request = pickle.dumps(_Call(pickle.dumps, _Call(function, *arguments)))
+    while True:
+        future = None
+        try:
+            key = f"backtalk-{uuid4().hex}"
+            future = client.submit(pickle.loads, request, key=key, workers=[worker])
+            answer = await future
+        except Exception as error:
+            if future and future.status == "error" and not isinstance(error, KilledWorker):
+                raise
+        else:
+            return cast(Result, pickle.loads(answer))
+        finally:
+            if future:
+                future.release()
+        await asyncio.sleep(_RETRY_S)
