@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable
 from textwrap import wrap
-from typing import Any, TypeVar
+from typing import Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 _WIDEST_FLAGS = 24
 _Row = tuple[str, str]
-_Run = TypeVar("_Run", bound=Callable[..., Any])
 
 
 def _row(option: TyperOption) -> _Row:
@@ -54,16 +53,13 @@ class _Command(TyperCommand):
                 _write(formatter, title, rows, _WIDEST_FLAGS)
 
 
-class _Group(TyperGroup):
+class Group(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:  # noqa: ANN401
         rows = [(name, (each.help or "").split("\n\n")[0]) for name, each in self.commands.items()]
         _write(formatter, "Commands", rows, max(len(name) for name, _ in rows))
 
 
-class App(typer.Typer):
-    def __init__(self, **settings: Any) -> None:  # noqa: ANN401
-        super().__init__(cls=_Group, rich_markup_mode=None, **settings)
-
-    def command(self, name: str | None = None, **settings: Any) -> Callable[[_Run], _Run]:  # noqa: ANN401
-        settings.setdefault("cls", _Command)
-        return super().command(name, **settings)
+def command_of(name: str, run: Callable[..., None], parsing: dict[str, Any] | None) -> Any:  # noqa: ANN401
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    app.command(name, cls=_Command, context_settings=parsing)(run)
+    return typer.main.get_command(app)

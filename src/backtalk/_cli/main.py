@@ -2,49 +2,62 @@
 
 import sys
 import traceback
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from importlib.metadata import version
-from pathlib import Path
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
 from rich.text import Text
 
-from backtalk._api import demo as demonstration
-from backtalk._api import operations
-from backtalk._cli import (
-    aflnet_command,
-    compare_command,
-    coverage_command,
-    options,
-    replay_command,
-    report_commands,
-    seed_commands,
-    views,
-)
-from backtalk._cli.campaign_options import CampaignOptions
-from backtalk._cli.cluster_options import ClusterOptions, pool_for
-from backtalk._cli.config import Config, ConfigFile
-from backtalk._cli.groups import given_flags, with_option_groups
-from backtalk._cli.help import App
-from backtalk._cli.inputs import inputs_of
-from backtalk._cli.screen import following
-from backtalk._cli.search_options import SearchOptions
-from backtalk._cli.target_options import TargetOptions
-from backtalk._cli.text import console, notice_text
+from backtalk._cli.help import Group, command_of
+from backtalk._cli.text import console
 from backtalk._model.errors import SetupError
-from backtalk._model.records import Event, Notice
 from backtalk._model.wording import output_lines, printable
-from backtalk._store.reader import CampaignReader
-from backtalk._triage.grouping import is_ignored
 
-_FOUND, _COULD_NOT_RUN = 1, 2
-_LIMIT_FLAGS = {"--time", "--execs", "--stop-on-finding"}
-_CREW_FLAGS = {"--jobs", "--also-build", "--also-method"}
-_RESUME_FLAGS = {*_LIMIT_FLAGS, *_CREW_FLAGS, "--allow-remote", "--ignore"}
+_COULD_NOT_RUN = 2
+_COMMANDS = {
+    "demo": "campaign_commands.demo",
+    "check": "campaign_commands.check",
+    "fuzz": "campaign_commands.fuzz",
+    "status": "status_commands.status",
+    "findings": "status_commands.findings",
+    "replay": "replay_command.replay",
+    "report": "report_commands.report",
+    "export": "report_commands.export",
+    "record": "seed_commands.record",
+    "import": "seed_commands.import_",
+    "show": "seed_commands.show",
+    "coverage": "coverage_command.coverage",
+    "compare": "compare_command.compare",
+    "aflnet": "aflnet_command.aflnet",
+}
 
-app = App(
+
+class _Commands(Mapping[str, Any]):
+    """Each is imported only when it is wanted, as importing all takes most of a second."""
+
+    def __getitem__(self, name: str) -> Any:  # noqa: ANN401
+        file, function = _COMMANDS[name].split(".")
+        module = import_module(f"backtalk._cli.{file}")
+        return command_of(name, getattr(module, function), getattr(module, "PARSING", None))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_COMMANDS)
+
+    def __len__(self) -> int:
+        return len(_COMMANDS)
+
+
+class _Backtalk(Group):
+    def __init__(self, **settings: Any) -> None:  # noqa: ANN401
+        super().__init__(**settings)
+        self.commands = _Commands()  # type: ignore[assignment]
+
+
+app = typer.Typer(
+    cls=_Backtalk,
+    rich_markup_mode=None,
     help="A stateful, coverage-guided fuzzer for network servers.",
     epilog="Exit status: 0 nothing found, 1 a finding, 2 could not run.",
     no_args_is_help=True,
@@ -56,6 +69,8 @@ app = App(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"backtalk {version('backtalk')}")
         raise typer.Exit
 
@@ -67,139 +82,6 @@ def _common(
     ] = False,
 ) -> None:
     pass
-
-
-@app.command()
-def demo(
-    output: options.Output = None,
-    time: options.Time = 120,
-    seed: options.RandomSeed = None,
-    no_sandbox: options.NoSandbox = None,
-) -> None:
-    """Fuzz the bundled example server until its planted faults are found."""
-    folder = output or demonstration.unused_folder()
-    with following("the example server") as observer:
-        demonstration.demo(folder, time or 0, seed, not no_sandbox, observer)
-    with CampaignReader(folder) as store:
-        views.show_summary(store)
-        found = sum(finding.reproduced > 0 for finding in store.findings())
-        console().print(f"Found {found} of the {demonstration.PLANTED_FAULTS} planted faults.")
-        views.show_findings(store, with_requests=True)
-    raise typer.Exit(found < demonstration.PLANTED_FAULTS)
-
-
-@app.command()
-@with_option_groups
-def check(target: TargetOptions, config: ConfigFile = None) -> None:
-    """Start the server, play the seeds, show each exchange, and diagnose."""
-    inputs, events = inputs_of(target, Config.find(config)), list[Event]()
-    report = operations.check(inputs, operations.Observer(events.append))
-    views.show_check(report)
-    for event in events:
-        if isinstance(event, Notice):
-            console().print(notice_text(event))
-    titles = [played.finding.title for played in report.seeds if played.finding]
-    raise typer.Exit(_FOUND * any(not is_ignored(title, inputs.target.ignore) for title in titles))
-
-
-@app.command()
-@with_option_groups
-def fuzz(
-    target: TargetOptions,
-    campaign: CampaignOptions,
-    search: SearchOptions,
-    cluster: ClusterOptions,
-    resume: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Go on with this campaign.")
-    ] = None,
-    config: ConfigFile = None,
-) -> None:
-    """Run a campaign, in backtalk-out unless -o is given, until Ctrl-C, --time or --execs."""
-    file = Config.find(config)
-    pool = pool_for(cluster, campaign.jobs, file.fill(cluster), file.fill(campaign).jobs)
-    if resume:
-        folder = resume
-        _refuse_with_resume([*given_flags(target), *given_flags(campaign)])
-        crew = campaign.crew
-        # Or a run that the file bounds would go on for ever.
-        if not _LIMIT_FLAGS.intersection(given_flags(campaign)):
-            campaign = file.fill(campaign)
-        with following(str(folder)) as observer:
-            allow_remote = bool(target.allow_remote)
-            operations.resume(
-                folder,
-                campaign.limits,
-                observer,
-                allow_remote,
-                search.applied_to,
-                target.ignore or (),
-                crew=crew,
-                pool=pool,
-            )
-    else:
-        inputs, campaign = inputs_of(target, file), file.fill(campaign)
-        campaign = replace(campaign, jobs=None) if pool else campaign
-        chosen = search.over(file.fill(SearchOptions()))
-        folder = campaign.output or Path("backtalk-out")
-        with following(inputs.target.name) as observer:
-            operations.fuzz(
-                inputs,
-                folder,
-                campaign.limits,
-                campaign.seed,
-                observer,
-                chosen,
-                crew=campaign.crew,
-                pool=pool,
-            )
-    with CampaignReader(folder) as store:
-        views.show_summary(store)
-        views.show_findings(store)
-        raise typer.Exit(_exit_status(store))
-
-
-@app.command()
-def status(folder: options.Folder, as_json: options.Json = False) -> None:
-    """Show a campaign's figures, whether it is running or not."""
-    with CampaignReader(folder) as store:
-        if as_json:
-            views.show_json(views.status_json(store))
-        else:
-            views.show_status(store)
-
-
-@app.command()
-def findings(folder: options.Folder, as_json: options.Json = False) -> None:
-    """List a campaign's findings, whether it is running or not."""
-    with CampaignReader(folder) as store:
-        if as_json:
-            views.show_json(list(map(views.finding_json, store.findings())))
-        else:
-            views.show_findings(store, with_requests=True)
-
-
-app.command()(replay_command.replay)
-app.command()(report_commands.report)
-app.command()(report_commands.export)
-app.command()(seed_commands.record)
-app.command("import")(seed_commands.import_)
-app.command()(seed_commands.show)
-app.command()(coverage_command.coverage)
-app.command()(compare_command.compare)
-app.command(context_settings=aflnet_command.PARSING)(aflnet_command.aflnet)
-
-
-def _refuse_with_resume(flags: list[str]) -> None:
-    for flag in flags:
-        if flag not in _RESUME_FLAGS:
-            raise SetupError(
-                f"--resume uses the campaign's own settings, so {flag} cannot be given with it.",
-                "Give only limits such as --time, -j, and search options, or start a new campaign.",
-            )
-
-
-def _exit_status(store: CampaignReader) -> int:
-    return _FOUND * any(finding.stands for finding in store.findings())
 
 
 def _show_error(error: SetupError) -> None:

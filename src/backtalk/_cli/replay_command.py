@@ -8,7 +8,8 @@ from rich.text import Text
 
 from backtalk._api import operations
 from backtalk._campaign.replay import Regression, Standing, changed_reply, standing_of
-from backtalk._cli import options, views
+from backtalk._cli import options
+from backtalk._cli.played_views import show_replay
 from backtalk._cli.text import console
 from backtalk._model.errors import SetupError
 from backtalk._model.wording import counted, printable
@@ -47,7 +48,7 @@ def replay(
             console().print("Not reproduced: the server neither crashed nor hung.")
         raise typer.Exit(was_held)
     finding, replayed = operations.replay(folder, number, words, allow_remote)
-    views.show_replay(finding, replayed)
+    show_replay(finding, replayed)
     raise typer.Exit(bool(replayed.fault))
 
 
