@@ -9,13 +9,20 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "comparisons.h"
 #include "shared.h"
+
+/* Or one loop's counter would fill the log. */
+#define MAX_NUMBERS_PER_SITE 64
 
 extern const ElfW(Ehdr) __ehdr_start;
 
 static uint8_t unobserved;
 static uint8_t *counters = &unobserved;
 static uint32_t *places; /* null unless the worker wants to know where edges are */
+static const uint32_t never;
+static const uint32_t *logs_comparisons = &never;
+static struct shared *attached;
 static uint32_t hash_mask;
 static int hashing_started;
 static __thread uint32_t previous_block __attribute__((tls_model("initial-exec")));
@@ -99,6 +106,8 @@ static int claim_counters(uint32_t size)
         __atomic_store_n(&shared->module_lock, 0, __ATOMIC_RELEASE);
         /* When all is taken, overlapping another module loses less than not counting. */
         counters = shared->map + (module ? module->offset : 0);
+        attached = shared;
+        logs_comparisons = &shared->logs_comparisons;
         if (module && shared->records_places) {
             places = shared->places + module->offset;
             if (!*module->path)
@@ -152,4 +161,89 @@ void __sanitizer_cov_trace_pc(void)
     uint32_t block = (uint32_t)(offset * 0x9e3779b97f4a7c15 >> 40);
     count((block ^ previous_block) & hash_mask, __builtin_return_address(0));
     previous_block = block >> 1;
+}
+
+#define IS_LOGGING __builtin_expect(*logs_comparisons, 0)
+
+static int log_numbers(enum comparison_kind kind, uint64_t first, uint64_t second, size_t size)
+{
+    return first != second &&
+           log_operands(attached, kind, MEMORY(&first, size), MEMORY(&second, size));
+}
+
+static uint8_t *count_of_site(void *site)
+{
+    uint64_t hash = ((uintptr_t)site - (uintptr_t)&__ehdr_start) * 0x9e3779b97f4a7c15 >> 40;
+    return &attached->comparisons.site_counts[hash % sizeof attached->comparisons.site_counts];
+}
+
+static __attribute__((noinline, cold)) void note_numbers(uint64_t first, uint64_t second,
+                                                         enum comparison_kind kind, size_t size,
+                                                         void *site)
+{
+    uint8_t *count = count_of_site(site);
+    if (*count < MAX_NUMBERS_PER_SITE)
+        *count += log_numbers(kind, first, second, size);
+}
+
+#define TRACES(size, type)                                                                         \
+    void __sanitizer_cov_trace_cmp##size(type first, type second)                                  \
+    {                                                                                              \
+        if (IS_LOGGING)                                                                            \
+            note_numbers(first, second, COMPARED_NUMBERS, size, __builtin_return_address(0));      \
+    }                                                                                              \
+    void __sanitizer_cov_trace_const_cmp##size(type constant, type value)                          \
+    {                                                                                              \
+        if (IS_LOGGING)                                                                            \
+            note_numbers(value, constant, COMPARED_CONSTANT, size, __builtin_return_address(0));   \
+    }
+
+TRACES(1, uint8_t)
+TRACES(2, uint16_t)
+TRACES(4, uint32_t)
+TRACES(8, uint64_t)
+
+/* `cases` holds their number, the value's width in bits, and then each one. */
+void __sanitizer_cov_trace_switch(uint64_t value, const uint64_t *cases)
+{
+    if (!IS_LOGGING)
+        return;
+    uint8_t *count = count_of_site(__builtin_return_address(0));
+    int is_new = 0;
+    for (uint64_t i = 0; i < cases[0] && *count < MAX_NUMBERS_PER_SITE; i++)
+        is_new |= log_numbers(COMPARED_CONSTANT, value, cases[2 + i], cases[1] < 64 ? (cases[1] + 7) / 8 : 8);
+    *count += is_new;
+}
+
+/* gcc calls these too. Requests seldom hold a float's bits. */
+void __sanitizer_cov_trace_cmpf(float first __attribute__((unused)),
+                                float second __attribute__((unused)))
+{
+}
+
+void __sanitizer_cov_trace_cmpd(double first __attribute__((unused)),
+                                double second __attribute__((unused)))
+{
+}
+
+/* clang's sanitizers have these functions of their own, inside the program, where the preload
+ * cannot see them. They report each call here. */
+#define REPORTED(function, limit, ...)                                                             \
+    void __sanitizer_weak_hook_##function(void *site __attribute__((unused)), const char *first,   \
+                                          const char *second, ##__VA_ARGS__)                       \
+    {                                                                                              \
+        if (IS_LOGGING)                                                                            \
+            log_operands(attached, COMPARED_BYTES, TEXT(first, limit), TEXT(second, limit));       \
+    }
+
+REPORTED(strcmp, SIZE_MAX)
+REPORTED(strcasecmp, SIZE_MAX)
+REPORTED(strncmp, size, size_t size)
+REPORTED(strncasecmp, size, size_t size)
+
+void __sanitizer_weak_hook_memcmp(void *site __attribute__((unused)), const void *first,
+                                  const void *second, size_t size)
+{
+    if (IS_LOGGING)
+        log_operands(attached, COMPARED_BYTES, MEMORY(first, size), MEMORY(second, size));
 }

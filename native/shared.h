@@ -13,6 +13,8 @@
 #define MAX_REFUSALS 8
 #define MAX_IDENTITIES 256
 #define MAX_GROUPS 63
+#define MAX_COMPARISONS 8192
+#define OPERAND_BYTES 32
 
 struct frame {
     uint64_t offset; /* from the module's load address */
@@ -65,6 +67,26 @@ struct identity {
     uint32_t group_count, groups[MAX_GROUPS];
 };
 
+enum comparison_kind {
+    COMPARED_BYTES,
+    SEARCHED_BYTES,    /* the second operand is looked for in the first */
+    COMPARED_NUMBERS,  /* little-endian */
+    COMPARED_CONSTANT, /* likewise, and the second is fixed in the code */
+};
+
+struct comparison {
+    uint8_t kind, sizes[2];
+    uint8_t operands[2][OPERAND_BYTES];
+};
+
+/* Each distinct comparison since the map was reset, while `logs_comparisons` is set. */
+struct comparisons {
+    uint32_t count;
+    uint8_t seen[1 << 15];         /* a bit for each hash of a record */
+    uint8_t site_counts[1 << 14];  /* records of numbers, by a hash of the code's address */
+    struct comparison records[MAX_COMPARISONS];
+};
+
 struct shared {
     uint8_t map[MAP_BYTES];
     struct determinism determinism; /* on the page that the worker reads after every case */
@@ -78,6 +100,7 @@ struct shared {
     uint32_t places[MAP_BYTES]; /* each edge's code, from its module's first byte */
     uint32_t identity_count;
     struct identity identities[MAX_IDENTITIES];
+    struct comparisons comparisons;
 };
 
 _Static_assert(offsetof(struct shared, records_places) == MAP_BYTES + 24736,

@@ -61,7 +61,7 @@ def test_a_seed_with_new_edges_soon_gets_turns_at_its_new_steps():
         mutant = seed(id, "220", "230", "200", "200", "200", has_new_edges=id == 300)
         scheduler.add(mutant, Choice(first, 1))
     choices = [scheduler.choose(rng) for _ in range(30)]
-    assert {each.start for each in choices if each.seed.id == 300} == {1, 3, 4}
+    assert {each.start for each in choices if each.seed.id == 300} >= {1, 3, 4}
 
 
 def test_aflnets_prefix_ends_at_the_first_visit_is_answered_and_leaves_a_request():

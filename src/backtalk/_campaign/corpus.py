@@ -9,6 +9,8 @@ from backtalk._model.outcome import Outcome, State, Verdict
 from backtalk._model.records import Answered, Entry, requests_of
 from backtalk._model.search import Choice, Seed
 
+_HEARD_BYTES = 2048
+
 
 class Corpus:
     def __init__(self, parts: Parts) -> None:
@@ -39,7 +41,11 @@ class Corpus:
     def add(self, entry: Entry, outcome: Outcome, origin: Choice | None) -> Seed:
         replies = tuple(exchange.states for exchange in outcome.exchanges)
         seed = Seed(entry.id, entry.case, replies, outcome.is_final, initial=entry.parent is None)
+        seed.new_edges = self.coverage.new_edges(outcome.features).tolist()
         seed.has_new_edges = self.coverage.add(outcome.features)
+        if seed.has_new_edges or seed.initial:
+            answered = outcome.exchanges if seed.initial else outcome.exchanges[-1:]
+            seed.heard = b"\n".join(each.received[:_HEARD_BYTES] for each in answered)
         self.machine.add(outcome)
         self.favourites.add(seed, edges_of(outcome.features))
         self._parts.scheduler.add(seed, origin)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from random import Random
 from time import monotonic
 
@@ -12,25 +13,30 @@ from backtalk._campaign.corpus import Corpus
 from backtalk._campaign.diagnosis import login_notices
 from backtalk._campaign.job import AnyServer, Link
 from backtalk._campaign.mutants import Mutant, mutants_of
+from backtalk._campaign.pace import Meter, Rounds
 from backtalk._campaign.parts import Parts, build_parts
 from backtalk._campaign.pulse import Replies
 from backtalk._campaign.saving import Saver
 from backtalk._campaign.subject import Subject, subject_of
 from backtalk._campaign.supervisor import Supervisor, Unfit
 from backtalk._campaign.teamwork import team_of
+from backtalk._campaign.trimming import trimmed
+from backtalk._execute.comparisons import logged_comparisons
+from backtalk._execute.server import Server
+from backtalk._execute.shared_memory import SharedMemory
 from backtalk._feedback.tally import Tally
 from backtalk._model.case import Case
 from backtalk._model.method import Search
 from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.protocol import Protocol
 from backtalk._model.records import Entry, Finding, Notice, Progress, Status
-from backtalk._model.search import Choice, Seed
+from backtalk._model.search import PROBE, Choice, Seed
 from backtalk._model.sharing import Place
 from backtalk._model.target import Limits
 from backtalk._model.validity import is_valid
 
-# Enough to pay for a snapshot, and few enough that a new seed is soon built on.
-_ROUND_EXECS, _EXECS_PER_PREFIX_STEP = 48, 6
+# Hit counts and transitions are found all the time, and mostly lead nowhere.
+_GAIN_WITHOUT_NEW_EDGES = 0.03
 _FIRST_TURNS_S = 30.0
 _STABILITY_RERUNS = 2
 _REPORT_EVERY_S = 0.25
@@ -55,7 +61,8 @@ class FuzzJob:
     """None for a campaign's only worker."""
 
     def run(self, server: AnyServer, link: Link) -> None:
-        _Campaign(self, subject_of(server), link).run()
+        memory = server.memory if isinstance(server, Server) else None
+        _Campaign(self, subject_of(server), link, memory).run()
 
 
 class _Finished(Exception):
@@ -63,8 +70,11 @@ class _Finished(Exception):
 
 
 class _Campaign:
-    def __init__(self, job: FuzzJob, subject: Subject, link: Link) -> None:
+    def __init__(
+        self, job: FuzzJob, subject: Subject, link: Link, memory: SharedMemory | None
+    ) -> None:
         self._job = job
+        self._memory = memory
         self._protocol = subject.protocol
         self._started = self._next_report = monotonic()
         self._execs = 0
@@ -74,7 +84,11 @@ class _Campaign:
         self._phase = "loading"
         # A resumed campaign must not repeat the mutations of its first run.
         self._rng = Random(f"{job.random_seed}/{job.earlier.execs}")
-        self._parts = job.build(job.search, subject.protocol, job.dictionary)
+        # A server that backtalk did not start shows nothing of what it compares.
+        search = job.search if memory else replace(job.search, comparisons=False)
+        self._parts = job.build(search, subject.protocol, job.dictionary)
+        self._meter = Meter(by_clock=job.limits.execs is None and job.round_s < math.inf)
+        self._rounds = Rounds(by_cost=search.long_rounds)
         self._corpus = Corpus(self._parts)
         self._link = link = team_of(link, job.entries, job.place, self._corpus)
         self._next_id = self._link.first_id
@@ -151,11 +165,16 @@ class _Campaign:
     def _round(self, choice: Choice, seconds: float) -> None:
         deadline = monotonic() + seconds
         self._tally.selected(choice.state)
-        count = _ROUND_EXECS + _EXECS_PER_PREFIX_STEP * choice.start
+        count, began = self._rounds.begin(choice.start), self._meter.read()
         for mutant in mutants_of(self._parts, choice, count, self._rng, self._tally):
-            self._try(mutant, choice)
-            if monotonic() > deadline:
+            new = self._try(mutant, choice)
+            cost = self._meter.read() - began
+            gain = self._consider(mutant, choice, new) if new else 0
+            for part in self._parts.adaptive:
+                part.credit(choice, mutant.mutation, gain, cost)
+            if not self._rounds.goes_on_after(cost) or monotonic() > deadline:
                 break
+            began = self._meter.read()
         self._take_in_others_cases()
 
     def _take_in_others_cases(self) -> None:
@@ -165,25 +184,35 @@ class _Campaign:
             else:
                 self._admit(entry, reruns=0)
 
-    def _try(self, mutant: Mutant, choice: Choice) -> None:
-        case = mutant.case
-        outcome = self._execute(case, choice.start, choice.seed.replies[: choice.start + 1])
+    def _try(self, mutant: Mutant, choice: Choice) -> Outcome | None:
+        """The outcome, if it looks new."""
+        case, expected = mutant.case, choice.seed.replies[: choice.start + 1]
+        if mutant.mutation == PROBE and self._memory and self._parts.student:
+            with logged_comparisons(self._memory) as comparisons:
+                outcome = self._execute(case, choice.start, expected)
+            self._parts.student.study(choice, case, comparisons, self._rng)
+        else:
+            outcome = self._execute(case, choice.start, expected)
         if outcome.verdict is Verdict.COULD_NOT_RUN:
-            return
+            return None
         valid = is_valid(self._protocol, choice, case, outcome)
         new = outcome.verdict is Verdict.OK and self._corpus.looks_new(outcome)
         self._tally.ran(mutant.mutation, outcome, valid)
         self._parts.scheduler.update(choice, outcome)
         if self._parts.filter:
             self._parts.filter.learn(choice, case, outcome, valid=valid, new=new)
-        if new:
-            self._consider(mutant, choice, outcome)
+        return outcome if new else None
 
-    def _consider(self, mutant: Mutant, choice: Choice, outcome: Outcome) -> None:
+    def _consider(self, mutant: Mutant, choice: Choice, outcome: Outcome) -> float:
+        """Keep the case if a rerun confirms it, and return the gain."""
         case = mutant.case[: outcome.steps_run]
         rerun = self._execute(case, choice.start)
         if not (self._may_learn(rerun) and self._corpus.confirms(outcome, rerun)):
-            return
+            return 0
+        if self._job.search.trim:
+            edges = self._corpus.coverage.new_edges(rerun.features)
+            run = partial(self._execute, prefix=choice.start)
+            case, rerun = trimmed(case, choice.start, rerun, edges, run, self._protocol.margins)
         self._last_find_s = self._elapsed_s()
         entry = Entry(self._next_id, case, choice.seed.id, found_s=self._last_find_s)
         self._next_id += 1
@@ -192,6 +221,7 @@ class _Campaign:
         self._tally.found(choice.state, mutant.mutation)
         seed = self._corpus.add(entry, rerun, choice)
         self._measure_stability(seed, choice.start, rerun, _STABILITY_RERUNS)
+        return 1 if seed.has_new_edges or not rerun.features else _GAIN_WITHOUT_NEW_EDGES
 
     def _may_learn(self, outcome: Outcome) -> bool:
         return self._supervisor.may_learn(self._corpus.machine.has_new_state(outcome))
@@ -206,6 +236,7 @@ class _Campaign:
         self._supervisor.triage(self._report_when_due)
         self._keep_to_limits()
         outcome = self._supervisor.run(case, prefix, expected)
+        self._meter.count(case, prefix, outcome)
         self._execs += outcome.verdict is not Verdict.COULD_NOT_RUN
         return outcome
 

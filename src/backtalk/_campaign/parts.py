@@ -7,8 +7,10 @@ from backtalk._campaign.spfuzz import spfuzz_parts
 from backtalk._model.errors import SetupError
 from backtalk._model.method import Keep, MutatorKind, Search
 from backtalk._model.protocol import Protocol
-from backtalk._model.search import Filter, Mutator, Persistent, Scheduler
+from backtalk._model.search import Adaptive, Filter, Mutator, Persistent, Scheduler, Student
 from backtalk._mutate.blob import BlobMutator
+from backtalk._mutate.comparing import ComparingMutator
+from backtalk._mutate.material import Tokens
 from backtalk._mutate.mutator import CaseMutator
 from backtalk._mutate.regions import RegionMutator
 from backtalk._schedule.building import state_scheduler
@@ -23,6 +25,8 @@ class Parts:
     mutator: Mutator
     keep: Keep = Keep.TRANSITIONS
     filter: Filter | None = None
+    student: Student | None = None
+    adaptive: Sequence[Adaptive] = ()
     first_turns: bool = True
     """Each of the user's seeds gets a round before the scheduler is asked."""
     persistent: Mapping[str, Persistent] = field(default_factory=dict)
@@ -32,6 +36,7 @@ class Parts:
 def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes]) -> Parts:
     scheduler: Scheduler
     mutator: Mutator
+    compared = Tokens()
     if search.uses_descriptions:
         name = "spfuzz"
         content_only = search.mutator is MutatorKind.SPFUZZ_CONTENT
@@ -41,18 +46,24 @@ def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes])
     else:
         name = "tree" if search.uses_tree else "states"
         scheduler = TreeScheduler(search) if search.uses_tree else state_scheduler(search, protocol)
-        kind = RegionMutator if search.mutator is MutatorKind.AFLNET else CaseMutator
-        mutator = kind(protocol, dictionary)
+        if search.mutator is MutatorKind.AFLNET:
+            mutator = RegionMutator(protocol, dictionary)
+        else:
+            mutator = CaseMutator(protocol, dictionary, compared)
     named: dict[str, object] = {name: scheduler, f"{search.mutator} mutator": mutator}
     filter = _filter(search) if search.filter else None
+    student = ComparingMutator(mutator, protocol, compared) if search.comparisons else None
+    named["comparisons"] = student
     if search.frontier:
         scheduler = named["frontier"] = FrontierFirst(scheduler)
     named[f"filter of size {search.hidden_size}"] = filter
     return Parts(
         scheduler=scheduler,
-        mutator=mutator,
+        mutator=student or mutator,
         keep=search.keep,
         filter=filter,
+        student=student,
+        adaptive=[e for e in named.values() if search.adaptive and isinstance(e, Adaptive)],
         first_turns=search.frontier,
         persistent={name: part for name, part in named.items() if isinstance(part, Persistent)},
     )

@@ -10,6 +10,8 @@ from backtalk._native import installed_file
 _NO_LINK = frozenset({"-c", "-S", "-E", "-M", "-MM", "-r", "-fsyntax-only"})
 _TAKES_VALUE = frozenset({"-o", "-x", "-I", "-L", "-D", "-U", "-MF", "-MT", "-MQ", "-include"})
 _HEADERS = (".h", ".hh", ".hpp", ".hxx")
+# The preload logs their operands, which it cannot where the compiler has inlined them.
+_WATCHED = ("strcmp", "strncmp", "strcasecmp", "strncasecmp", "memcmp", "bcmp", "strstr")
 
 
 def cc() -> None:
@@ -37,11 +39,12 @@ def _run(variable: str, default: str) -> None:
 
 def with_coverage(arguments: list[str], is_clang: bool) -> list[str]:
     seen = _with_response_files(arguments)
-    added = ["-g", "-fsanitize-coverage=trace-pc"]
+    added = ["-g", "-fsanitize-coverage=trace-pc,trace-cmp"]
     if is_clang:
-        added = ["-g", "-fsanitize-coverage=trace-pc-guard", "-Qunused-arguments"]
+        added = ["-g", "-fsanitize-coverage=trace-pc-guard,trace-cmp", "-Qunused-arguments"]
         if not any(argument.startswith("-fsanitize=") for argument in seen):
             added.append("-fno-sanitize-link-runtime")  # clang would add UBSan's, for nothing
+    added += [f"-fno-builtin-{function}" for function in _WATCHED]
     if not _links(seen):
         return added + arguments
     # All of it, or a sanitizer's weak callbacks of the same names would be taken instead.

@@ -37,6 +37,14 @@ _KEEP = _option(
     case_sensitive=False,
 )
 _FRONTIER = _option("Build at once on cases that reach new code.", "--frontier/--no-frontier")
+_COMPARISONS = _option(
+    "Learn words and numbers from what the server compares.", "--comparisons/--no-comparisons"
+)
+_ADAPTIVE = _option("Give more time to what has lately found more.", "--adaptive/--no-adaptive")
+_TRIM = _option("Shorten the cases that reach new code.", "--trim/--no-trim")
+_LONG_ROUNDS = _option(
+    "Stay at each snapshot until it has paid for itself.", "--long-rounds/--no-long-rounds"
+)
 _VARIANT = _option(
     "AFLNetLegion's two selectors at once.", metavar="uu|ur|rr", case_sensitive=False
 )
@@ -62,6 +70,10 @@ class SearchOptions:
     mutator: Annotated[MutatorKind | None, _MUTATOR] = None
     keep: Annotated[Keep | None, _KEEP] = None
     frontier: Annotated[bool | None, _FRONTIER] = None
+    comparisons: Annotated[bool | None, _COMPARISONS] = None
+    adaptive: Annotated[bool | None, _ADAPTIVE] = None
+    trim: Annotated[bool | None, _TRIM] = None
+    long_rounds: Annotated[bool | None, _LONG_ROUNDS] = None
     variant: Annotated[Variant | None, _VARIANT] = None
     exploration: Annotated[float | None, _EXPLORATION] = None
     mutate_rest: Annotated[bool | None, _MUTATE_REST] = None

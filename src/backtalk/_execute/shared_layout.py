@@ -1,10 +1,13 @@
 """The memory shared with a server, as native/shared.h lays it out and explains it."""
 
-from ctypes import Structure, c_char, c_int32, c_int64, c_uint32, c_uint64
+from ctypes import Structure, c_char, c_int32, c_int64, c_uint8, c_uint32, c_uint64
 
 MAP_BYTES = 16 << 20
 _MAX_REFUSALS = 8
 _IDENTITY_WORDS = 38
+OPERAND_BYTES = 32
+COMPARISON_BYTES = 3 + 2 * OPERAND_BYTES
+MAX_COMPARISONS = 8192
 
 
 class _Frame(Structure):
@@ -48,6 +51,15 @@ class _Refusals(Structure):
     )
 
 
+class Comparisons(Structure):
+    _fields_ = (
+        ("count", c_uint32),
+        ("seen", c_uint8 * (1 << 15)),
+        ("site_counts", c_uint8 * (1 << 14)),
+        ("records", c_uint8 * (COMPARISON_BYTES * MAX_COMPARISONS)),
+    )
+
+
 class Control(Structure):
     """All that follows the map."""
 
@@ -65,4 +77,5 @@ class Control(Structure):
         ("places", c_uint32 * MAP_BYTES),
         ("identity_count", c_uint32),
         ("identities", c_uint64 * _IDENTITY_WORDS * 256),
+        ("comparisons", Comparisons),
     )

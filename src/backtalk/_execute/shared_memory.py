@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 
 from backtalk._execute.linux import checked, libc
-from backtalk._execute.shared_layout import MAP_BYTES, Control
+from backtalk._execute.shared_layout import MAP_BYTES, Comparisons, Control
 from backtalk._model.outcome import Crash, Features, Frame
 from backtalk._native import map_library
 
@@ -72,6 +72,11 @@ class SharedMemory:
         if counts:
             ctypes.memmove(self._address, counts, len(counts))
         self._crash.signal = 0
+        if self.control.logs_comparisons:
+            self.forget_comparisons()
+
+    def forget_comparisons(self) -> None:
+        ctypes.memset(ctypes.byref(self.control.comparisons), 0, Comparisons.records.offset)
 
     def counts(self) -> bytes:
         return ctypes.string_at(self._address, self._measure())

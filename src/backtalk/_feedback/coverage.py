@@ -70,6 +70,11 @@ class Coverage:
             self._make_room(differing)
             self._varying[differing >> 3] = True
 
+    def new_edges(self, features: Features) -> Words:
+        self._make_room(words_of(features))
+        edges = edges_of(features)
+        return edges[~self._covered[edges]]
+
     def add(self, features: Features) -> bool:
         """Return whether any edge is new, and not just its bucket."""
         self._mark_seen(words_of(features))

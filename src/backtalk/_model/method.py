@@ -85,6 +85,10 @@ class Search:
     mutator: MutatorKind = MutatorKind.BACKTALK
     keep: Keep = Keep.TRANSITIONS
     frontier: bool = True
+    comparisons: bool = True
+    adaptive: bool = True
+    trim: bool = True
+    long_rounds: bool = True
     exploration: float = 0.0025
     mutate_rest: bool = False
     priorities: PriorityTable = PriorityTable.SOUND
@@ -128,7 +132,14 @@ class Search:
         return search
 
 
-_PAPERS = Search(mutator=MutatorKind.AFLNET, frontier=False)
+_PAPERS = Search(
+    mutator=MutatorKind.AFLNET,
+    frontier=False,
+    comparisons=False,
+    adaptive=False,
+    trim=False,
+    long_rounds=False,
+)
 PRESETS = {
     Method.AUTO: Search(),
     Method.AFLNET: replace(_PAPERS, method=Method.AFLNET),
@@ -200,6 +211,10 @@ def _refuse_idle_options(search: Search, given: set[str]) -> None:
         "priorities": (
             selects and (search.state_selector in _BY_PRIORITY or search.uses_suffixes),
             "selection by priority or suffix, as in --method satfuzz",
+        ),
+        "adaptive": (
+            search.mutator is MutatorKind.BACKTALK or search.frontier or search.comparisons,
+            "--mutator backtalk, --frontier or --comparisons",
         ),
         "hidden_size": (search.filter, "--filter"),
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
 State = str
@@ -52,6 +52,22 @@ class Exchange(NamedTuple):
     sent: bytes
     received: bytes
     states: tuple[State, ...]
+
+
+class Operands(IntEnum):
+    """In the order of native/shared.h."""
+
+    BYTES = 0
+    SEARCH = 1
+    """The second is looked for in the first."""
+    NUMBERS = 2
+    """Little-endian."""
+    CONSTANT = 3
+    """Numbers, of which the second is fixed in the code."""
+
+
+Comparison = tuple[int, bytes, bytes]
+"""One of `Operands`, and the first bytes of the two things that the server compared."""
 
 
 class Frame(NamedTuple):

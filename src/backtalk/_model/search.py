@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from random import Random
 
 from backtalk._model.case import Case
-from backtalk._model.outcome import START, Outcome, State
+from backtalk._model.outcome import START, Comparison, Outcome, State
+
+PROBE = "probe"
+"""The `last_mutation` of a mutant whose comparisons are to be logged."""
 
 
 @dataclass(eq=False, slots=True)
@@ -25,6 +28,10 @@ class Seed:
     """Part of a small set of cheap seeds that covers every edge seen."""
     outdone: bool = False
     """Each of its edges has a cheaper seed, so it will never be favoured again."""
+    new_edges: Sequence[int] = ()
+    """Those that no seed before it had."""
+    heard: bytes = b""
+    """If there are any, the start of the server's last reply, or of each one to a user's seed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +78,22 @@ class Mutator(typing.Protocol):
         """Take a new seed as material for other cases."""
 
     def mutate(self, choice: Choice, rng: Random) -> Case: ...
+
+
+@typing.runtime_checkable
+class Adaptive(typing.Protocol):
+    """A part that shares its time among its ways of working by what they yield."""
+
+    def credit(self, choice: Choice, mutation: str, gain: float, cost: float) -> None:
+        """Count a mutant. A case with new edges gains 1. Only the ratios of costs matter."""
+
+
+class Student(typing.Protocol):
+    """A mutator that makes probes."""
+
+    def study(
+        self, choice: Choice, probe: Case, comparisons: Sequence[Comparison], rng: Random
+    ) -> None: ...
 
 
 class Filter(typing.Protocol):

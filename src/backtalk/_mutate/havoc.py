@@ -17,7 +17,7 @@ _BOUNDARY_NUMBERS = (
 )
 MAX_DELTA = 35
 _BLOCK_LIMITS = (*[8] * 20, *[32] * 24, *[128] * 15, *[1500] * 4, 10_000)
-_WORD = re.compile(rb"[^\s,;:=|/]+")
+WORD = re.compile(rb"[^\s,;:=|/]+")
 _NUMBER = re.compile(rb"\d{1,30}")
 
 
@@ -31,7 +31,7 @@ class Havoc:
         self._token = tokens
         self._growing_edits = (_insert_block, self._insert_token)
         self._edits: Sequence[Callable[[bytearray, Random], None]] = (
-            *(flip_bit, set_random_byte, _set_boundary, _add_delta, _replace_number),
+            *(flip_bit, set_random_byte, _set_boundary, _add_delta, replace_number),
             *(_delete_block, _delete_block, _insert_block, _overwrite_block),
             *(self._insert_token, self._insert_token, self._overwrite_with_token),
             *(self._replace_word, self._replace_word, _lengthen_word),
@@ -68,7 +68,7 @@ class Havoc:
         data[position : position + len(token)] = token
 
     def _replace_word(self, data: bytearray, rng: Random) -> None:
-        start, end = _pick_span(_WORD, data, rng)
+        start, end = pick_span(WORD, data, rng)
         data[start:end] = self._token(rng)
 
 
@@ -79,7 +79,7 @@ def splice(first: bytes, second: bytes, rng: Random) -> bytes:
     return (first[:cut] + second[other_cut:])[:MAX_BYTES]
 
 
-def _pick_span(pattern: re.Pattern[bytes], data: bytearray, rng: Random) -> tuple[int, int]:
+def pick_span(pattern: re.Pattern[bytes], data: bytearray, rng: Random) -> tuple[int, int]:
     """A random match, or the end if there is none. Only a window of long data is searched."""
     start = below(rng, max(1, len(data) - 512))
     spans = [match.span() for match in pattern.finditer(data, start, start + 512)]
@@ -121,8 +121,8 @@ def _add_delta(data: bytearray, rng: Random) -> None:
     _change_integer(data, rng, lambda value, _: value + _delta(rng))
 
 
-def _replace_number(data: bytearray, rng: Random) -> None:
-    start, end = _pick_span(_NUMBER, data, rng)
+def replace_number(data: bytearray, rng: Random) -> None:
+    start, end = pick_span(_NUMBER, data, rng)
     nearby = start < end and rng.random() < 0.5
     number = int(data[start:end]) + _delta(rng) if nearby else rng.choice(_BOUNDARY_NUMBERS)
     data[start:end] = b"%d" % number
@@ -130,7 +130,7 @@ def _replace_number(data: bytearray, rng: Random) -> None:
 
 def _lengthen_word(data: bytearray, rng: Random) -> None:
     """To just past a likely buffer size, with a letter, so that it stays one word."""
-    start, end = _pick_span(_WORD, data, rng)
+    start, end = pick_span(WORD, data, rng)
     size = 16 << min(below(rng, 9), below(rng, 9))
     data[start:end] = data[start:end].ljust(size + below(rng, 9), b"A")
 

@@ -8,10 +8,12 @@ from backtalk._model.case import Case, Message, Reconnect, Send, Step, Transfer
 from backtalk._model.protocol import Protocol
 from backtalk._model.search import Choice, Seed
 from backtalk._model.segments import Length, Open, resolve
+from backtalk._model.yields import Yields
 from backtalk._mutate.described import DescribedEdits
 from backtalk._mutate.havoc import Havoc, below, splice
 from backtalk._mutate.material import Material
 from backtalk._mutate.segments import may_resize, pick_segment, wrong_length
+from backtalk._mutate.words import WordEdits
 
 MAX_STEPS = 40
 """Cases grow to this many steps, or to the length of their seed if that is more."""
@@ -22,67 +24,105 @@ _KEEP_NAME, _KEEP_END = 0.85, 0.97
 _KEEP_OFFSETS, _KEEP_OFFSETS_IN_HEADERS = 0.6, 0.9
 _BY_FIELD = 0.35
 _CUT_TAIL, _TAIL_LENGTHS = 0.95, (0, 0, 0, 0, 1, 1, 2)
-_ANOTHER_EDIT = 0.3
-_SWEEP_SHARE = 0.5
+_ANOTHER_EDIT = 0.25
+_SWEEP, _SWEEP_WEIGHT, _SWEEP_SHARE = "sweep", 3, 0.5
+# Each names a method, and gives its share of the time before anything is known of its yield.
+_GROWING_EDITS = {
+    "insert": 1.0,
+    "insert edited": 2,
+    "insert tweaked": 3,
+    "insert with earlier arguments": 2,
+    "insert fruitful": 3,
+    "take from other seed": 1,
+}
+_EDITS_OF_A_STEP = {
+    "tweak": 12.0,
+    "edit bytes": 8,
+    "rename": 3,
+    "precede": 4,
+    "replace": 1,
+    "drop": 1,
+    "repeat": 1,
+    "swap": 1,
+}
+_NEAR_END = 4
+_KEEP_LAST = {"precede": 1.0, "tweak": 0.6, "edit bytes": 0.5, "rename": 0.5, "replace": 0.5}
 
 _Edit = Callable[[list[Step], int, Random], None]
 """Changes the steps from a position on, and none before it."""
 
 
 class CaseMutator:
-    def __init__(self, protocol: Protocol, dictionary: Sequence[bytes]) -> None:
+    def __init__(
+        self, protocol: Protocol, dictionary: Sequence[bytes], compared: Sequence[bytes] = ()
+    ) -> None:
         self.last_mutation = ""
         self._protocol = protocol
-        self._material = Material(protocol, dictionary)
-        self._swept: dict[tuple[int, int], int] = {}
+        self._material = Material(protocol, dictionary, compared)
+        self._swept: dict[tuple[int, int], tuple[int, int]] = {}
+        self._sweeps = 0
         self._havoc = Havoc(self._material.token)
-        self._growing_edits: Sequence[_Edit] = (
-            *(self._insert, self._insert, self._insert_edited, self._insert_edited),
-            *(self._insert_with_earlier_arguments, self._take_from_other_seed),
-        )
+        self._words = WordEdits(self._material.token)
+        growing = dict(_GROWING_EDITS)
         self._described: DescribedEdits | None = None
         if description := description_of(protocol):
             self._described = DescribedEdits(protocol, description, self._havoc)
-            self._growing_edits = (*self._growing_edits, self._insert_described)
+            growing["insert described"] = 2
             for request in self._described.requests.values():
                 self._material.learn(request)
-        self._edits: Sequence[_Edit] = (
-            *[self._edit_bytes] * 6,
-            *self._growing_edits,
-            *(self._replace, _drop, _repeat, _swap),
-        )
+        weights = growing, growing | _EDITS_OF_A_STEP
+        self._edits: dict[str, _Edit] = {
+            name: getattr(self, "_" + name.replace(" ", "_")) for name in weights[1]
+        }
+        # Each pair is for the end of a case, and for a place that a step follows.
+        self._first_edits = [Yields({_SWEEP: _SWEEP_WEIGHT} | each) for each in weights]
+        self._further_edits = [Yields(each) for each in weights]
 
     def add(self, seed: Seed) -> None:
         self._material.add(seed)
 
+    def credit(self, choice: Choice, mutation: str, gain: float, cost: float) -> None:
+        self._first_edits[choice.start < len(choice.seed.case)].credit(mutation, gain, cost)
+
     def mutate(self, choice: Choice, rng: Random) -> Case:
         seed, start = choice.seed, choice.start
-        if (seed.initial or seed.has_new_edges) and rng.random() < _SWEEP_SHARE:
-            # Where it matters most, every well-formed request is tried once, not left to chance.
-            tried = self._swept.get((seed.id, start), 0)
-            if tried < len(self._material.well_formed):
-                self._swept[seed.id, start] = tried + 1
-                self.last_mutation = "sweep"
-                return seed.case[:start] + self._material.well_formed[tried]
-        return self._edit(seed.case, start, rng)
+        has_step = start < len(seed.case)
+        name = self._first_edits[has_step].draw(rng)
+        if name == _SWEEP or (seed.initial and rng.random() < _SWEEP_SHARE):
+            if request := self._next_in_sweep(seed, start):
+                self.last_mutation = _SWEEP
+                return seed.case[:start] + request
+            name = self._further_edits[has_step].draw(rng) if name == _SWEEP else name
+        self.last_mutation = name
+        return self._edit(seed.case, start, name, rng)
 
-    def _edit(self, case: Case, start: int, rng: Random) -> Case:
+    def _next_in_sweep(self, seed: Seed, start: int) -> Case:
+        """Where it matters most, every well-formed request is tried once, not left to chance."""
+        requests = self._material.well_formed
+        # Each place goes on from where the last stopped, as few get through the whole list.
+        first, tried = self._swept.get((seed.id, start), (self._sweeps, 0))
+        if tried >= len(requests) or not (seed.initial or seed.has_new_edges):
+            return ()
+        self._sweeps += 1
+        self._swept[seed.id, start] = first, tried + 1
+        return requests[(first + tried) % len(requests)]
+
+    def _edit(self, case: Case, start: int, name: str, rng: Random) -> Case:
         steps = list(case)
         position = edited_end = start
-        self.last_mutation = ""
+        # What a case was kept for is mostly in its last step.
+        keeps_end = len(case) - start <= _NEAR_END and rng.random() < _KEEP_LAST.get(name, 0)
         while True:
-            edits = self._edits if position < len(steps) else self._growing_edits
             length = len(steps)
-            edit = edits[below(rng, len(edits))]
-            edit(steps, position, rng)
-            self.last_mutation = self.last_mutation or edit.__name__[1:].replace("_", " ")
+            self._edits[name](steps, position, rng)
             growth = len(steps) - length
             edited_end = max(edited_end + growth, position + max(1, growth))
             if rng.random() >= _ANOTHER_EDIT:
                 break
             position = start + below(rng, min(edited_end, len(steps)) - start + 1)
+            name = self._further_edits[position < len(steps)].draw(rng)
         # Every step costs time, and most of what an edit finds shows at once or in the next step.
-        if rng.random() < _CUT_TAIL:
+        if not keeps_end and rng.random() < _CUT_TAIL:
             end = edited_end + _TAIL_LENGTHS[below(rng, len(_TAIL_LENGTHS))]
             end += end < len(steps) and isinstance(steps[end], Transfer)
             del steps[end:]
@@ -96,16 +136,42 @@ class CaseMutator:
         if position < len(steps):
             self._edit_bytes(steps, position, rng)
 
+    def _insert_tweaked(self, steps: list[Step], position: int, rng: Random) -> None:
+        self._insert(steps, position, rng)
+        if position < len(steps):
+            self._tweak(steps, position, rng)
+
+    def _insert_fruitful(self, steps: list[Step], position: int, rng: Random) -> None:
+        steps[position:position] = self._material.fruitful(rng, most=3)
+
+    def _precede(self, steps: list[Step], position: int, rng: Random) -> None:
+        """The step may do something else in the state that another request leaves."""
+        has_shared_arguments = rng.random() < 0.25
+        self._insert(steps, position, rng)
+        if has_shared_arguments:
+            self._give_arguments(steps, position, steps[-1])
+
+    def _rename(self, steps: list[Step], position: int, rng: Random) -> None:
+        """Arguments that one request makes much of may mean as much to another."""
+        old = steps[position]
+        self._replace(steps, position, rng)
+        self._give_arguments(steps, position, old)
+
     def _insert_with_earlier_arguments(self, steps: list[Step], position: int, rng: Random) -> None:
         """Requests often need the name of something that an earlier one made."""
         self._insert(steps, position, rng)
-        if not 0 < position < len(steps) or len(steps[position].message.segments) != 1:
+        if position:
+            self._give_arguments(
+                steps, position, steps[position - 1 - below(rng, min(position, 4))]
+            )
+
+    def _give_arguments(self, steps: list[Step], position: int, donor: Step) -> None:
+        if position >= len(steps) or len(steps[position].message.segments) != 1:
             return
         data = steps[position].message.with_defaults()
         name_length, end_length = self._protocol.margins(data)
-        earlier = self._arguments(steps[position - 1 - below(rng, min(position, 4))])
-        if earlier and name_length + end_length < len(data):
-            message = Message.of(data[:name_length], earlier, data[len(data) - end_length :])
+        if (arguments := self._arguments(donor)) and name_length + end_length < len(data):
+            message = Message.of(data[:name_length], arguments, data[len(data) - end_length :])
             steps[position] = type(steps[position])(message)
 
     def _insert_described(self, steps: list[Step], position: int, rng: Random) -> None:
@@ -120,11 +186,16 @@ class CaseMutator:
     def _take_from_other_seed(self, steps: list[Step], position: int, rng: Random) -> None:
         steps[position:position] = self._material.run_of_steps(rng, most=4)
 
-    def _edit_bytes(self, steps: list[Step], position: int, rng: Random) -> None:
+    def _tweak(self, steps: list[Step], position: int, rng: Random) -> None:
+        self._edit_bytes(steps, position, rng, gently=True)
+
+    def _edit_bytes(
+        self, steps: list[Step], position: int, rng: Random, gently: bool = False
+    ) -> None:
         step = steps[position]
         if isinstance(step, Reconnect):
             return
-        described = self._described if type(step) is Send else None
+        described = self._described if type(step) is Send and not gently else None
         if (
             described
             and rng.random() < _BY_FIELD
@@ -138,7 +209,7 @@ class CaseMutator:
         name_length, end_length = (0, 0)
         if isinstance(step, Send):
             name_length, end_length = self._protocol.margins(request)
-        first = name_length if rng.random() < _KEEP_NAME else 0
+        first = name_length if rng.random() < _KEEP_NAME or gently else 0
         last = len(request) - (end_length if rng.random() < _KEEP_END else 0)
         index, head, tail = pick_segment(segments, parts, (first, last), rng)
         segment, data = segments[index], parts[index]
@@ -149,7 +220,10 @@ class CaseMutator:
         else:
             is_text = self._protocol.is_text or end_length > 0
             keep = _KEEP_OFFSETS if may_resize(segments, index) else _KEEP_OFFSETS_IN_HEADERS
-            middle = self._changed(data[head:tail], 0 if is_text else keep, rng)
+            if gently and is_text:
+                middle = self._words.mutate(data[head:tail], rng)
+            else:
+                middle = self._changed(data[head:tail], 0 if is_text else max(keep, gently), rng)
             if is_text and 0 < head == tail and data[head - 1 : head].isalnum():
                 middle = b" " + middle  # a first argument, rather than a longer name
             segments[index] = data[:head] + middle + data[tail:]
@@ -167,16 +241,13 @@ class CaseMutator:
         name_length, end_length = self._protocol.margins(data)
         return data[name_length : len(data) - end_length]
 
+    def _drop(self, steps: list[Step], position: int, rng: Random) -> None:
+        del steps[position : position + 1 + below(rng, 2)]
 
-def _drop(steps: list[Step], position: int, rng: Random) -> None:
-    del steps[position : position + 1 + below(rng, 2)]
+    def _repeat(self, steps: list[Step], position: int, rng: Random) -> None:
+        times = 1 if rng.random() < 0.9 else 2 + below(rng, 16)
+        steps[position:position] = steps[position : position + 1 + below(rng, 2)] * times
 
-
-def _repeat(steps: list[Step], position: int, rng: Random) -> None:
-    times = 1 if rng.random() < 0.9 else 2 + below(rng, 16)
-    steps[position:position] = steps[position : position + 1 + below(rng, 2)] * times
-
-
-def _swap(steps: list[Step], position: int, rng: Random) -> None:
-    other = min(position + 1 + below(rng, len(steps) - position - 1), len(steps) - 1)
-    steps[position], steps[other] = steps[other], steps[position]
+    def _swap(self, steps: list[Step], position: int, rng: Random) -> None:
+        other = min(position + 1 + below(rng, len(steps) - position - 1), len(steps) - 1)
+        steps[position], steps[other] = steps[other], steps[position]

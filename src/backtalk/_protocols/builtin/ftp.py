@@ -50,7 +50,8 @@ class FtpDialogue(LinesDialogue):
 
     def send(self, message: Message) -> tuple[str, bytes]:
         verb, data = super().send(message)
-        self._asked_to_upload = self.awaits_upload = False
+        # An upload stays due until it is answered: ABOR, STAT and QUIT may come during a transfer.
+        self._asked_to_upload = False
         self._asked_to_protect = data[5:6] in (b"P", b"p") if verb == "PROT" else None
         if _ABOUT_DATA.search(data):
             self._prepare_transfer(data)

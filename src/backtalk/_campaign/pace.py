@@ -1,0 +1,76 @@
+"""What cases cost, and so how long a round goes on."""
+
+from time import perf_counter
+
+from backtalk._model.case import Case
+from backtalk._model.outcome import Outcome
+
+# In cases of no steps. These are about the proportions of their times on real servers.
+_STEP_WORK, _BYTE_WORK, _SNAPSHOT_WORK, _PREFIX_STEP_WORK = 0.3, 1 / 8192, 6.0, 0.6
+_USUAL_CASES, _CASES_PER_PREFIX_STEP = 48, 6
+_FEWEST_CASES, _MOST_CASES = 8, 512
+_ROUND_PER_SNAPSHOT = 12
+_SMOOTHING, _OUTLIER = 0.05, 4
+
+
+class Meter:
+    """Measures in seconds, or else in work, which is the same in each run of a campaign."""
+
+    def __init__(self, by_clock: bool) -> None:
+        self._by_clock = by_clock
+        self._work = 0.0
+        self._prefix: Case = ()
+
+    def read(self) -> float:
+        return perf_counter() if self._by_clock else self._work
+
+    def count(self, case: Case, prefix: int, outcome: Outcome) -> None:
+        if self._by_clock:
+            return
+        if case[:prefix] != self._prefix:
+            self._prefix = case[:prefix]
+            self._work += _SNAPSHOT_WORK + _PREFIX_STEP_WORK * prefix
+        self._work += 1
+        for exchange in outcome.exchanges[prefix + 1 :]:
+            self._work += _STEP_WORK + _BYTE_WORK * len(exchange.sent)
+
+
+class _Typical:
+    """A running mean that a few long waits do not sway."""
+
+    def __init__(self) -> None:
+        self.value = 0.0
+
+    def note(self, value: float) -> float:
+        """Returns it, cut down if it is an outlier."""
+        value = min(value, _OUTLIER * self.value or value)
+        self.value += (value - self.value) * (_SMOOTHING if self.value else 1)
+        return value
+
+
+class Rounds:
+    """Of a fixed number of cases, or else long enough to pay for their snapshots.
+
+    Those are equal in cost, so a place where the server is slow gets fewer cases.
+    """
+
+    def __init__(self, by_cost: bool) -> None:
+        self._by_cost = by_cost
+        self._case, self._first_case = _Typical(), _Typical()
+        self._budget = 0.0
+        self._cases = 0
+
+    def begin(self, prefix: int) -> int:
+        """The most cases that the round may have."""
+        self._cases = 0
+        return _MOST_CASES if self._by_cost else _USUAL_CASES + _CASES_PER_PREFIX_STEP * prefix
+
+    def goes_on_after(self, cost: float) -> bool:
+        self._cases += 1
+        if self._cases == 1:
+            for_snapshot = _ROUND_PER_SNAPSHOT * self._first_case.note(cost)
+            self._budget = max(for_snapshot, _USUAL_CASES * self._case.value)
+        else:
+            self._case.note(cost)
+        self._budget -= cost
+        return not self._by_cost or self._budget > 0 or self._cases < _FEWEST_CASES
