@@ -30,7 +30,8 @@ class Watched(Recorded):  # type: ignore[misc]
         return len(self._conversations)
 
     def _start_server(self) -> None:
-        self._server = subprocess.Popen(self._command, stderr=subprocess.DEVNULL)
+        nowhere = subprocess.DEVNULL
+        self._server = subprocess.Popen(self._command, stdout=nowhere, stderr=nowhere)
         while not self._greets():
             time.sleep(0.001)
 
