@@ -12,8 +12,10 @@ from testbed.servers import Subject
 
 # As AFLNet's README gives them, with no memory cap.
 DOCUMENTED = ("-d", "-D", "10000", "-q", "3", "-s", "3", "-E", "-K", "-R", "-m", "none")
-# Its shortest waits that still let it see every reply. It tries to connect until the server is up.
-TUNED = ("-d", "-D", "1000", "-w", "100", *DOCUMENTED[3:])
+# It need not wait for the server to start, as it tries to connect until then.
+TUNED = ("-d", "-D", "1000", *DOCUMENTED[3:])
+# A tenth of its wait for more of a reply. SO_RCVTIMEO rounds either up to the kernel's ticks.
+HASTY = (*TUNED, "-w", "100")
 _ENVIRONMENT = {
     "AFL_NO_UI": "1",
     "AFL_NO_AFFINITY": "1",

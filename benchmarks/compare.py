@@ -85,6 +85,7 @@ def _peers_at_hand(given: argparse.Namespace) -> dict[str, Peer]:
         peers["AFLNet-tuned"] = aflnet.Aflnet(given.aflnet, aflnet.TUNED)
     if given.aflnet_timer_fixed:
         peers["AFLNet-timer-fixed"] = aflnet.Aflnet(given.aflnet_timer_fixed, aflnet.TUNED)
+        peers["AFLNet-hasty"] = aflnet.Aflnet(given.aflnet_timer_fixed, aflnet.HASTY)
     return peers
 
 
@@ -120,6 +121,11 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", action="append", metavar="NAME", help="run only this one")
     parser.add_argument("--seconds", type=float, help="of a trial (default: the part's)")
     parser.add_argument("--trials", type=int, help="default: the part's; 0 only reports")
+    parser.add_argument(
+        "--measure-later",
+        action="store_true",
+        help="leave coverage and the tables to --trials 0, which needs no quiet core",
+    )
     parser.add_argument("--aflnet", type=subjects.existing_file, metavar="FILE", help="afl-fuzz")
     parser.add_argument(
         "--aflnet-timer-fixed",
@@ -146,9 +152,12 @@ def main() -> None:
         ]
         if not benches or (given.server and len(benches) < len(part.servers)):
             sys.exit(f"error: Of {', '.join(part.servers)}, a build is missing. See --help.")
+        if given.measure_later:
+            benches = [replace(b, builds=replace(b.builds, coverage=None)) for b in benches]
         try:
             _run(benches, given.only or part.names, _peers_at_hand(given))
-            _report(benches, given.part)
+            if not given.measure_later:
+                _report(benches, given.part)
         except SetupError as error:
             sys.exit(f"{error.server_output.decode(errors='replace')[-2000:]}error: {error}")
 

@@ -19,7 +19,10 @@ OPTIONS = {
     "satfuzz-random-suffix": "--method satfuzz --seed-selector random-suffix",
     "satfuzz-no-filter": "--method satfuzz --no-filter",
     "spfuzz-content": "--method spfuzz --mutator spfuzz-content",
-    "auto-no-frontier": "--no-frontier",
+    **{
+        f"auto-no-{part}": f"--no-{part}"
+        for part in ("comparisons", "adaptive", "trim", "long-rounds", "frontier")
+    },
 }
 """Of backtalk's configurations. Any other name is a peer's."""
 
@@ -47,9 +50,9 @@ PARTS = {
     "aflnet": Part(about="auto against AFLNet", tables=(("AFLNet", "auto"),), seconds=300),
     "rates": Part(
         about="auto against AFLNet's best settings",
-        tables=(("auto", "AFLNet", "AFLNet-tuned", "AFLNet-timer-fixed"),),
+        tables=(("auto", "AFLNet", "AFLNet-tuned", "AFLNet-timer-fixed", "AFLNet-hasty"),),
         seconds=30,
-        trials=3,
+        trials=2,
     ),
     "methods": Part(
         about="every method", tables=(("auto", *_family("aflnet"), "legion", "satfuzz", "spfuzz"),)

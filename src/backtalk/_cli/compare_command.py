@@ -79,7 +79,7 @@ def compare(
         _require_drawable(plot)
     plan = comparing.Plan(
         folder=folder,
-        configurations=_configurations(run or [], target, file),
+        configurations=configurations_of(run or [], target, file),
         added=list(map(_added, add or ())),
         trials=trials,
         seconds=time,
@@ -137,7 +137,9 @@ def _coverage_build(text: str, server: Target) -> Target:
     return replace(server, command=(program, *(arguments or server.command[1:])))
 
 
-def _configurations(runs: list[str], common: TargetOptions, file: Config) -> "list[Configuration]":
+def configurations_of(
+    runs: list[str], common: TargetOptions, file: Config
+) -> "list[Configuration]":
     from backtalk._api.comparing import Configuration
 
     configurations: dict[str, Configuration] = {}
