@@ -12,6 +12,8 @@ from backtalk._model.search import Choice
 
 # A filter that lets next to nothing through must not hold the campaign at one choice.
 _MAX_DROPPED_PER_EXEC = 32
+# Each case leaves the processor's caches cold, and a mutant then takes four times as long to make.
+_BATCH = 16
 
 
 class Mutant(NamedTuple):
@@ -28,7 +30,8 @@ def mutants_of(
         return Mutant(parts.mutator.mutate(choice, rng), parts.mutator.last_mutation)
 
     if parts.filter is None:
-        yield from (mutant() for _ in range(count))
+        for made in range(0, count, _BATCH):
+            yield from [mutant() for _ in range(min(_BATCH, count - made))]
         return
     made = passed = 0
     while passed < count and made < count * _MAX_DROPPED_PER_EXEC:

@@ -1,6 +1,8 @@
 """The server's state machine, as inferred from the replies to the corpus."""
 
-from backtalk._model.outcome import Outcome, State
+from itertools import pairwise
+
+from backtalk._model.outcome import START, Outcome, State
 from backtalk._model.records import Transition
 
 # Where any word is a label, mutation would add labels without end.
@@ -31,7 +33,7 @@ class StateMachine:
         return pair in self._labels
 
     def new_transitions(self, outcome: Outcome) -> set[tuple[State, State]]:
-        return {(a, b) for a, _, b in outcome.transitions() if (a, b) not in self._labels}
+        return set(pairwise([START, *outcome.path])).difference(self._labels)
 
     def add(self, outcome: Outcome) -> None:
         for source, label, target in outcome.transitions():

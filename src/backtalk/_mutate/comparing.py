@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from random import Random
 from string import ascii_lowercase
+from typing import NamedTuple
 
 from backtalk._model.case import Case, Message, Reconnect
 from backtalk._model.outcome import Comparison
@@ -18,7 +19,9 @@ from backtalk._mutate.havoc import WORD, below
 from backtalk._mutate.material import Tokens, request_at
 
 _GUESS, _OTHER = "guess", "other"
-_MAX_GUESSES_PER_PROBE = 96
+_MAX_WAITING = 128
+# A guess that rests on fewer bytes must not keep all probes waiting.
+_SURE_BYTES, _PROBE_ANYWAY = 3, 0.25
 _MAX_REMEMBERED = 50_000
 _MAX_PROBED_BYTES = 2048
 _PLAIN_SHARE, _OWN_STEP_SHARE, _LETTERS_SHARE = 0.15, 0.7, 0.25
@@ -27,6 +30,13 @@ _NAME = re.compile(rb"[A-Za-z_]{1,16}|.?", re.S)
 
 _Kind = tuple[bytes, int, bytes]
 """Of a guess: the request's name, roughly where in it, and what to put there."""
+
+
+class _Waiting(NamedTuple):
+    promise: float
+    probe: Case
+    guess: Guess
+    kind: _Kind
 
 
 class ComparingMutator:
@@ -44,7 +54,8 @@ class ComparingMutator:
         self._yields = Yields({_GUESS: 1, _OTHER: 4})
         self._choice: Choice | None = None
         self._dyes: dict[Case, Span | None] = {}
-        self._waiting: list[tuple[Case, Guess, _Kind]] = []
+        self._waiting: list[_Waiting] = []
+        """The most promising last."""
         self._tries: Counter[_Kind] = Counter()
         self._matched_once: dict[bytes, bytes] = {}
 
@@ -58,15 +69,18 @@ class ComparingMutator:
         if choice is not self._choice:
             self._choice, self._waiting, self._dyes = choice, [], {}
         if self._yields.draw(rng) == _GUESS:
-            self.last_mutation = _GUESS if self._waiting else PROBE
-            if case := self._guess(choice.start) if self._waiting else self._probe(choice, rng):
+            has_guess = bool(self._waiting) and (
+                self._waiting[-1].promise >= _SURE_BYTES or rng.random() > _PROBE_ANYWAY
+            )
+            self.last_mutation = _GUESS if has_guess else PROBE
+            if case := self._guess(choice.start) if has_guess else self._probe(choice, rng):
                 return case
         case = self._other.mutate(choice, rng)
         self.last_mutation = self._other.last_mutation
         return case
 
     def _guess(self, index: int) -> Case | None:
-        probe, guess, kind = self._waiting.pop()
+        _, probe, guess, kind = self._waiting.pop()
         self._tries[kind] += 1
         return _replaced(probe, index, guess.start, guess.end, guess.replacement)
 
@@ -111,16 +125,19 @@ class ComparingMutator:
         if len(self._tries) + len(self._matched_once) > _MAX_REMEMBERED:
             self._tries.clear()
             self._matched_once.clear()
-        worthy = []
+        waiting = self._waiting
+        kinds = {each.kind for each in waiting}
         for guess in sorted(guesses(request, comparisons, self._dyes.get(probe))):
             if guess.is_token:
                 self._note_token(guess.replacement, request[guess.start : guess.end])
             kind = self._kind_of(guess, request)
             # Again now and then, as it may do more in another state.
-            if (tries := self._tries[kind]) == 0 or rng.random() * (2 * tries) ** 2 < 1:
-                worthy.append((min(guess.evidence, 3) + rng.random() - tries, guess, kind))
-        worthy.sort()
-        self._waiting += [(probe, *each[1:]) for each in worthy[-_MAX_GUESSES_PER_PROBE:]]
+            tries = self._tries[kind]
+            if kind not in kinds and (not tries or rng.random() * (2 * tries) ** 2 < 1):
+                promise = min(guess.evidence, _SURE_BYTES) + rng.random() - tries
+                waiting.append(_Waiting(promise, probe, guess, kind))
+        waiting.sort(key=lambda each: each.promise)
+        del waiting[:-_MAX_WAITING]
 
     def _kind_of(self, guess: Guess, request: bytes) -> _Kind:
         name = _NAME.findall(request[: min(16, guess.start)])[0].lower()
