@@ -73,3 +73,13 @@ def test_rtsp_sends_the_live_session_and_the_true_length():
     longer = Message.of(*step.message.segments[:-1], b"cde", step.message.segments[-1])
     assert dialogue.send(longer)[1].endswith(b"Session: live\r\nContent-Length: 5\r\n\r\nabcde")
     assert b"Session: old" in before.send(longer)[1]
+
+
+def test_an_upload_stays_due_through_a_request_that_comes_during_the_transfer():
+    dialogue = PROTOCOLS["ftp"].start()
+    dialogue.send(Message.of(b"STOR file\r\n"))
+    dialogue.receive(b"150 go on\r\n")
+    dialogue.send(Message.of(b"STAT\r\n"))
+    assert dialogue.awaits_upload
+    dialogue.receive(b"226 done\r\n")
+    assert not dialogue.awaits_upload

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
-from backtalk._feedback.coverage import Words, edges_of
+from backtalk._feedback.coverage import Words, edges_of, holds
 from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome, Verdict
 from backtalk._triage.shrinking import Margins, shrink, size_of
@@ -29,7 +27,7 @@ def trimmed(
     # A request that is refused sooner is a worse start for others, whatever it reaches.
     replies = {exchange.states for exchange in outcome.exchanges}
 
-    def holds(rest: Case) -> bool:
+    def is_enough(rest: Case) -> bool:
         nonlocal best
         if not rest:
             return False
@@ -38,11 +36,11 @@ def trimmed(
             trial.verdict is Verdict.OK
             and trial.steps_run == len(shorter)
             and replies.issuperset(exchange.states for exchange in trial.exchanges)
-            and bool(np.isin(edges, edges_of(trial.features), assume_unique=True).all())
+            and bool(holds(edges_of(trial.features), edges).all())
         )
         if is_as_good:
             best = shorter, trial
         return is_as_good
 
-    shrink(case[prefix:], holds, margins, _MAX_TRIALS)
+    shrink(case[prefix:], is_enough, margins, _MAX_TRIALS)
     return best

@@ -20,6 +20,14 @@ def edges_of(features: Features) -> Words:
     return words_of(features) >> np.uint32(3)
 
 
+def holds(ascending: Words, wanted: Words) -> NDArray[np.bool_]:
+    """`np.isin(wanted, ascending)`, without sorting again."""
+    found: NDArray[np.bool_] = ascending.searchsorted(wanted, "right") > ascending.searchsorted(
+        wanted
+    )
+    return found
+
+
 class Coverage:
     def __init__(self) -> None:
         self._has_unseen = map_library().has_unseen_feature
@@ -54,7 +62,7 @@ class Coverage:
         """Whether something new in a case's first run came again."""
         self.compare(first, rerun)
         unseen = self._unseen(words_of(first))
-        if np.isin(unseen, words_of(rerun), assume_unique=True).any():
+        if holds(words_of(rerun), unseen).any():
             return True
         for word in unseen.tolist():
             self._false_alarms[word] = self._false_alarms.get(word, 0) + 1
