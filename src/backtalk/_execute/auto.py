@@ -106,21 +106,24 @@ class AutoExecutor:
         objection = self._agreement.objection(rung)
         if rung is self._snapshot and not self._snapshot.cases_resumed:
             raise Obstacle(self._snapshot.obstacle)
-        if objection and rung is self._snapshot and self._agrees_without_rewinding():
-            self._notify(Notice(f"Forking for each case, because with rewinding {objection}."))
-            return None
+        if objection and rung is self._snapshot and self._snapshot.rewinds:
+            return self._objection_to_forking_too(objection)
         return objection
 
-    def _agrees_without_rewinding(self) -> bool:
-        snapshot = self._snapshot
-        if not snapshot.rewinds:
-            return False
+    def _objection_to_forking_too(self, objection: str) -> str | None:
+        snapshot, agreement = self._snapshot, self._agreement
         snapshot.stop()
         snapshot.rewinds = False
         # One pass first, as the cause is seldom the rewinding, and the full trial is slow.
-        if self._agreement.differences(snapshot).behaviour:
-            return False
-        return self._agreement.objection(snapshot) is None
+        if agreement.differences(snapshot).behaviour or agreement.objection(snapshot):
+            return objection
+        # By now more is known of what varies by chance.
+        snapshot.rewinds = True
+        if lasting := agreement.objection(snapshot):
+            snapshot.stop()
+            snapshot.rewinds = False
+            self._notify(Notice(f"Forking for each case, because with rewinding {lasting}."))
+        return None
 
     def _descend(self) -> None:
         while len(self._rungs) > 1:

@@ -12,7 +12,9 @@ from backtalk._execute.parking import Obstacle, Parked
 from backtalk._execute.server import ServerLost
 from backtalk._execute.sockets import server_ends, sockets_at
 from backtalk._model.case import Case, Reconnect
-from backtalk._model.outcome import Crash, Ending, Outcome, Verdict
+from backtalk._model.outcome import Crash, Ending, Outcome, State, Verdict
+
+_MAX_ENDINGS = 64
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class SnapshotExecutor:
         self._wanted: Case | None = None
         self._snapshot: _Snapshot | None = None
         self._epilogue: bytes | None = None
+        self._endings: dict[tuple[str, tuple[State, ...]], Ending] = {}
         self._real_faults: set[tuple[Crash | None, Ending]] = set()
         self.rewinds = self._server.target.rewind and not self._server.target.detect_leaks
         self.cases_resumed = 0
@@ -54,7 +57,7 @@ class SnapshotExecutor:
                 self._snapshot = self._take(wanted)
             if snapshot := self._snapshot:
                 if snapshot.is_whole or Reconnect not in map(type, case[snapshot.length :]):
-                    return self._resume(snapshot, case)
+                    return self._with_true_ending(case, snapshot, self._resume(snapshot, case))
                 self._drop()
         except (Obstacle, ServerLost) as reason:
             self.obstacle = str(reason)
@@ -79,6 +82,17 @@ class SnapshotExecutor:
         outcome = self._play(snapshot, case, may_rewind=False)
         if outcome.verdict is not Verdict.OK:
             self._real_faults.add((outcome.crash, outcome.ending))
+        return outcome
+
+    def _with_true_ending(self, case: Case, snapshot: _Snapshot, outcome: Outcome) -> Outcome:
+        """A child has only the session's thread, so the end of that looks like the server's."""
+        if outcome.ending is Ending.EXITED and outcome.exchanges and not snapshot.is_whole:
+            last = outcome.exchanges[-1]
+            key = last.label, last.states
+            if key not in self._endings and len(self._endings) < _MAX_ENDINGS:
+                self._endings[key] = self.run_whole(case).ending
+            if self._endings.get(key) is not Ending.EXITED:
+                outcome.ending = Ending.CLOSED
         return outcome
 
     def _play(self, snapshot: _Snapshot, case: Case, may_rewind: bool) -> Outcome:
