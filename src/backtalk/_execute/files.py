@@ -20,6 +20,7 @@ LIVE = "live"
 _MAX_DEPTH = 200
 # Holes are looked for only in files that are large enough for them to matter.
 _DENSE_BYTES = 1 << 20
+_USUAL_FILE_BYTES = 64 << 10
 
 
 class _Saved(NamedTuple):
@@ -29,6 +30,12 @@ class _Saved(NamedTuple):
     size: int = 0
     link: str = ""
     names: frozenset[str] = frozenset()
+
+
+class _Usual(NamedTuple):
+    saved: _Saved
+    fd: int
+    content: bytes
 
 
 @dataclass
@@ -76,9 +83,11 @@ class ScratchFiles(HostFiles):
         self._inodes: dict[str, int] = {}
         self._stack = [_Checkpoint(0)]
         self._trash_numbers = count()
+        self._usual: _Usual | None = None
         self._save(LIVE, written=True)
 
     def checkpoint(self, held: Iterable[os.stat_result]) -> None:
+        self._forget_usual_file()
         top = _Checkpoint(self._vault_size)
         self._stack.append(top)
         touched = [each for each in sorted(self._changes.take().items()) if each[0] in self._saved]
@@ -98,9 +107,38 @@ class ScratchFiles(HostFiles):
         self._changes.take()
 
     def restore(self) -> bool:
-        return self._restore_all(self._changes.take())
+        touched = self._changes.take()
+        if len(touched) == 1 and self._restore_usual_file(*touched):
+            return self._stack[-1].intact
+        return self._restore_all(touched)
+
+    def _restore_usual_file(self, path: str) -> bool:
+        """A short cut for a server that writes one file in every case, such as a scoreboard."""
+        saved = self._saved.get(path)
+        if not (saved and stat.S_ISREG(saved.mode) and saved.size <= _USUAL_FILE_BYTES):
+            return False
+        if self._usual is None or self._usual.saved is not saved:
+            self._forget_usual_file()
+            fd = os.open(path, os.O_WRONLY | os.O_NOFOLLOW, dir_fd=self._root)
+            self._usual = _Usual(saved, fd, os.pread(self._vault, saved.size, saved.vault_offset))
+        _, fd, content = self._usual
+        status = os.fstat(fd)
+        if status.st_mode != saved.mode or status.st_ino != self._inodes[path]:
+            return False
+        if status.st_size != saved.size:
+            os.ftruncate(fd, saved.size)
+        os.pwrite(fd, content, 0)
+        os.utime(fd, ns=saved.times_ns)
+        self._changes.take()
+        return True
+
+    def _forget_usual_file(self) -> None:
+        if self._usual:
+            os.close(self._usual.fd)
+            self._usual = None
 
     def roll_back(self, depth: int) -> bool:
+        self._forget_usual_file()
         touched = dict(self._changes.take())
         while len(self._stack) > depth + 1:
             top = self._stack.pop()

@@ -134,7 +134,8 @@ class SideChannel:
             sent = len(data) * flush(tunnel, connection)
         else:
             with suppress(OSError):
-                sent = connection.send(data)
+                # Held back to go with the end, or chance would decide if the server sees a gap.
+                sent = connection.send(data, socket.MSG_MORE)
         with suppress(OSError):
             connection.shutdown(socket.SHUT_WR)
         return data[:sent]
@@ -142,7 +143,8 @@ class SideChannel:
     def close(self) -> None:
         if not (self._connections or self._listeners):
             return
-        for each in (*self._connections.values(), *(pair[1] for pair in self._listeners.values())):
+        # Listeners first: the end of a connection sets the server going, and it may dial again.
+        for each in (*(pair[1] for pair in self._listeners.values()), *self._connections.values()):
             self._poller.unregister(each)
             each.close()
         self._connections.clear()
