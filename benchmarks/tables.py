@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from statistics import geometric_mean, median
+from statistics import median
 from typing import Any
 
 Json = dict[str, Any]
@@ -87,8 +87,8 @@ def print_rates(results: dict[str, Json], fastest: str) -> None:
         return
     rows = []
     for name in dict.fromkeys(name for each in rates.values() for name in each if name != fastest):
-        ratios = [each[fastest] / each.get(name, math.nan) for each in rates.values()]
-        ratios.append(geometric_mean(ratios))
+        ratios = [each[fastest] / (each.get(name) or math.nan) for each in rates.values()]
+        ratios.append(math.prod(ratios) ** (1 / len(ratios)))
         rows.append(
             [name, *("" if math.isnan(r) else f"{r:.1f}\N{MULTIPLICATION SIGN}" for r in ratios)]
         )

@@ -141,6 +141,8 @@ def test_aflnets_folders_are_measured_once_and_read_at_any_time(builds, tmp_path
         (["new", "--add=a=."], "neither a campaign nor"),
         (["new", "--add=a=out", "--time=2m"], "No trial has lasted 120 s"),
         (["new", "--add=a=copied", "--coverage=/bin/true"], "their times are lost"),
+        (["new", "--add=a=empty", "--coverage=/bin/true", "-plines"], "queue in new/a/1 is empty"),
+        (["torn", "--add=a=out"], "torn/a/1.json is damaged"),
         (["new", "--add=a=cut"], "has no number for execs_done"),
     ],
 )
@@ -148,6 +150,9 @@ def test_bad_input(tmp_path, monkeypatch, capsys, arguments, problem):
     for name, second in ("out", 1), ("copied", 9999), ("cut", 1):
         write_aflnet_output(tmp_path / name, [(second, b"sign 1")])
     (tmp_path / "cut/fuzzer_stats").write_text(STATS.partition("execs_done")[0])
+    write_aflnet_output(tmp_path / "empty", [])
+    write_aflnet_output(tmp_path / "torn/a/1", [])
+    (tmp_path / "torn/a/1.json").write_text('{"seconds": 59, "curve": [1]}')
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["backtalk", "compare", *arguments, "--", "/bin/true"])
     with pytest.raises(SystemExit, match="2"):

@@ -45,6 +45,8 @@ def load_corpus(path: Path, inputs: Inputs, on_event: Callable[[Event], None]) -
     if is_aflnet_output(path):
         output = AflnetOutput.read(path)
         corpus = load_aflnet_files(output.queue(), inputs.target, on_event)
+        if not corpus.cases:
+            raise SetupError(f"AFLNet's queue in {path} is empty.", "Let it get past its seeds.")
         return corpus._replace(duration_s=output.pace.time_s)
     if not os.path.exists(path):
         raise SetupError(f"There is no {path}.", "Name a campaign's folder, or a folder of seeds.")

@@ -70,14 +70,17 @@ class Slot:
 
     def read(self) -> Trial:
         trial = self._campaign() if is_campaign(self.path) else self._aflnet()
-        saved = _read(self.path.with_suffix(".json"))
+        saved = _read(file := self.path.with_suffix(".json"))
         if saved.get("seconds") != trial.seconds:  # it has been resumed since
             return trial
-        if trial.findings is None and saved.get("findings") is not None:
-            trial = replace(trial, findings=[Found(*each) for each in saved["findings"]])
-        if saved.get("curve"):
-            totals, readings = saved["curve"]
-            trial = replace(trial, curve=Curve(totals, [Reading(*each) for each in readings]))
+        try:
+            if trial.findings is None and saved["findings"] is not None:
+                trial = replace(trial, findings=[Found(*each) for each in saved["findings"]])
+            if saved["curve"]:
+                totals, readings = saved["curve"]
+                trial = replace(trial, curve=Curve(totals, [Reading(*each) for each in readings]))
+        except (KeyError, TypeError, ValueError):
+            raise _damaged(file) from None
         return trial
 
     def save(self, trial: Trial) -> None:
@@ -185,7 +188,11 @@ def _read(file: Path) -> dict[str, Any]:
         return {}
     except ValueError:
         pass
-    raise SetupError(f"{file} is damaged.", "Remove it, and run the command again.")
+    raise _damaged(file)
+
+
+def _damaged(file: Path) -> SetupError:
+    return SetupError(f"{file} is damaged.", "Remove it, and run the command again.")
 
 
 def _write(file: Path, text: str) -> None:
