@@ -53,6 +53,11 @@ def test_the_end_of_a_session_is_not_that_of_the_server(shapes, tmp_path, execut
     assert endings(shapes, tmp_path, executor, traits, ["EXIT"]) == {"EXIT": Ending.CLOSED}
 
 
+def test_the_end_of_a_sessions_thread_is_not_that_of_the_server(shapes, tmp_path):
+    expected = {"QUIT": Ending.CLOSED, "EXIT": Ending.EXITED}
+    assert endings(shapes, tmp_path, "snapshot", "threads", expected) == expected
+
+
 def test_a_sanitizers_address_space_is_not_taken_for_growth(tmp_path):
     source = PROGRAMS / "shapes.c"
     program = compile_program(tmp_path / "asan", "-fsanitize=address", source, compiler="cc")

@@ -1,8 +1,14 @@
 """Datagrams, IPv6, Unix sockets and new connections, on every executor that resets the server."""
 
+import errno
+import select
+import socket
+
 import pytest
 
+from backtalk._execute.connection import Address
 from backtalk._execute.server import Start
+from backtalk._execute.side_channel import SideChannel
 from backtalk._model.case import Message, Reconnect, Send
 from backtalk._model.outcome import RECONNECT_LABEL
 from backtalk._model.protocol import Listen
@@ -144,3 +150,23 @@ def test_a_step_begins_a_new_conversation_with_the_same_server(play, shape):
         assert outcome.path == ["220", "201", "201", "220", "201", "221", "220", total]
         assert outcome.steps_run == 8
         assert (outcome.exchanges[3].label, outcome.is_final) == (RECONNECT_LABEL, False)
+
+
+def test_a_server_that_dials_again_at_the_end_of_a_data_connection_is_always_refused():
+    """Even if it runs at once, as it does when the worker is preempted."""
+    side = SideChannel(select.poll(), Address(Transport.TCP, "127.0.0.1", 1))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    errors = []
+
+    class Dialling(socket.socket):
+        def close(self):
+            super().close()
+            with socket.socket() as again:
+                errors.append(again.connect_ex(address))
+
+    side.open([Listen(*address)])
+    assert side.listening_at == [Listen(*address)]
+    side._add(Dialling())
+    side.close()
+    assert errors == [errno.ECONNREFUSED]
