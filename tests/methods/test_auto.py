@@ -8,7 +8,7 @@ import pytest
 
 from backtalk._campaign.pace import Rounds
 from backtalk._campaign.parts import build_parts
-from backtalk._campaign.trimming import trimmed
+from backtalk._campaign.trimming import Trimmer
 from backtalk._model.method import PRESETS, Method, Search
 from backtalk._model.search import Choice
 from backtalk._model.yields import Yields
@@ -77,15 +77,15 @@ def test_a_round_pays_for_its_snapshot_and_is_short_where_the_server_is_slow():
 
 
 def test_trimming_keeps_the_prefix_and_the_new_edges():
-    def run(steps):
+    def run(steps, prefix=0):
         result = outcome("220", *["200"] * len(steps))
         reaches = any(b"GET key" in step.message.with_defaults() for step in steps)
         result.features = features(1, 7) if reaches else features(1)
         return result
 
     long = case("LOGIN", "NOOP", "GET key" + "x" * 200, "NOOP")
-    margins = PROTOCOLS["lines"].margins
-    short, result = trimmed(long, 1, run(long), np.array([7], np.uint32), run, margins)
+    trimmer = Trimmer([case("GET name")], PROTOCOLS["lines"].margins, run)
+    short, result = trimmer.trim(long, 1, run(long), np.array([7], np.uint32))
     assert (short[0], len(short), result) == (long[0], 2, run(short))
     assert result.features == features(1, 7)
     assert len(short[1].message.with_defaults()) < 40

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from random import Random
 from time import monotonic
 
@@ -20,7 +19,7 @@ from backtalk._campaign.saving import Saver
 from backtalk._campaign.subject import Subject, subject_of
 from backtalk._campaign.supervisor import Supervisor, Unfit
 from backtalk._campaign.teamwork import team_of
-from backtalk._campaign.trimming import trimmed
+from backtalk._campaign.trimming import Trimmer
 from backtalk._execute.comparisons import logged_comparisons
 from backtalk._execute.server import Server
 from backtalk._execute.shared_memory import SharedMemory
@@ -32,7 +31,7 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.records import Entry, Finding, Notice, Progress, Status
 from backtalk._model.search import PROBE, Choice, Seed
 from backtalk._model.sharing import Place
-from backtalk._model.target import Limits
+from backtalk._model.target import ExecutorKind, Limits
 from backtalk._model.validity import is_valid
 
 # Hit counts and transitions are found all the time, and mostly lead nowhere.
@@ -98,6 +97,7 @@ class _Campaign:
         given = [entry for entry in job.entries if entry.parent is None]
         calibrated = calibrate(subject, given, link.emit)
         self._initial = calibrated.seeds
+        self._trimmer = Trimmer([e.case for e in given], self._protocol.margins, self._execute)
         for entry in set(self._initial) - set(given):
             link.emit(entry)
         self._supervisor = Supervisor(subject, calibrated, job.findings, link.emit, self._elapsed_s)
@@ -171,7 +171,7 @@ class _Campaign:
             cost = self._meter.read() - began
             gain = self._consider(mutant, choice, new) if new else 0
             for part in self._parts.adaptive:
-                part.credit(choice, mutant.mutation, gain, cost)
+                part.credit(choice, mutant.mutation, gain, self._rounds.bounded(cost))
             if not self._rounds.goes_on_after(cost) or monotonic() > deadline:
                 break
             began = self._meter.read()
@@ -211,8 +211,7 @@ class _Campaign:
             return 0
         if self._job.search.trim:
             edges = self._corpus.coverage.new_edges(rerun.features)
-            run = partial(self._execute, prefix=choice.start)
-            case, rerun = trimmed(case, choice.start, rerun, edges, run, self._protocol.margins)
+            case, rerun = self._trimmer.trim(case, self._free_steps(choice.start), rerun, edges)
         self._last_find_s = self._elapsed_s()
         entry = Entry(self._next_id, case, choice.seed.id, found_s=self._last_find_s)
         self._next_id += 1
@@ -222,6 +221,10 @@ class _Campaign:
         seed = self._corpus.add(entry, rerun, choice)
         self._measure_stability(seed, choice.start, rerun, _STABILITY_RERUNS)
         return 1 if seed.has_new_edges or not rerun.features else _GAIN_WITHOUT_NEW_EDGES
+
+    def _free_steps(self, prefix: int) -> int:
+        """How much of a prefix is not played again for each case."""
+        return prefix if self._supervisor.executor.name == ExecutorKind.SNAPSHOT else 0
 
     def _may_learn(self, outcome: Outcome) -> bool:
         return self._supervisor.may_learn(self._corpus.machine.has_new_state(outcome))
@@ -236,7 +239,7 @@ class _Campaign:
         self._supervisor.triage(self._report_when_due)
         self._keep_to_limits()
         outcome = self._supervisor.run(case, prefix, expected)
-        self._meter.count(case, prefix, outcome)
+        self._meter.count(case, self._free_steps(prefix), outcome)
         self._execs += outcome.verdict is not Verdict.COULD_NOT_RUN
         return outcome
 

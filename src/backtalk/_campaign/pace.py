@@ -65,6 +65,10 @@ class Rounds:
         self._cases = 0
         return _MOST_CASES if self._by_cost else _USUAL_CASES + _CASES_PER_PREFIX_STEP * prefix
 
+    def bounded(self, cost: float) -> float:
+        """A timeout, or the time that a finding took, must not count against an edit for long."""
+        return min(cost, _USUAL_CASES * self._case.value or cost)
+
     def goes_on_after(self, cost: float) -> bool:
         self._cases += 1
         if self._cases == 1:

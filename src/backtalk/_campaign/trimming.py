@@ -1,46 +1,50 @@
 """Cutting a case that reached new code down to what it needs for that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from backtalk._feedback.coverage import Words, edges_of, holds
 from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome, Verdict
-from backtalk._triage.shrinking import Margins, shrink, size_of
+from backtalk._triage.shrinking import Enough, Margins, shrink, size_of
 
-_MAX_TRIALS = 16
-_SHORT_BYTES = 40
+_MAX_TRIALS = 12
+_SPARE_BYTES = 16
 
 
-def trimmed(
-    case: Case,
-    prefix: int,
-    outcome: Outcome,
-    edges: Words,
-    run: Callable[[Case], Outcome],
-    margins: Margins,
-) -> tuple[Case, Outcome]:
-    """The prefix stays, as under a snapshot it costs nothing, and a change would cost another."""
-    steps, size = size_of(case[prefix:])
-    if not len(edges) or (steps <= 1 and size <= _SHORT_BYTES):
-        return case, outcome
-    best = case, outcome
-    # A request that is refused sooner is a worse start for others, whatever it reaches.
-    replies = {exchange.states for exchange in outcome.exchanges}
+class Trimmer:
+    def __init__(
+        self, seeds: Sequence[Case], margins: Margins, run: Callable[[Case, int], Outcome]
+    ) -> None:
+        self._margins = margins
+        self._run = run
+        steps, size = size_of(tuple(step for case in seeds for step in case))
+        # Taking bytes out of a request of the usual size mostly fails, and gains little.
+        self._usual_bytes = _SPARE_BYTES + 2 * size // max(1, steps)
 
-    def is_enough(rest: Case) -> bool:
-        nonlocal best
-        if not rest:
-            return False
-        trial = run(shorter := case[:prefix] + rest)
-        is_as_good = (
-            trial.verdict is Verdict.OK
-            and trial.steps_run == len(shorter)
-            and replies.issuperset(exchange.states for exchange in trial.exchanges)
-            and bool(holds(edges_of(trial.features), edges).all())
-        )
-        if is_as_good:
-            best = shorter, trial
-        return is_as_good
+    def trim(self, case: Case, prefix: int, outcome: Outcome, edges: Words) -> tuple[Case, Outcome]:
+        """A case as short as is soon found that has the same prefix, and reaches these edges."""
+        best = case, outcome
+        # A request that is refused sooner is a worse start for others, whatever it reaches.
+        replies = {exchange.states for exchange in outcome.exchanges}
 
-    shrink(case[prefix:], is_enough, margins, _MAX_TRIALS)
-    return best
+        def is_enough(rest: Case) -> bool:
+            nonlocal best
+            steps, size = size_of(best[0][prefix:])
+            if len(rest) == steps and size <= steps * self._usual_bytes:
+                raise Enough
+            if not rest:
+                return False
+            trial = self._run(shorter := case[:prefix] + rest, prefix)
+            is_as_good = (
+                trial.verdict is Verdict.OK
+                and trial.steps_run == len(shorter)
+                and replies.issuperset(exchange.states for exchange in trial.exchanges)
+                and bool(holds(edges_of(trial.features), edges).all())
+            )
+            if is_as_good:
+                best = shorter, trial
+            return is_as_good
+
+        if len(edges):
+            shrink(case[prefix:], is_enough, self._margins, _MAX_TRIALS)
+        return best

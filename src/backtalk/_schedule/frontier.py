@@ -39,8 +39,9 @@ class FrontierFirst:
         if seed.initial:
             starts += range(end + 1)
         elif origin and seed.has_new_edges:
-            newest = {end, _before_end(seed, 1), origin.start}
-            starts += sorted(n for n in newest if origin.start <= n <= end)
+            # Trimming may have taken steps out of the prefix.
+            last = _before_end(seed, 1)
+            starts += sorted({end, last, min(origin.start, last)})
         self._waiting += [Choice(seed, start) for start in starts]
 
     def choose(self, rng: Random) -> Choice:
