@@ -2,6 +2,7 @@
 
 import errno
 import os
+import select
 import struct
 from collections.abc import Mapping
 
@@ -29,6 +30,8 @@ class ChangeLog:
         self._paths: dict[int, set[str]] = {}
         self._decoded: dict[bytes, dict[str, bool]] = {}
         self._fd = _within_limits(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self._poller = select.poll()
+        self._poller.register(self._fd, select.POLLIN)
 
     def watch(self, path: str, is_folder: bool) -> None:
         events = _FOLDER_EVENTS if is_folder else _FILE_EVENTS
@@ -39,12 +42,11 @@ class ChangeLog:
     def take(self) -> Mapping[str, bool]:
         """The paths touched since the last call, each with whether its content may differ."""
         events = b""
-        try:
-            while len(chunk := os.read(self._fd, _READ_BYTES)) > _READ_BYTES - _LONGEST_EVENT_BYTES:
-                events += chunk
-            events += chunk
-        except BlockingIOError:
-            pass
+        # Asking first is quicker than the exception of a read that finds nothing.
+        while self._poller.poll(0):
+            events += (chunk := os.read(self._fd, _READ_BYTES))
+            if len(chunk) <= _READ_BYTES - _LONGEST_EVENT_BYTES:
+                break
         # Most cases cause the same few events.
         touched = self._decoded.get(events)
         if touched is None:

@@ -108,7 +108,7 @@ class ScratchFiles(HostFiles):
 
     def restore(self) -> bool:
         touched = self._changes.take()
-        if len(touched) == 1 and self._restore_usual_file(*touched):
+        if not touched or (len(touched) == 1 and self._restore_usual_file(*touched)):
             return self._stack[-1].intact
         return self._restore_all(touched)
 

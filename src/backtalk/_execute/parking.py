@@ -148,7 +148,8 @@ class Parked:
             raise Obstacle("the server keeps too much in shared memory")
         if error:
             raise Obstacle(f"a fork cannot be given the server's state ({os.strerror(error)})")
-        self._server.tasks.discover()
+        if child not in self._server.tasks.watched:
+            self._server.tasks.discover()
         self._rewinding.follow(child if may_rewind else None)
 
     def end_child(self, is_well: bool = False) -> None:

@@ -51,6 +51,7 @@ class SharedMemory:
             # Linux still lets servers attach, and frees it with its last user, however that ends.
             libc.shmctl(self.id, _IPC_RMID, None)
         self.control = Control.from_address(self._address + MAP_BYTES)
+        self._map = memoryview((ctypes.c_char * MAP_BYTES).from_address(self._address)).cast("B")
         self._crash = self.control.crash
         self._collect = map_library().collect_features
         self._usage = _Usage()
@@ -58,6 +59,7 @@ class SharedMemory:
         self._resident_pages = -1
         self._used_bytes = 0
         self._features = ctypes.create_string_buffer(0)
+        self._features_view = memoryview(self._features)
 
     def environment(self) -> dict[str, str]:
         return {
@@ -68,9 +70,9 @@ class SharedMemory:
 
     def reset(self, counts: bytes = b"") -> None:
         """Start a case's map from these raw counts."""
-        ctypes.memset(self._address, 0, self._measure())
-        if counts:
-            ctypes.memmove(self._address, counts, len(counts))
+        self._map[: len(counts)] = counts
+        if (rest := self._measure() - len(counts)) > 0:
+            ctypes.memset(self._address + len(counts), 0, rest)
         self._crash.signal = 0
         if self.control.logs_comparisons:
             self.forget_comparisons()
@@ -84,7 +86,7 @@ class SharedMemory:
     def features(self) -> Features:
         used_bytes = self._measure()
         count = self._collect(self._address, used_bytes, self._features)
-        return ctypes.string_at(self._features, 4 * count)
+        return self._features_view[: 4 * count].tobytes()
 
     @property
     def has_crash(self) -> bool:
@@ -125,4 +127,5 @@ class SharedMemory:
             if used_bytes > self._used_bytes:
                 self._used_bytes = used_bytes
                 self._features = ctypes.create_string_buffer(4 * used_bytes)
+                self._features_view = memoryview(self._features)
         return self._used_bytes

@@ -86,7 +86,7 @@ class SnapshotExecutor:
 
     def _with_true_ending(self, case: Case, snapshot: _Snapshot, outcome: Outcome) -> Outcome:
         """A child has only the session's thread, so the end of that looks like the server's."""
-        if outcome.ending is Ending.EXITED and outcome.exchanges and not snapshot.is_whole:
+        if not snapshot.is_whole and outcome.ending is Ending.EXITED and outcome.exchanges:
             last = outcome.exchanges[-1]
             key = last.label, last.states
             if key not in self._endings and len(self._endings) < _MAX_ENDINGS:

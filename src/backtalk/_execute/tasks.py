@@ -108,7 +108,9 @@ class Task:
         if number in syscalls.SLEEPS or syscalls.waits_on_nothing(number, fields):
             return SLEEPING
         if number not in syscalls.WAITS:
-            return self._state()  # it may be waiting for a disk, which is not idleness
+            activity = self._state()  # it may be waiting for a disk, which is not idleness
+            if activity is not IDLE or number not in syscalls.ON_ONE_DESCRIPTOR:
+                return activity
         self._last_wait = text
         return IDLE
 
