@@ -94,3 +94,11 @@ def test_a_static_server_is_restarted_and_its_crashes_are_seen(tmp_path):
     fine, crashed = run_cases(target, "restart", [case("COUNT"), case("CRASH")])
     assert fine.features
     assert (fine.verdict, crashed.verdict) == (Verdict.OK, Verdict.CRASH)
+
+
+def test_reconnect_is_not_preferred_to_a_snapshot_that_differs_less(tmp_path):
+    program = compile_program(tmp_path / "uneven", PROGRAMS / "uneven.c")
+    name, _, reasons, _ = in_worker(target_for(program, tmp_path), choose, case("ASK", "ASK"))
+    assert (name, reasons) == ("snapshot", "")
+    target = target_for(program, tmp_path, executor=ExecutorKind.SNAPSHOT)
+    assert "coverage differs" in in_worker(target, choose, case("ASK", "ASK"))[2]

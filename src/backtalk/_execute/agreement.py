@@ -39,6 +39,8 @@ class Agreement:
     def __init__(self, restart: RestartExecutor, seeds: list[Case]) -> None:
         self._restart = restart
         self._varying_edges: set[int] = set()
+        self.edges_off: dict[str, int] = {}
+        """How many differed, for each executor whose replies agreed when it was last tried."""
         sample = seeds[:: -(-len(seeds) // _MAX_SEEDS)]
         self._expected = [run for case in sample if (run := _short_of_hanging(restart, case))]
         for expected in self._expected:
@@ -55,7 +57,11 @@ class Agreement:
             found = self.differences(executor)
             lasting = found.edges if lasting is None else lasting & found.edges
             edges = {edge for _, edge in lasting} - self._varying_edges
-            if not found.behaviour and len(edges) <= self._allowance(executor):
+            if found.behaviour:
+                self.edges_off.pop(executor.name, None)
+                continue
+            self.edges_off[executor.name] = len(edges)
+            if len(edges) <= self._allowance(executor):
                 return None
         return found.behaviour or f"its coverage differs from that on restart ({len(edges)} edges)"
 

@@ -1,5 +1,6 @@
 """The executor that takes the fastest rung of the ladder that agrees with `restart`."""
 
+import math
 from collections.abc import Callable
 
 from backtalk._execute.agreement import Agreement, behaviour
@@ -100,9 +101,8 @@ class AutoExecutor:
             return self._snapshot.run(case, prefix)
         return self._snapshot.run_whole(case)
 
-    def _objection(self) -> str | None:
-        """Try the top rung afresh. Raises Obstacle if it cannot run at all."""
-        rung = self._rungs[0]
+    def _objection(self, rung: Executor) -> str | None:
+        """Try it afresh. Raises Obstacle if it cannot run at all."""
         objection = self._agreement.objection(rung)
         if rung is self._snapshot and not self._snapshot.cases_resumed:
             raise Obstacle(self._snapshot.obstacle)
@@ -115,7 +115,11 @@ class AutoExecutor:
         snapshot.stop()
         snapshot.rewinds = False
         # One pass first, as the cause is seldom the rewinding, and the full trial is slow.
-        if agreement.differences(snapshot).behaviour or agreement.objection(snapshot):
+        if agreement.differences(snapshot).behaviour:
+            return objection
+        off_if_rewound = agreement.edges_off.get(snapshot.name, math.inf)
+        if agreement.objection(snapshot):
+            snapshot.rewinds = off_if_rewound <= agreement.edges_off.get(snapshot.name, 0)
             return objection
         # By now more is known of what varies by chance.
         snapshot.rewinds = True
@@ -126,18 +130,29 @@ class AutoExecutor:
         return None
 
     def _descend(self) -> None:
-        while len(self._rungs) > 1:
+        objections = []
+        for rung in self._rungs[:-1]:
             try:
-                objection = self._objection()
+                objection = self._objection(rung)
             except Obstacle as obstacle:
                 objection = str(obstacle)
+                self._agreement.edges_off.pop(rung.name, None)
             if objection is None:
-                return
+                break
+            objections.append(objection)
+            rung.stop()
+        if self._rungs[len(objections)] is self._reconnect:
+            # Only it is allowed differing edges, but that is no reason to prefer it to fewer.
+            off = self._agreement.edges_off
+            ahead = (off.get(each.name, math.inf) <= off["reconnect"] for each in self._rungs)
+            self._reconnect.stop()
+            del objections[list(ahead).index(True) :]
+        for objection in objections:
             self._reject(objection)
 
     def _insist(self) -> None:
         try:
-            objection = self._objection()
+            objection = self._objection(self._rungs[0])
         except Obstacle as obstacle:
             raise self._unusable(obstacle) from None
         if objection:
