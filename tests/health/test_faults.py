@@ -116,8 +116,8 @@ def test_the_search_finds_the_guilty_cases_in_few_trials(guilty):
     assert needed_cases(history, lambda whole: False) is None
 
 
-def probes_in(paths):
-    suspicion = Suspicion()
+def probes_in(paths, is_forked=False):
+    suspicion = Suspicion(is_forked)
     outcomes = (Outcome(Verdict.OK, [Exchange("", b"", b"", (s,)) for s in path]) for path in paths)
     return [n for n, outcome in enumerate(outcomes) if suspicion.is_raised_by(outcome, [("220",)])]
 
@@ -125,6 +125,7 @@ def probes_in(paths):
 def test_probes_come_soon_when_replies_turn_odd_and_else_rarely():
     varied = [("220", "200"), ("220", "500")] * 50
     assert probes_in(varied * 10) == [499, 999]
+    assert probes_in(varied * 40, is_forked=True) == [1999, 3999]
     assert probes_in([*varied, ("421",)]) == [100]
     assert probes_in(varied + [("220", "421")] * 17) == [116]
     assert len(probes_in([("421",)] * 1000)) < 25

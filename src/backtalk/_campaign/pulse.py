@@ -11,6 +11,8 @@ _MAX_PROBES = 3
 _PROBE_STEPS = 2
 _UNIFORM_CASES = 16
 _LONGEST_GAP_IF_ODD, _LONGEST_GAP = 64, 500
+# A forked server seldom wedges, and each probe costs it two snapshots.
+_LONGER_IF_FORKED = 4
 
 Replies = Sequence[tuple[State, ...]]
 
@@ -43,7 +45,8 @@ def probes_from(protocol: Protocol, played: Sequence[tuple[Case, Outcome]]) -> l
 class Suspicion:
     """Says when to probe: soon once replies turn strange or uniform, and else now and then."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_forked: bool = False) -> None:
+        self._stretch = _LONGER_IF_FORKED if is_forked else 1
         self._cases = self._alike = 0
         self._states: set[State] = set()
         self._gap_if_odd = 1
@@ -60,8 +63,8 @@ class Suspicion:
             if self._cases < self._gap_if_odd:
                 return False
             # Some servers are odd by nature, and must not be probed after every case.
-            self._gap_if_odd = min(2 * self._gap_if_odd, _LONGEST_GAP_IF_ODD)
-        elif self._cases < _LONGEST_GAP:
+            self._gap_if_odd = min(2 * self._gap_if_odd, _LONGEST_GAP_IF_ODD * self._stretch)
+        elif self._cases < _LONGEST_GAP * self._stretch:
             return False
         else:
             self._gap_if_odd = 1

@@ -47,10 +47,13 @@ class Supervisor:
         self.executor = subject.executor([seed.case for seed in calibrated.seeds], emit)
         self.findings = Findings(subject, self.executor, known, calibrated.labels, emit)
         self._probes = probes_from(subject.protocol, calibrated.played)
-        self._suspicion = Suspicion()
+        self._suspicion = self._new_suspicion()
         self._remarks = Remarks(calibrated, emit)
         self._history: deque[tuple[Case, Outcome]] = deque(maxlen=_HISTORY_CASES)
         self._failures = 0
+
+    def _new_suspicion(self) -> Suspicion:
+        return Suspicion(self.executor.name in (ExecutorKind.FORK, ExecutorKind.SNAPSHOT))
 
     def begin(self) -> None:
         if not self._subject.can_restart:
@@ -169,7 +172,7 @@ class Supervisor:
 
     def _report(self, fault: Finding, history: list[tuple[Case, Outcome]]) -> Finding:
         self._history.clear()
-        self._suspicion = Suspicion()
+        self._suspicion = self._new_suspicion()
         cases = [case[: outcome.steps_run] for case, outcome in history]
         finding = self.findings.report(replace(fault, found_s=self._elapsed_s()), cases)
         if not self._subject.can_restart:

@@ -6,6 +6,7 @@ takes the whole sandbox with it. What the restart command of a remote server sta
 and is left running.
 """
 
+import gc
 import os
 import select
 import signal
@@ -103,6 +104,9 @@ def _work(assignment: Assignment, connection: Connection) -> None:
             if target.remote
             else Server(target, protocol, files, environment)
         )
+        # Cases make many objects but few cycles, and each collection empties the caches.
+        gc.freeze()
+        gc.set_threshold(20_000)
         message = Done(job.run(server, _Link(connection)))
     except SetupError as error:
         message = Failed(error)
