@@ -34,7 +34,7 @@ class Havoc:
             *(flip_bit, set_random_byte, _set_boundary, _add_delta, replace_number),
             *(_delete_block, _delete_block, _insert_block, _overwrite_block),
             *(self._insert_token, self._insert_token, self._overwrite_with_token),
-            *(self._replace_word, self._replace_word, _lengthen_word),
+            *(self._replace_word, self._replace_word, lengthen_word),
         )
         self._edits_in_place: Sequence[Callable[[bytearray, Random], None]] = (
             *(flip_bit, set_random_byte, set_random_byte, _set_boundary, _add_delta),
@@ -128,7 +128,7 @@ def replace_number(data: bytearray, rng: Random) -> None:
     data[start:end] = b"%d" % number
 
 
-def _lengthen_word(data: bytearray, rng: Random) -> None:
+def lengthen_word(data: bytearray, rng: Random) -> None:
     """To just past a likely buffer size, with a letter, so that it stays one word."""
     start, end = pick_span(WORD, data, rng)
     size = 16 << min(below(rng, 9), below(rng, 9))

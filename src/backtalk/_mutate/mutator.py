@@ -10,7 +10,7 @@ from backtalk._model.search import Choice, Seed
 from backtalk._model.segments import Length, Open, resolve
 from backtalk._model.yields import Yields
 from backtalk._mutate.described import DescribedEdits
-from backtalk._mutate.havoc import Havoc, below, splice
+from backtalk._mutate.havoc import Havoc, below, lengthen_word, splice
 from backtalk._mutate.material import Material
 from backtalk._mutate.segments import may_resize, pick_segment, wrong_length
 from backtalk._mutate.words import WordEdits
@@ -31,6 +31,7 @@ _GROWING_EDITS = {
     "insert": 1.0,
     "insert edited": 2,
     "insert tweaked": 3,
+    "insert lengthened": 1,
     "insert with earlier arguments": 2,
     "insert fruitful": 3,
     "take from other seed": 1,
@@ -38,6 +39,7 @@ _GROWING_EDITS = {
 _EDITS_OF_A_STEP = {
     "tweak": 12.0,
     "edit bytes": 8,
+    "lengthen": 3,
     "rename": 3,
     "precede": 4,
     "replace": 1,
@@ -140,6 +142,32 @@ class CaseMutator:
         self._insert(steps, position, rng)
         if position < len(steps):
             self._tweak(steps, position, rng)
+
+    def _insert_lengthened(self, steps: list[Step], position: int, rng: Random) -> None:
+        self._insert(steps, position, rng)
+        if position < len(steps):
+            self._lengthen(steps, position, rng)
+
+    def _lengthen(self, steps: list[Step], position: int, rng: Random) -> None:
+        """No edge leads up to an overflow, so this cannot be left to what finds edges."""
+        step = steps[position]
+        segments = list(step.message.segments)
+        sizable = [
+            n for n, e in enumerate(segments) if type(e) is bytes and may_resize(segments, n)
+        ]
+        if self._protocol.is_text or not sizable:
+            sizable = [n for n, each in enumerate(segments) if type(each) is bytes]
+        if not sizable:
+            return
+        index, parts = sizable[below(rng, len(sizable))], resolve(segments, {})
+        name_length, end_length = self._protocol.margins(b"".join(parts))
+        data = parts[index]
+        head = name_length * (index == 0)
+        tail = max(head, len(data) - end_length * (index == len(parts) - 1))
+        middle = bytearray(data[head:tail])
+        lengthen_word(middle, rng)
+        segments[index] = data[:head] + middle + data[tail:]
+        steps[position] = type(step)(Message.of(*segments))
 
     def _insert_fruitful(self, steps: list[Step], position: int, rng: Random) -> None:
         steps[position:position] = self._material.fruitful(rng, most=3)
