@@ -14,9 +14,9 @@ from backtalk._workers.worker import run_job
 from tests.support import PROGRAMS, PROTOCOLS, case, compile_program, target_for
 
 
-def campaign(target, entries, build=build_parts, **limits):
+def campaign(target, entries, **limits):
     events = []
-    job = FuzzJob(entries=entries, limits=Limits(**limits), random_seed=1, round_s=inf, build=build)
+    job = FuzzJob(entries=entries, limits=Limits(**limits), random_seed=1, round_s=inf)
     run_job(target, job, events.append)
     findings = {event.title: event for event in events if isinstance(event, Finding)}
     kept = [event for event in events if isinstance(event, Entry)]
@@ -49,9 +49,11 @@ def test_a_campaign_repeats_itself(tmp_path):
 def test_every_seed_gets_a_turn_before_any_mutant(program, tmp_path):
     verbs = ["COUNT", "ID", "TWICE", "ALARM", "PIPE", "FLAGS"]
     entries = [Entry(id, case(verb)) for id, verb in enumerate(verbs, 1)]
-    _, kept, _ = campaign(target_for(program, tmp_path), entries, unasked_parts, execs=900)
-    parents = [entry.parent for entry in kept]
-    assert list(dict.fromkeys(parents))[:6] == [1, 2, 3, 4, 5, 6]
+    events, limits = [], Limits(execs=900)
+    job = FuzzJob(entries=entries, limits=limits, random_seed=1, round_s=inf, build=unasked_parts)
+    run_job(target_for(program, tmp_path), job, events.append)
+    reports = [event for event in events if isinstance(event, Progress)]
+    assert list(reports[-1].saved["turns"]) == [1, 2, 3, 4, 5, 6]
 
 
 def test_an_uninstrumented_server_is_fuzzed_on_its_states(tmp_path):
@@ -71,7 +73,7 @@ class Unasked:
     """Keeps to the first seed, so any other's turn is the loop's doing."""
 
     def __init__(self):
-        self.seeds = []
+        self.seeds, self.turns = [], {}
 
     def add(self, seed, origin):
         self.seeds.append(seed)
@@ -80,8 +82,12 @@ class Unasked:
         return Choice(self.seeds[0], 0)
 
     def update(self, choice, outcome):
-        pass
+        self.turns[choice.seed.id] = None
+
+    def save(self):
+        return bytes(list(self.turns))
 
 
 def unasked_parts(search, protocol, dictionary):
-    return replace(build_parts(search, protocol, dictionary), scheduler=Unasked())
+    parts, scheduler = build_parts(search, protocol, dictionary), Unasked()
+    return replace(parts, scheduler=scheduler, persistent={"turns": scheduler})
