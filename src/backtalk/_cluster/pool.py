@@ -95,7 +95,7 @@ class _Run:
         if must_stop and not team.is_stopping:
             team.is_stopping = True
             self._stop_by = monotonic() + 2 * turn_seconds(len(team.slots)) + TIME_TO_STOP_S
-        if not (team.is_stopping or self._coordinator.is_over):
+        if not team.is_ending:
             return False
         return monotonic() > self._stop_by or not any(slot.is_busy for slot in team.slots.values())
 
@@ -135,7 +135,7 @@ class _Run:
     def _review(self) -> None:
         team, coordinator = self._team, self._coordinator
         slots = list(team.slots.values())
-        if team.is_stopping or coordinator.is_over:
+        if team.is_ending:
             return
         troubles = [slot.trouble for slot in slots if slot.trouble]
         is_hopeless = team.count(State.BROKEN) or not coordinator.has_begun
@@ -147,9 +147,7 @@ class _Run:
             raise fatal
         if not slots:
             self._wait_for_workers()
-        elif team.count(State.DONE) and not any(slot.is_on_own_build for slot in slots):
-            coordinator.end()
-        elif coordinator.has_begun and not team.count(State.DONE):
+        elif coordinator.has_begun:
             self._name_unfilled_roles()
 
     def _name_unfilled_roles(self) -> None:

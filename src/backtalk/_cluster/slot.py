@@ -42,7 +42,6 @@ class State(Enum):
     REFUSED = auto()
     """Its host lacks something, and will be checked again."""
     BROKEN = auto()
-    DONE = auto()
 
 
 @dataclass
@@ -57,6 +56,10 @@ class Team:
     wanted: fitness.Inventory
     slots: dict[tuple[str, int], "Slot"] = field(default_factory=dict)
     is_stopping: bool = False
+
+    @property
+    def is_ending(self) -> bool:
+        return self.is_stopping or self.coordinator.is_over
 
     def count(self, state: State) -> int:
         return sum(slot.state is state for slot in self.slots.values())
@@ -76,29 +79,23 @@ class Slot:
         self._address = address
         self._key = team.campaign, thread
         self._early_deaths = 0
-        self._briefing: Briefing | None = None
+        self._has_worker = False
         self.task = asyncio.create_task(self._run())
 
     @property
     def is_busy(self) -> bool:
         """It has a worker that answers."""
-        return bool(self._briefing) and self.state is not State.OUT_OF_REACH
-
-    @property
-    def is_on_own_build(self) -> bool:
-        return self.is_busy and not _build_of(self._briefing)
+        return self._has_worker and self.state is not State.OUT_OF_REACH
 
     async def _run(self) -> None:
-        while self.state not in (State.DONE, State.BROKEN):
+        while self.state is not State.BROKEN and not self._team.is_ending:
             try:
                 await self._check()
             except SetupError as error:
                 self._set_aside(State.REFUSED, error)
                 await asyncio.sleep(_CHECK_AGAIN_S)
                 continue
-            if self._team.is_stopping or self._coordinator.is_over:
-                self.state = State.DONE
-            else:
+            if not self._team.is_ending:
                 await self._work(self._coordinator.join(self._coordinator.limits.execs))
 
     def _set_aside(self, state: State, error: SetupError) -> None:
@@ -124,7 +121,7 @@ class Slot:
 
     async def _work(self, briefing: Briefing) -> None:
         coordinator, worker, started = self._coordinator, briefing.worker, monotonic()
-        self.state, self.trouble, self._briefing = State.WORKING, None, briefing
+        self.state, self.trouble, self._has_worker = State.WORKING, None, True
         if len(self._team.slots) <= _MOST_WORKERS_ANNOUNCED:
             coordinator.notify(Notice(f"Worker {worker} runs on {self.name}."))
         is_moving = False
@@ -141,12 +138,15 @@ class Slot:
                 turn = replace(self._next(), news=news, stop=is_moving or self._team.is_stopping)
                 answer = await self._turn(worker, warm.go_on, turn)
         finally:
-            self._briefing = None
+            self._has_worker = False
             coordinator.leave(worker)
-        self.state = State.DONE if answer.is_done and not is_moving else State.ARRIVING
-        if answer.has_lapsed or not answer.batch:
+        self.state = State.ARRIVING
+        if answer.is_done and not is_moving:
+            # It has reached a limit, or has said why the campaign stops.
+            coordinator.end()
+        elif answer.has_lapsed or not answer.batch:
             self._team.warn(f"{self.name} is back, and worker {worker} is replaced.")
-        elif answer.error or not (answer.is_done or is_moving or self._team.is_stopping):
+        elif answer.error or not (is_moving or self._team.is_stopping):
             self._early_deaths = self._early_deaths * (monotonic() - started < _SETTLED_S) + 1
             self._note_death(briefing, answer.error)
 
@@ -180,7 +180,8 @@ class Slot:
     def _note_death(self, briefing: Briefing, error: Exception | None) -> None:
         if not isinstance(error, SetupError | None):
             raise error
-        cause = of_build(error, _build_of(briefing)) if error else _KILLED
+        build = briefing.job.place.build if briefing.job.place else ()
+        cause = of_build(error, build) if error else _KILLED
         # The host has passed its check, so the fault is the campaign's, and would come again.
         if error and not self._coordinator.has_begun:
             raise replace(cause, problem=f"On {self.name}: {cause.problem}")
@@ -191,10 +192,6 @@ class Slot:
                 f"Worker {briefing.worker} on {self.name} has ended, and another takes its place."
                 f" {cause.problem}"
             )
-
-
-def _build_of(briefing: Briefing | None) -> Command:
-    return briefing.job.place.build if briefing and briefing.job.place else ()
 
 
 def builds_of(coordinator: Coordinator) -> list[Command]:

@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar, cast
 from uuid import uuid4
 
@@ -32,18 +33,28 @@ async def call_on(
     lacks it fails with an ImportError that comes back here.
     """
     request = pickle.dumps(_Call(pickle.dumps, _Call(function, *arguments)))
-    while True:
-        future = None
-        try:
-            key = f"backtalk-{uuid4().hex}"
-            future = client.submit(pickle.loads, request, key=key, workers=[worker])
-            answer = await future
-        except Exception as error:
-            if future and future.status == "error" and not isinstance(error, KilledWorker):
-                raise
-        else:
-            return cast(Result, pickle.loads(answer))
-        finally:
-            if future:
-                future.release()
+    while (answer := await _attempt(client, worker, request)) is None:
         await asyncio.sleep(_RETRY_S)
+    return cast(Result, pickle.loads(answer))
+
+
+async def _attempt(client: Client, worker: str, request: bytes) -> bytes | None:
+    """None if the task or its result was lost on the way."""
+    if client.status != "running":
+        return None
+    key = f"backtalk-{uuid4().hex}"
+    future = client.submit(pickle.loads, request, key=key, workers=[worker])
+    try:
+        error = await future.exception()
+        if error and not isinstance(error, KilledWorker):
+            raise error
+        if future.status != "finished" or not client.scheduler:
+            return None
+        with suppress(OSError):
+            # Not `future.result()`: Dask fetches those in batches, and a host that is cut off
+            # would hold up every other in its batch.
+            response = await client.scheduler.gather(keys=[key])
+            return cast(bytes | None, response.get("data", {}).get(key))
+        return None
+    finally:
+        future.release()
