@@ -99,3 +99,19 @@ def test_threads_and_processes_take_a_core_and_a_role_each(lab):
     said(campaign, "no thread left for --also-build ./checked")
     interrupted(campaign, 1)
     wait_until(lambda: not fuzzing_on(alpha) | fuzzing_on(beta))
+
+
+def test_without_a_sandbox_a_host_has_one_worker_which_is_replaced_when_killed(lab):
+    lab.scheduler()
+    alpha = lab.host("alpha")
+    lab.worker(alpha, "--nthreads", "2", "--no-nanny")
+    campaign = lab.fuzz("--no-sandbox")
+    lab.wait_for_a_find(campaign, alpha)
+    assert workers_on(campaign, alpha, after=0) == [1]
+
+    workers = [int(each.name) for each, command in fuzzing_on(alpha).items() if "-m" in command]
+    alpha.run(["sh", "-c", f"kill -KILL {max(workers)}"])
+    said(campaign, r"Worker 1 on alpha \S+ has ended, and another takes its place")
+    lab.wait_for_a_find(campaign, alpha, after=1)
+    interrupted(campaign, 0)
+    wait_until(lambda: not fuzzing_on(alpha))

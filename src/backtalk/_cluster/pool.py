@@ -14,7 +14,8 @@ from distributed.comm.addressing import get_address_host
 from backtalk._cluster import fitness
 from backtalk._cluster.address import Cluster
 from backtalk._cluster.connecting import connect, connect_timeout_s, security_for, silence_dask
-from backtalk._cluster.slot import Slot, State, Team, builds_of, turn_seconds
+from backtalk._cluster.slot import Slot
+from backtalk._cluster.team import State, Team, builds_of, turn_seconds
 from backtalk._model.errors import SetupError
 from backtalk._model.records import Notice
 from backtalk._model.wording import duration, output_lines
@@ -149,6 +150,9 @@ class _Run:
             self._wait_for_workers()
         elif coordinator.has_begun:
             self._name_unfilled_roles()
+        elif not team.count(State.WORKING) and monotonic() - self._started > connect_timeout_s():
+            text = "Still waiting for a Dask worker to answer. Other clients' tasks may fill them."
+            coordinator.notify(Notice(text))
 
     def _name_unfilled_roles(self) -> None:
         team, vacant = self._team, self._coordinator.vacant_roles

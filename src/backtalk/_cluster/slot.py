@@ -1,24 +1,18 @@
 """One thread of one Dask worker, seen from the coordinator: checked, and then kept at work."""
 
 import asyncio
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import replace
 from time import monotonic
-
-from distributed import Client
 
 from backtalk._cluster import fitness, warm
 from backtalk._cluster.tasks import call_on
-from backtalk._model.crew import Command, of_build
+from backtalk._cluster.team import State, Team, builds_of, turn_seconds
+from backtalk._model.crew import of_build
 from backtalk._model.errors import SetupError
 from backtalk._model.records import Notice
-from backtalk._workers.coordinator import Briefing, Coordinator
+from backtalk._workers.coordinator import Briefing
 
-_SHORTEST_TURN_S = 1.0
-# Dask takes some milliseconds of its client and of its scheduler for each task.
-_MOST_TASKS_A_SECOND = 100
 _SHORTEST_LEASE_S, _LEASE_TURNS = 10.0, 4
 _CHECK_AGAIN_S = 30.0
 _MOST_EARLY_DEATHS = 3
@@ -28,44 +22,6 @@ _MOST_WORKERS_ANNOUNCED = 32
 _KILLED = SetupError(
     "It was killed, perhaps for lack of memory.", "See `dmesg` there, and give it fewer threads."
 )
-
-
-def turn_seconds(workers: int) -> float:
-    return max(_SHORTEST_TURN_S, workers / _MOST_TASKS_A_SECOND)
-
-
-class State(Enum):
-    ARRIVING = auto()
-    """It is about to take a role."""
-    WORKING = auto()
-    OUT_OF_REACH = auto()
-    REFUSED = auto()
-    """Its host lacks something, and will be checked again."""
-    BROKEN = auto()
-
-
-@dataclass
-class Team:
-    """What the slots of one campaign have in common."""
-
-    client: Client
-    coordinator: Coordinator
-    leave_out: Path
-    campaign: Hashable
-    """The same when it is resumed."""
-    wanted: fitness.Inventory
-    slots: dict[tuple[str, int], "Slot"] = field(default_factory=dict)
-    is_stopping: bool = False
-
-    @property
-    def is_ending(self) -> bool:
-        return self.is_stopping or self.coordinator.is_over
-
-    def count(self, state: State) -> int:
-        return sum(slot.state is state for slot in self.slots.values())
-
-    def warn(self, text: str) -> None:
-        self.coordinator.notify(Notice(text, warning=True))
 
 
 class Slot:
@@ -114,8 +70,9 @@ class Slot:
         arguments = self._key, target, builds, team.wanted, team.leave_out
         try:
             doubts = await call_on(team.client, address, fitness.try_out, *arguments)
-        except OSError as error:
-            raise SetupError(f"{error}.", "Put that right on its host.") from None
+        except (OSError, RuntimeError) as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            raise SetupError(f"{cause}.", "`backtalk check` on its host may tell more.") from None
         for name in doubts:
             team.warn(f"On {host}, {name} is not as it is here, which may change the server.")
 
@@ -130,7 +87,7 @@ class Slot:
                 worker, warm.start, self._next(), briefing, self._team.leave_out
             )
             while answer.batch:
-                news = coordinator.exchange(answer.batch)
+                news = self._team.ready_to_send(coordinator.exchange(answer.batch))
                 if answer.has_ended:
                     break
                 is_moving = is_moving or self._is_needed_elsewhere(worker)
@@ -192,7 +149,3 @@ class Slot:
                 f"Worker {briefing.worker} on {self.name} has ended, and another takes its place."
                 f" {cause.problem}"
             )
-
-
-def builds_of(coordinator: Coordinator) -> list[Command]:
-    return [role.build for role in coordinator.roles if role.build]

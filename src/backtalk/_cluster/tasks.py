@@ -24,6 +24,11 @@ class _Call:
         return self._call
 
 
+def pickled_once(value: Result) -> Result:
+    """A stand-in that costs only a copy to send, however often, and arrives as the value."""
+    return cast(Result, _Call(pickle.loads, pickle.dumps(value)))
+
+
 async def call_on(
     client: Client, worker: str, function: Callable[..., Result], *arguments: object
 ) -> Result:
