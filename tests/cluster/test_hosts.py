@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.cluster.lab import ended, fuzzing_on, interrupted, said, words
+from tests.cluster.lab import ended, fuzzing_on, interrupted, said, words, workers_on
 from tests.support import wait_until
 
 pytestmark = pytest.mark.servers
