@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, partial, reduce
 from pathlib import Path
 from statistics import mean
 
@@ -110,10 +110,13 @@ def measure_intake(recorder: Recorder) -> dict[str, float]:
 
 def _script(recorder: Recorder, workers: int, finds_per_s: float | None) -> Script:
     if finds_per_s is None:
-        return Script([], [Progress(Status())], 0, 0)
+        return Script([], [Progress(Status())], 0)
     progress = recorder.progress
     reports_per_s = len(progress) / (progress[-1].status.elapsed_s - progress[0].status.elapsed_s)
-    return Script(recorder.finds, progress, reports_per_s, finds_per_s / workers)
+    size = max(1, round(reports_per_s * turn_seconds(workers)))
+    turns = (progress[start : start + size] for start in range(0, len(progress), size))
+    merged = [reduce(Progress.followed_by, turn) for turn in turns]
+    return Script(recorder.finds, merged, finds_per_s / workers)
 
 
 def measure_cluster(

@@ -32,8 +32,7 @@ _UNUSED_FEATURE = 1 << 30
 class Script:
     finds: list[Find]
     progress: list[Progress]
-    reports_per_s: float
-    """Of progress, from each worker."""
+    """Each for the length of a task."""
     finds_per_worker_s: float
 
 
@@ -65,8 +64,7 @@ class _Simulation:
         while self._finds_due >= 1:
             self._finds_due -= 1
             yield self._new_find()
-        for _ in range(max(1, round(seconds * self._script.reports_per_s))):
-            yield replace(next(self._progress), status=replace(status), replies={}, saved={})
+        yield replace(next(self._progress), status=status, replies={}, saved={})
 
     def _new_find(self) -> Find:
         """With a step and a feature of its own, or the coordinator would drop it as known."""

@@ -1,5 +1,6 @@
 """What a worker reports, and a campaign folder keeps."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -190,6 +191,14 @@ class Progress:
     """Of the entries that have joined the corpus since, by id."""
     saved: Mapping[str, bytes] = field(default_factory=dict)
     """The state of those parts of the search whose turn it was, by name."""
+
+    def followed_by(self, later: "Progress") -> "Progress":
+        """One report that says what the two do."""
+        counts = Counter(self.counts)
+        counts.update(later.counts)
+        transitions = {each[:2]: each for each in (*self.transitions, *later.transitions)}
+        replies, saved = {**self.replies, **later.replies}, {**self.saved, **later.saved}
+        return Progress(later.status, list(transitions.values()), dict(counts), replies, saved)
 
 
 Event = Entry | Finding | Notice | Progress

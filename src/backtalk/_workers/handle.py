@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from threading import Thread
 from time import monotonic
 
+from backtalk._model.records import Progress
 from backtalk._model.sharing import Batch, Cursor, News, Order, Report
 from backtalk._workers.coordinator import Briefing
 from backtalk._workers.messages import Done, Failed
@@ -32,6 +33,7 @@ class WorkerHandle:
         self.error: Exception | None = None
         self._start, self._cursor, self._order = 0, Cursor(), Order.FUZZ
         self._reports: list[Report] = []
+        self._batched = 0
         self._stop_by: float | None = None
         self._keeper, self._connection = start_keeper()
         self.pid = self._keeper.pid
@@ -61,14 +63,24 @@ class WorkerHandle:
                     self.error = message.error if isinstance(message, Failed) else None
                     self.close()
                 else:
-                    self._reports.append(message)
+                    self._gather(message)
         except (EOFError, OSError):
             self.close()
         if self._stop_by is not None and monotonic() > self._stop_by:
             self.close()
 
+    def _gather(self, report: Report) -> None:
+        """Progress in a row becomes one report, so a batch does not grow with the time it took."""
+        is_unsent = self._start + len(self._reports) > self._batched
+        last = self._reports[-1] if is_unsent else None
+        if isinstance(report, Progress) and isinstance(last, Progress):
+            self._reports[-1] = last.followed_by(report)
+        else:
+            self._reports.append(report)
+
     def batch(self) -> Batch:
         """All that has been gathered, and is not known to have arrived. Also after the end."""
+        self._batched = self._start + len(self._reports)
         return Batch(self.worker, self._start, tuple(self._reports), self._cursor)
 
     def deliver(self, news: News) -> None:
