@@ -84,7 +84,7 @@ def worker_on(campaign, host, after=0):
 
 def ended(process, status):
     assert process.wait() == status, process.output
-    assert "Traceback" not in process.output, process.output
+    assert not re.search("Traceback|RuntimeWarning| - ERROR - ", process.output), process.output
     return words(process)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import ssl
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import dask.config
@@ -14,6 +15,7 @@ from distributed.versions import VersionMismatchWarning
 from backtalk._cluster.address import Cluster
 from backtalk._model.errors import SetupError
 
+_TIME_TO_CLOSE_S = 3.0
 _TLS_SETTINGS = {
     "--tls-ca-file": "tls_ca_file",
     "--tls-cert": "tls_client_cert",
@@ -73,7 +75,15 @@ async def connect(address: str, security: Security | None) -> Client:
         await asyncio.wait_for(client, connect_timeout_s() + 5)
     except Exception as error:
         raise _explained(address, error) from None
+    finally:
+        if client.status != "running":
+            await close(client)
     return client
+
+
+async def close(client: Client) -> None:
+    with suppress(Exception):
+        await asyncio.wait_for(client.close(), _TIME_TO_CLOSE_S)
 
 
 def _explained(address: str, error: BaseException) -> SetupError:

@@ -4,7 +4,6 @@ import asyncio
 import math
 import socket
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
@@ -13,7 +12,13 @@ from distributed.comm.addressing import get_address_host
 
 from backtalk._cluster import fitness
 from backtalk._cluster.address import Cluster
-from backtalk._cluster.connecting import connect, connect_timeout_s, security_for, silence_dask
+from backtalk._cluster.connecting import (
+    close,
+    connect,
+    connect_timeout_s,
+    security_for,
+    silence_dask,
+)
 from backtalk._cluster.slot import Slot
 from backtalk._cluster.team import State, Team, builds_of, turn_seconds
 from backtalk._model.errors import SetupError
@@ -25,7 +30,6 @@ from backtalk._workers.worker import TIME_TO_STOP_S
 _POLL_S = 0.1
 _ROLL_CALL_S = 1.0
 _QUIET_WAIT_S = 2.0
-_TIME_TO_CLOSE_S = 3.0
 
 
 class ClusterPool:
@@ -58,8 +62,7 @@ class ClusterPool:
             team = Team(client, coordinator, leave_out, campaign, wanted)
             await _Run(team, self._address).run(should_stop)
         finally:
-            with suppress(Exception):
-                await asyncio.wait_for(client.close(), _TIME_TO_CLOSE_S)
+            await close(client)
 
 
 class _Run:
