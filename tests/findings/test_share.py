@@ -3,10 +3,10 @@ from backtalk._campaign.subject import subject_of
 from tests.support import case, in_worker, target_for
 
 
-def _triage(server):
+def _triage(server, request, times):
     now = [0.0]
     triage.monotonic = lambda: now[0]
-    subject, events, steps = subject_of(server), [], case("COUNT", "CRASH")
+    subject, events, steps = subject_of(server), [], case("COUNT", request)
 
     def emit(finding):
         events.append(finding)
@@ -15,7 +15,7 @@ def _triage(server):
     findings = triage.Findings(subject, subject.reference(), [], set(), emit)
     findings.report(findings.describe(subject.play(steps), steps), [steps])
     stages = []
-    for time, must_stop in ((0, False), (24, False), (26, True), (26, False)):
+    for time, must_stop in times:
         now[0] = time
         findings.work(lambda must_stop=must_stop: must_stop)
         stages.append((events[-1].reproduced, len(events[-1].case)))
@@ -23,5 +23,12 @@ def _triage(server):
 
 
 def test_triage_waits_until_the_campaign_has_earned_its_time(program, tmp_path):
-    stages = in_worker(target_for(program, tmp_path), _triage)
+    times = (0, False), (24, False), (26, True), (26, False)
+    stages = in_worker(target_for(program, tmp_path), _triage, "CRASH", times)
     assert stages == [(5, 2), (5, 2), (5, 2), (5, 1)]
+
+
+def test_a_hang_is_confirmed_at_once_and_shrunk_after_ten_minutes(program, tmp_path):
+    times = (0, False), (599, False), (601, False)
+    stages = in_worker(target_for(program, tmp_path, timeout_s=0.1), _triage, "SPIN", times)
+    assert stages == [(3, 2), (3, 2), (3, 1)]

@@ -14,7 +14,7 @@ from backtalk._campaign.subject import Subject
 from backtalk._model.case import Case
 from backtalk._model.crew import Command
 from backtalk._model.outcome import Outcome
-from backtalk._model.records import Event, Finding, Notice
+from backtalk._model.records import Event, Finding, Kind, Notice
 from backtalk._model.search import Executor
 from backtalk._model.sharing import FIRST_PROVISIONAL_ID, Ruling
 from backtalk._triage.frames import Stack
@@ -25,6 +25,8 @@ from backtalk._triage.titles import last_request
 _CASES_TO_TRY = 5
 _SHARE, _HEAD_START_S = 0.2, 5.0
 _SHRINKING_AT_THE_END_S = 60.0
+# Each try at a hang takes the whole timeout, so shrinking one always takes all that it may.
+_SHARE_FOR_HANGS = 0.05
 
 
 class Findings:
@@ -49,6 +51,8 @@ class Findings:
         self._hit_again: set[int] = set()
         self._to_confirm: deque[tuple[Finding, Sequence[Case]]] = deque()
         self._to_polish: deque[int] = deque()
+        self._hangs_put_off: deque[int] = deque()
+        self._hangs_begun = 0
         self._traced: dict[object, tuple[int, Stack]] = {}
         self._started, self._spent_s = monotonic(), 0.0
         for finding in list(self._by_id.values()):
@@ -101,7 +105,8 @@ class Findings:
         if not finding.attempts and self._subject.can_restart:
             self._to_confirm.append((finding, history))
         elif finding.stands and finding.reproducer is None:
-            self._to_polish.append(finding.id)
+            is_hang = finding.kind == Kind.HANG
+            (self._hangs_put_off if is_hang else self._to_polish).append(finding.id)
 
     def describe(self, outcome: Outcome, case: Case) -> Finding:
         """A crash that left no stack is run again under gdb, unless one like it lately was."""
@@ -156,6 +161,10 @@ class Findings:
     def _has_time(self) -> bool:
         return self._spent_s < _HEAD_START_S + _SHARE * (monotonic() - self._started)
 
+    def _has_time_for_a_hang(self) -> bool:
+        earned_s = _SHARE_FOR_HANGS * (monotonic() - self._started)
+        return earned_s >= (self._hangs_begun + 1) * LONGEST_SHRINKING_S
+
     @contextmanager
     def _on_the_clock(self) -> Iterator[None]:
         began = monotonic()
@@ -166,18 +175,27 @@ class Findings:
     def work(self, should_stop: Callable[[], bool]) -> bool:
         """Do as much as the share of time allows. True if the server was restarted for it."""
         has_worked = False
+        if self._hangs_put_off and self._has_time_for_a_hang():
+            self._hangs_begun += 1
+            self._to_polish.append(self._hangs_put_off.popleft())
         while (self._to_confirm or self._to_polish) and self._has_time() and not should_stop():
             self._do_next(LONGEST_SHRINKING_S, should_stop)
             has_worked = True
         return has_worked
 
     def finish(self, should_stop: Callable[[], bool]) -> None:
+        self._stop_putting_off()
         pending = len({each.id for each, _ in self._to_confirm} | {*self._to_polish})
         if pending > 1 and not should_stop():
             text = "Findings are still to be confirmed or shrunk. Ctrl-C leaves that to --resume."
             self._emit(Notice(text))
         while (self._to_confirm or self._to_polish) and not should_stop():
             self._do_next(min(LONGEST_SHRINKING_S, _SHRINKING_AT_THE_END_S / pending), should_stop)
+            self._stop_putting_off()
+
+    def _stop_putting_off(self) -> None:
+        self._to_polish += self._hangs_put_off
+        self._hangs_put_off.clear()
 
     def _do_next(self, shrinking_s: float, should_stop: Callable[[], bool]) -> None:
         with self._on_the_clock():
