@@ -19,9 +19,10 @@ OPTIONS = {
     "satfuzz-random-suffix": "--method satfuzz --seed-selector random-suffix",
     "satfuzz-no-filter": "--method satfuzz --no-filter",
     "spfuzz-content": "--method spfuzz --mutator spfuzz-content",
+    "full": "--trim",
     **{
-        f"auto-no-{part}": f"--no-{part}"
-        for part in ("comparisons", "adaptive", "trim", "long-rounds", "frontier")
+        f"full-no-{part}": f"--trim --no-{part}"
+        for part in ("comparisons", "adaptive", "long-rounds", "frontier")
     },
 }
 """Of backtalk's configurations. Any other name is a peer's."""
@@ -58,10 +59,14 @@ PARTS = {
         about="every method", tables=(("auto", *_family("aflnet"), "legion", "satfuzz", "spfuzz"),)
     ),
     "ablations": Part(about="each paper's ablations", tables=_PAPERS, servers=("proftpd",)),
-    "auto": Part(about="auto's ablations", tables=(_family("auto"),), servers=("proftpd",)),
+    "auto": Part(
+        about="auto with all its parts, and without each",
+        tables=((*_family("full"), "auto"),),
+        servers=("proftpd", "exim"),
+    ),
     "faults": Part(
         about="time to each planted fault",
-        tables=((*OPTIONS, "AFLNet", "boofuzz"),),
+        tables=((*(name for name in OPTIONS if name not in _family("full")), "AFLNet", "boofuzz"),),
         servers=("notes",),
         seconds=30,
     ),

@@ -7,14 +7,15 @@ from collections import Counter
 from dataclasses import replace
 from math import inf
 from random import Random
+from statistics import mean
 from xml.etree import ElementTree
 
 import pytest
 
 from backtalk._campaign.loop import FuzzJob
 from backtalk._campaign.parts import build_parts
-from backtalk._model.method import PRESETS, Method
-from backtalk._model.records import Progress, Topic
+from backtalk._model.method import PRESETS, Method, Search
+from backtalk._model.records import Entry, Progress, Topic
 from backtalk._model.search import Seed
 from backtalk._model.target import Limits
 from backtalk._schedule.sequence_table import sequence_table_xml
@@ -135,3 +136,11 @@ def test_state_and_counters_survive_sigkill_and_a_change_of_method(target, tmp_p
         assert store.timeline()[-1].status.execs == status["execs"]
         xml = sequence_table_xml(store.seeds(), PROTOCOLS["lines"], store.settings().search, "")
     assert ElementTree.fromstring(xml).findtext("*[StatusCode='230']/GuidingMesNum") == "1"
+
+
+def test_trimming_shortens_what_a_campaign_keeps(target):
+    def mean_steps(trim):
+        events = histories.campaign(target, Search(trim=trim), 1, Limits(execs=600))
+        return mean(len(e.case) for e in events if isinstance(e, Entry) and e.parent is not None)
+
+    assert mean_steps(trim=True) < mean_steps(trim=False)

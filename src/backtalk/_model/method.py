@@ -87,7 +87,7 @@ class Search:
     frontier: bool = True
     comparisons: bool = True
     adaptive: bool = True
-    trim: bool = True
+    trim: bool = False
     long_rounds: bool = True
     exploration: float = 0.0025
     mutate_rest: bool = False
@@ -137,7 +137,6 @@ _PAPERS = Search(
     frontier=False,
     comparisons=False,
     adaptive=False,
-    trim=False,
     long_rounds=False,
 )
 PRESETS = {
