@@ -48,8 +48,15 @@ class _Bench:
     def run_ours(self, names: Sequence[str], trials: int) -> None:
         options = [f"--run={name}={self._options_of(name)}" for name in names]
         options += [f"--until-findings={planted.FAULTS}"] * (self.server == "notes")
-        if names:
+        # With nothing left to it and nothing finished, `compare` would end in an error.
+        if any(self._is_open(name, trials) for name in names):
             self._compare(names, f"--trials={trials}", *options)
+
+    def _is_open(self, name: str, number: int) -> bool:
+        slot = self.folder.slots(name, number, self.part.seconds)[-1]
+        slot.configuration.mkdir(parents=True, exist_ok=True)
+        with slot.claim() as is_free:
+            return is_free and not slot.is_finished
 
     def _options_of(self, name: str) -> str:
         needs_description = self.server == "notes" and name.startswith("spfuzz")
