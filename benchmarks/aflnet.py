@@ -23,6 +23,7 @@ _ENVIRONMENT = {
     "AFL_I_DONT_CARE_ABOUT_MISSING_CRASHES": "1",
 }
 _TIME_TO_STOP_S = 30
+_MAP_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,12 @@ class Aflnet:
         if not _ends_within(fuzzer, _TIME_TO_STOP_S):
             raise SetupError("AFLNet stalled on this server.", "See its output.", log.read_bytes())
         return output
+
+
+def edges_in(output: Path) -> int:
+    """By its own count, which it gives as a share of its map."""
+    share = (output / "fuzzer_stats").read_text().partition("bitmap_cvg")[2].partition("%")[0]
+    return round(float(share.strip(" :")) / 100 * _MAP_BYTES)
 
 
 def _ends_within(process: "subprocess.Popen[bytes]", seconds: float) -> bool:

@@ -1,4 +1,4 @@
-"""Executions a second, stability, edges and memory for each executor.
+"""Executions a second, stability, edges and memory for each executor, and for AFLNet.
 
 Every row is a real campaign from the same seeds, run alone. `make test-servers` prepares ProFTPD
 and vsftpd; other programs are taken by path.
@@ -20,7 +20,12 @@ from typing import Any
 if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
+from backtalk._compare.aflnet import AflnetOutput
+from backtalk._compare.folder import Slot
 from backtalk._execute.tasks import descendants
+from backtalk._model.errors import SetupError
+from benchmarks.aflnet import Aflnet, edges_in
+from benchmarks.peers import run_trial
 from benchmarks.saved import Saved
 from benchmarks.subjects import existing_file
 from testbed import servers
@@ -76,6 +81,17 @@ def _memory_mb(process: int) -> float:
     return total_kb * 1024 / 1e6
 
 
+def measure_aflnet(subject: Subject, program: Path, seconds: float) -> Row:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            run_trial(Aflnet(program), subject, seconds, slot := Slot(Path(folder), 1))
+        except SetupError as error:
+            print(error.server_output.decode(errors="replace")[-2000:], file=sys.stderr)
+            return Row(note=error.problem)
+        pace = AflnetOutput.read(slot.path).pace
+        return Row(pace.execs / seconds, pace.stability, edges_in(slot.path))
+
+
 def _in_new_folder(
     measure: Callable[..., Row], set_up: Callable[[Path], Subject], seconds: float
 ) -> dict[str, Any]:
@@ -84,7 +100,7 @@ def _in_new_folder(
 
 
 def print_table(server: str, rows: dict[str, Row]) -> None:
-    baseline = next(iter(rows))
+    baseline = "AFLNet" if rows.get("AFLNet", Row()).execs_per_sec else next(iter(rows))
     print(f"\n| {server} | execs/s | against {baseline} | stability | edges | memory | |")
     print("|---|--:|--:|--:|--:|--:|---|")
     for name, row in rows.items():
@@ -104,6 +120,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=30, help="for each row (default: 30)")
     parser.add_argument("--executor", action="append", choices=_EXECUTORS, help="default: all")
     parser.add_argument("--server", action="append", help="default: all that are at hand")
+    parser.add_argument("--aflnet", type=existing_file, help="AFLNet's afl-fuzz")
     parser.add_argument("--lightftp", type=existing_file, help="an instrumented fftp")
     parser.add_argument(
         "--live555", type=existing_file, help="an instrumented testOnDemandRTSPServer"
@@ -129,6 +146,8 @@ def main() -> None:
             executor: partial(measure_backtalk, executor=executor)
             for executor in arguments.executor or _EXECUTORS
         }
+        if arguments.aflnet and server != "vsftpd":  # AFLNet needs instrumentation
+            measures["AFLNet"] = partial(measure_aflnet, program=arguments.aflnet)
         rows = {}
         for name, measure in measures.items():
             key = f"{server}, {name}, {arguments.seconds:g} s"
