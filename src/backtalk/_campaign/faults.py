@@ -20,7 +20,7 @@ from backtalk._triage.titles import (
     wedge_title,
 )
 
-FAULTS = frozenset({Verdict.CRASH, Verdict.HANG})
+FAULTS = frozenset({Verdict.CRASH, Verdict.HANG, Verdict.FAILURE})
 
 
 def describe(

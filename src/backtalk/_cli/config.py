@@ -33,6 +33,8 @@ _OPPOSITES = {
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
 _LISTS = {
     "TITLE": 'a list of titles, such as ["SIGSEGV in read_item"]',
+    "REGEX": "a list of regular expressions, such as ['^FATAL']",
+    "STATE": 'a list of states in quotes, such as ["500"]',
     "PROGRAM": 'a list of programs or commands, such as ["./server-asan"]',
 }
 _TIME_WANTED = 'a time above zero, such as "90s", "5m" or "250ms"'

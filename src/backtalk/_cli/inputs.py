@@ -22,9 +22,11 @@ _LOCAL_FLAGS = {
     "--port",
     "--socket",
     "--data",
+    "--share",
     "--uid",
     "--fake-ids",
     "--detect-leaks",
+    "--fail-on-output",
 }
 
 
@@ -52,6 +54,7 @@ def inputs_of(flags: TargetOptions, config: Config) -> Inputs:
         socket=given.socket or "",
         remote=_remote(given),
         data=tuple(given.data or ()),
+        share=tuple(path.absolute() for path in given.share or ()),
         uid=given.uid,
         fake_ids=bool(given.fake_ids),
         sandbox=not (given.no_sandbox or given.connect),
@@ -59,6 +62,8 @@ def inputs_of(flags: TargetOptions, config: Config) -> Inputs:
         shorten_sleeps=not given.keep_sleeps,
         fix_randomness=not given.keep_randomness,
         detect_leaks=bool(given.detect_leaks),
+        fail_on_output=tuple(given.fail_on_output or ()),
+        fail_on_state=tuple(given.fail_on_state or ()),
         ignore=tuple(dict.fromkeys((*config.values.get("ignore", ()), *(flags.ignore or ())))),
         fix_clock=not given.keep_clock,
         **{name: value for name, value in optional.items() if value is not None},

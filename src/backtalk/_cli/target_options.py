@@ -48,6 +48,13 @@ _DATA = _option(
     "DIR",
     "A folder that the server writes to. It gets a copy, reset for each case; repeatable.",
 )
+_SHARE = _option(
+    SERVER,
+    "PATH",
+    "A socket or named pipe of the host that the server may use. It will get mutated data;"
+    " repeatable.",
+    readable=False,
+)
 _UID = _option(
     SERVER,
     "N",
@@ -92,6 +99,12 @@ _KEEP_CLOCK = _switch(_RUNNING, "--keep-clock/--fix-clock", "Leave the server th
 _DETECT_LEAKS = _switch(
     _RUNNING, "--detect-leaks/--no-detect-leaks", "Look for leaks after each case. Needs ASan."
 )
+_FAIL_ON_OUTPUT = _option(
+    _RUNNING, "REGEX", "Report a finding when the server prints a line that matches; repeatable."
+)
+_FAIL_ON_STATE = _option(
+    _RUNNING, "STATE", "Report a finding when a reply has this state, such as 500; repeatable."
+)
 _IGNORE = _option(
     _RUNNING, "TITLE", "A known finding, which is not to count; * is any text; repeatable."
 )
@@ -121,6 +134,7 @@ class TargetOptions:
     tls: Annotated[bool | None, _TLS] = None
     socket: Annotated[str | None, _SOCKET] = None
     data: Annotated[list[Path] | None, _DATA] = None
+    share: Annotated[list[Path] | None, _SHARE] = None
     uid: Annotated[int | None, _UID] = None
     fake_ids: Annotated[bool | None, _FAKE_IDS] = None
     no_sandbox: options.NoSandbox = None
@@ -134,6 +148,8 @@ class TargetOptions:
     keep_randomness: Annotated[bool | None, _KEEP_RANDOMNESS] = None
     keep_clock: Annotated[bool | None, _KEEP_CLOCK] = None
     detect_leaks: Annotated[bool | None, _DETECT_LEAKS] = None
+    fail_on_output: Annotated[list[str] | None, _FAIL_ON_OUTPUT] = None
+    fail_on_state: Annotated[list[str] | None, _FAIL_ON_STATE] = None
     ignore: Annotated[list[str] | None, _IGNORE] = None
     connect: Annotated[str | None, _CONNECT] = None
     allow_remote: Annotated[bool | None, _ALLOW_REMOTE] = None

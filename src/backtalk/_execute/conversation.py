@@ -110,7 +110,8 @@ class Conversation:
         is_final = self._stopped or verdict is not Verdict.OK
         ending = Ending.ANSWERED if crash else self._hung or self._ending
         exchanges, key_log = self.client.exchanges, self.client.key_log()
-        return Outcome(verdict, exchanges, features, is_final, crash, output, ending, key_log)
+        outcome = Outcome(verdict, exchanges, features, is_final, crash, output, ending, key_log)
+        return self._server.failures.judge(outcome)
 
     def _how_it_stands(self) -> Ending:
         if not self._server.tasks.watched:

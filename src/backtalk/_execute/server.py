@@ -16,6 +16,7 @@ from backtalk._execute.adjustments import Adjustments
 from backtalk._execute.connection import Address
 from backtalk._execute.environment import PRELOAD, PRELOAD_SIGNAL, server_environment
 from backtalk._execute.exits import Exits
+from backtalk._execute.failures import Failures
 from backtalk._execute.files import HostFiles
 from backtalk._execute.listeners import (
     Waiter,
@@ -77,6 +78,7 @@ class Server:
         self.memory = SharedMemory()
         self._adjustments = Adjustments(target, self.memory)
         self.output = OutputPipe()
+        self.failures = Failures(target)
         self.tasks = Tasks(own_namespace=target.sandbox)
 
         self.listeners: list[Socket] = []

@@ -23,6 +23,8 @@ class Verdict(StrEnum):
     OK = "ok"
     CRASH = "crash"
     HANG = "hang"
+    FAILURE = "failure"
+    """It failed with no fatal signal, as by an exception, an exit status or a user's rule."""
     COULD_NOT_RUN = "could not run"
 
 
@@ -95,6 +97,10 @@ class Outcome:
     """The last four go with the verdict HANG."""
     key_log: tuple[str, ...] = ()
     """The secrets of its TLS connections, as lines of an SSLKEYLOGFILE."""
+    exit_status: int = 0
+    """If the service is gone, the status that it exited with."""
+    hang_stacks: tuple[tuple[Frame, ...], ...] = ()
+    """Samples of the stack of a task that hangs, each with its innermost frame first."""
 
     @property
     def path(self) -> list[State]:

@@ -33,6 +33,11 @@ class Kind(StrEnum):
     TASKS = "tasks"
     WEDGE = "wedge"
     LEAK = "leak"
+    RACE = "race"
+    EXCEPTION = "exception"
+    EXIT = "exit"
+    OUTPUT = "output"
+    STATE = "state"
 
 
 class Original(NamedTuple):

@@ -55,6 +55,8 @@ class Target:
     """A Unix socket's path, or `@name` for an abstract one."""
     remote: Remote | None = None
     data: tuple[Path, ...] = ()
+    share: tuple[Path, ...] = ()
+    """Sockets and named pipes of the host that the sandbox lets the server reach."""
     uid: int | None = None
     executor: ExecutorKind = ExecutorKind.AUTO
     rewind: bool = True
@@ -73,6 +75,10 @@ class Target:
     max_tasks: int = 256
     """How many processes and threads one case may add."""
     detect_leaks: bool = False
+    fail_on_output: tuple[str, ...] = ()
+    """Regular expressions. Output of the server that matches one is a finding."""
+    fail_on_state: tuple[str, ...] = ()
+    """A reply with one of these states is a finding."""
     ignore: tuple[str, ...] = ()
     """The titles of known findings. `*` stands for any text."""
 
