@@ -12,12 +12,16 @@ _HOUR_NS = 3600 * _SECOND_NS
 # Start-ups that differ in how often they read the clock still end at the same instant.
 _READY_STEP_NS = _SECOND_NS // 100
 _FIRST_RANDOM_POSITION_OF_CASES = 1 << 40
+# Odd and large, so that the streams of different keys lie far apart.
+_RANDOM_KEY_STRIDE = 0x2545F4914F6CDD1D
 
 
 class Adjustments:
     def __init__(self, target: Target, memory: SharedMemory) -> None:
         self._target = target
         self._memory = memory
+        self.random_key = 0
+        """Chooses the stream of random bytes that the server gets from its next start on."""
         self._state = memory.control.determinism
         # Just ahead of the real time, so that a certificate made a moment ago is valid.
         self._state.wall_origin_ns = _next_multiple(time.time_ns(), _HOUR_NS)
@@ -33,7 +37,7 @@ class Adjustments:
         )
         state.fix_clock = target.fix_clock and (not untouched or "fix_clock" in keeping)
         state.fix_ports = target.sandbox  # elsewhere, the last case's may still be in TIME_WAIT
-        state.random_position = state.ports_given = 0
+        state.random_position, state.ports_given = self._random_origin(), 0
         self._set_clock(0, patience_s=target.startup_s)
         linux.randomize_addresses(not state.fix_randomness)
         even_out(environment)
@@ -43,9 +47,12 @@ class Adjustments:
 
     def when_ready(self) -> None:
         """Call once the server waits for its first client."""
-        self._state.random_position = _FIRST_RANDOM_POSITION_OF_CASES
+        self._state.random_position = self._random_origin() + _FIRST_RANDOM_POSITION_OF_CASES
         elapsed_ns = _next_multiple(self._state.elapsed_ns, _READY_STEP_NS)
         self._set_clock(elapsed_ns, patience_s=self._target.timeout_s)
+
+    def _random_origin(self) -> int:
+        return self.random_key * _RANDOM_KEY_STRIDE % (1 << 63)
 
     def _set_clock(self, elapsed_ns: int, patience_s: float) -> None:
         """A server that waits on the clock is let go well before our patience ends."""

@@ -76,7 +76,7 @@ class Server:
         self.protocol = protocol
         self.files = files
         self.memory = SharedMemory()
-        self._adjustments = Adjustments(target, self.memory)
+        self.adjustments = Adjustments(target, self.memory)
         self.output = OutputPipe()
         self.failures = Failures(target)
         self.tasks = Tasks(own_namespace=target.sandbox)
@@ -120,7 +120,7 @@ class Server:
             environment["BACKTALK_PARK_SOCKET"] = how.park_socket
         if how.park_socket:
             environment.setdefault("LD_BIND_NOW", "1")  # once, instead of in every child
-        self._adjustments.before_start(environment, how.untouched, how.keeping)
+        self.adjustments.before_start(environment, how.untouched, how.keeping)
         command, directory = self.target.command, self.target.directory
         try:
             self._root = subprocess.Popen(
@@ -148,7 +148,7 @@ class Server:
             leaks.order(self.tasks, leaks.BEGIN_COUNTING)
             self.await_rest()
         self._has_started = True
-        self._adjustments.when_ready()
+        self.adjustments.when_ready()
         self.tasks.ignore_sleepers()
         self.rest = Rest(self.tasks)
         self._watch_exits()
