@@ -114,10 +114,10 @@ class Regression:
     failing_cases: list[tuple[Entry, Finding]]
 
     @property
-    def has_failed(self) -> bool:
+    def exit_status(self) -> int:
         faults = [replayed.fault for _, replayed in self.findings]
         faults += [fault for _, fault in self.failing_cases]
-        return any(fault and not fault.ignored for fault in faults)
+        return int(any(fault and not fault.ignored for fault in faults))
 
 
 @dataclass(frozen=True)

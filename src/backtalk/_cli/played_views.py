@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from rich.text import Text
+
 from backtalk._campaign.check import CheckReport, PlayedSeed
-from backtalk._campaign.replay import Replayed, changed_reply
+from backtalk._campaign.replay import Regression, Replayed, Standing, changed_reply, standing_of
 from backtalk._cli.exchanges import show_exchanges
 from backtalk._cli.text import console, notice_text
 from backtalk._cli.views import show_fields
@@ -19,6 +21,9 @@ _ENDINGS = {
     Ending.EXITED: "The server exited, with no crash.",
     Ending.ASLEEP: "The server slept past --timeout.",
 }
+
+
+_STYLES = {Standing.FIXED: "green", Standing.FAILS: "red", Standing.FAILS_OTHERWISE: "red"}
 
 
 def _show_block(heading: str, lines: Sequence[str]) -> None:
@@ -83,3 +88,24 @@ def show_check(report: CheckReport) -> None:
         more = len(names) - _NAMED_FUNCTIONS
         fields["varies in"] = ", ".join(names[:_NAMED_FUNCTIONS]) + f" and {more} more" * (more > 0)
     show_fields(fields | report.setting)
+
+
+def show_regression(regression: Regression, with_findings: bool) -> None:
+    out, fixed = console(), 0
+    for finding, replayed in regression.findings:
+        standing, detail = standing_of(finding, replayed), " (ignored)" * finding.ignored
+        fixed += standing is Standing.FIXED
+        if replayed.fault and standing is Standing.FAILS_OTHERWISE:
+            detail = f": now {replayed.fault.title}" + " (ignored)" * replayed.fault.ignored
+        elif standing is Standing.UNREACHED and (then := changed_reply(finding, replayed.outcome)):
+            detail = f": no fault, but the reply to {then.label} has changed"
+        label = f"{standing:<17}", _STYLES.get(standing, "yellow")
+        out.print(Text.assemble(f"{finding.id:>3}  ", label, printable(finding.title + detail)))
+    if with_findings:
+        out.print(f"Fixed: {fixed} of {counted(len(regression.findings), 'finding')}.")
+    for entry, fault in regression.failing_cases:
+        name = f"Case {entry.id}" + f" ({entry.name})" * bool(entry.name)
+        out.print(printable(f"{name}: {fault.title}" + " (ignored)" * fault.ignored), style="red")
+    if played := regression.cases_played:
+        passed = played - len(regression.failing_cases)
+        out.print(f"Passed: {passed:,} of the corpus's {counted(played, 'case')}.")

@@ -4,17 +4,12 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.text import Text
 
 from backtalk._api import operations
-from backtalk._campaign.replay import Regression, Standing, changed_reply, standing_of
 from backtalk._cli import options
-from backtalk._cli.played_views import show_replay
+from backtalk._cli.played_views import show_regression, show_replay
 from backtalk._cli.text import console
 from backtalk._model.errors import SetupError
-from backtalk._model.wording import counted, printable
-
-_STYLES = {Standing.FIXED: "green", Standing.FAILS: "red", Standing.FAILS_OTHERWISE: "red"}
 
 
 def replay(
@@ -41,8 +36,8 @@ def replay(
     _require_one_choice(folder, number, every or corpus, gdb)
     if number is None:
         regression = operations.replay_all(folder, words, allow_remote, every, corpus)
-        _show_regression(regression, every)
-        raise typer.Exit(regression.has_failed)
+        show_regression(regression, every)
+        raise typer.Exit(regression.exit_status)
     if gdb:
         if not (was_held := operations.debug(folder, number, words)):
             console().print("Not reproduced: the server neither crashed nor hung.")
@@ -62,24 +57,3 @@ def _require_one_choice(folder: Path, number: int | None, many: bool, gdb: bool)
         raise SetupError(
             "--all and --corpus do not go with a finding's number.", "Leave out one or the other."
         )
-
-
-def _show_regression(regression: Regression, with_findings: bool) -> None:
-    out, fixed = console(), 0
-    for finding, replayed in regression.findings:
-        standing, detail = standing_of(finding, replayed), " (ignored)" * finding.ignored
-        fixed += standing is Standing.FIXED
-        if replayed.fault and standing is Standing.FAILS_OTHERWISE:
-            detail = f": now {replayed.fault.title}" + " (ignored)" * replayed.fault.ignored
-        elif standing is Standing.UNREACHED and (then := changed_reply(finding, replayed.outcome)):
-            detail = f": no fault, but the reply to {then.label} has changed"
-        label = f"{standing:<17}", _STYLES.get(standing, "yellow")
-        out.print(Text.assemble(f"{finding.id:>3}  ", label, printable(finding.title + detail)))
-    if with_findings:
-        out.print(f"Fixed: {fixed} of {counted(len(regression.findings), 'finding')}.")
-    for entry, fault in regression.failing_cases:
-        name = f"Case {entry.id}" + f" ({entry.name})" * bool(entry.name)
-        out.print(printable(f"{name}: {fault.title}" + " (ignored)" * fault.ignored), style="red")
-    if played := regression.cases_played:
-        passed = played - len(regression.failing_cases)
-        out.print(f"Passed: {passed:,} of the corpus's {counted(played, 'case')}.")
