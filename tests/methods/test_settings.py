@@ -26,7 +26,7 @@ from backtalk._model.validity import is_valid
 from backtalk._store.writer import CampaignWriter
 from tests.methods.support import outcome, places, seed
 from tests.support import PROTOCOLS, case
-from tests.unit.test_store import FORMAT_1, change
+from tests.unit.test_store import write_sample
 
 FTP, LEGION = PROTOCOLS["ftp"], PRESETS[Method.LEGION]
 
@@ -135,8 +135,8 @@ def test_a_mutant_is_judged_by_the_replies_to_its_mutated_requests_alone(replies
     assert is_valid(FTP, Choice(parent, 1), mutant, outcome("220", *replies)) is valid
 
 
-def test_an_upgraded_store_adds_up_counters_and_keeps_a_bounded_timeline(tmp_path):
-    change(tmp_path, FORMAT_1.read_text())
+def test_a_store_adds_up_counters_and_keeps_a_bounded_timeline(tmp_path):
+    write_sample(tmp_path)
     visits = Count(Topic.TRANSITION, ("220", "331"), "visits")
     with CampaignWriter(tmp_path) as store:
         for second in range(1, 5001):

@@ -2,6 +2,7 @@ import sqlite3
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from backtalk._model.case import Message, Send, Transfer
 from backtalk._model.errors import SetupError
 from backtalk._model.outcome import Exchange
 from backtalk._model.records import (
+    Answered,
     Entry,
     Finding,
     Notice,
@@ -27,7 +29,6 @@ from backtalk._store.encoding import Settings, decode_case, encode_case
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
 
-FORMAT_1 = Path(__file__).parent / "campaign-format-1.sql"
 CASE = (Send(Message.of(b"GO \xff", Reference("session", b"7"))), Transfer(Message.of(b"data")))
 TARGET = Target(
     command=("./server", "-f"), directory=Path("/srv"), protocol="ftp", data=(Path("/d"),)
@@ -83,24 +84,28 @@ def test_all_that_is_written_is_read_back(tmp_path):
     assert_is_sample(tmp_path / "odd ?#% name")
 
 
-def test_format_1_opens_whole(tmp_path):
-    change(tmp_path, FORMAT_1.read_text())
-    assert_is_sample(tmp_path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_formats_that_were_never_released_are_refused(tmp_path, version):
+    write_sample(tmp_path)
+    change(tmp_path, f"PRAGMA user_version = {version}")
+    with pytest.raises(SetupError, match=f"format {version}, which no release"):
+        CampaignReader(tmp_path)
 
 
-def test_a_writer_upgrades_format_1_to_the_tables_of_a_new_campaign(tmp_path):
-    def columns(folder):
-        query = "SELECT t.name, c.name, c.type FROM sqlite_master t, pragma_table_info(t.name) c"
-        with closing(sqlite3.connect(folder / "campaign.sqlite")) as database:
-            rows = database.execute(f"{query} ORDER BY t.name, c.cid").fetchall()
-            return rows, database.execute("PRAGMA user_version").fetchall()
+def test_a_message_is_stored_once_however_many_cases_have_it(tmp_path):
+    request = Random(1).randbytes(1 << 20)
+    large = (Send(Message.of(request)),)
+    entries = [Entry(id, large + CASE * id, random_key=2**62) for id in range(1, 20)]
+    with CampaignWriter.create(tmp_path, SETTINGS, entries) as store:
+        store.record(replace(FINDING, case=large, exchanges=(Exchange("A", request, b"", ()),)))
+        store.record(Progress(STATUS, replies={1: Answered((), False, [request])}))
+        store.commit()
+        assert (store.entries(), store.sent_requests()) == (entries, {1: [request]})
+    assert (tmp_path / "campaign.sqlite").stat().st_size < 1.2 * len(request)
 
-    write_sample(tmp_path / "new")
-    change(tmp_path, FORMAT_1.read_text())
-    with CampaignWriter(tmp_path):
-        assert_is_sample(tmp_path)
-    assert columns(tmp_path) == columns(tmp_path / "new")
 
+def test_all_of_a_triaged_finding_is_read_back(tmp_path):
+    write_sample(tmp_path)
     triaged = replace(
         FINDING,
         stack=(Location("server", 16, "go", "server.c", 3),),
@@ -110,6 +115,8 @@ def test_a_writer_upgrades_format_1_to_the_tables_of_a_new_campaign(tmp_path):
         needs=("fix_clock",),
         probe=CASE,
         ignored=True,
+        random_key=7,
+        variants=(replace(FINDING, random_key=8),),
     )
     with CampaignWriter(tmp_path) as store:
         store.record(triaged)

@@ -23,7 +23,8 @@ from backtalk._triage.grouping import context_of
 def status_json(store: CampaignReader) -> dict[str, object]:
     status = store.status()
     fields = asdict(status) | {"execs_per_sec": status.execs_per_sec, "running": store.is_running}
-    del fields["phase"]
+    for name in ("phase", "loaded", "to_load"):
+        del fields[name]
     return fields | statistics_json(store)
 
 

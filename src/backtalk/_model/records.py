@@ -23,6 +23,8 @@ class Entry:
     found_s: float = 0.0
     worker: int = 0
     """Which of several workers found it. No number is used twice. 0 for a sole worker."""
+    random_key: int = 0
+    """Chooses the random bytes that the server had when the case was found."""
 
 
 class Kind(StrEnum):
@@ -84,6 +86,10 @@ class Finding:
     ignored: bool = False
     build: tuple[str, ...] = ()
     """The command of the build that showed it, unless that is the campaign's own server."""
+    random_key: int = 0
+    """Chooses the random bytes that the server had when it failed."""
+    variants: tuple["Finding", ...] = ()
+    """Confirmed faults that were taken for the same bug, but came by another request or stack."""
 
     @property
     def triage_stage(self) -> tuple[bool, bool, bool]:
@@ -137,6 +143,11 @@ class Status:
     invalid: int = 0
     """The mutants that the server refused, or left unanswered."""
     workers: int = 1
+    loaded: int = 0
+    to_load: int = 0
+    """The seeds and kept cases that this run began with, of which `loaded` have been played."""
+    fuzzing_execs: int = 0
+    """This run's executions since then. `--execs` counts these."""
 
     @property
     def invalid_rate(self) -> float | None:

@@ -1,10 +1,11 @@
 """The JSON inside a campaign's database. docs/campaigns.md describes it."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import get_type_hints
+from typing import Any, get_type_hints
 
 from backtalk._model.case import Case, Message, Reconnect, Send, Step, Transfer
 from backtalk._model.crew import SOLE_WORKER, Crew
@@ -15,6 +16,11 @@ from backtalk._model.target import ExecutorKind, Remote, Target, Transport
 
 _STEP_KINDS: dict[str, type[Step]] = {"send": Send, "transfer": Transfer, "reconnect": Reconnect}
 _STEP_NAMES = {kind: name for name, kind in _STEP_KINDS.items()}
+_WIDEST_LENGTH = 1 << 20
+
+Put = Callable[[bytes], int | str]
+"""Stores bytes, and returns what stands for them in JSON."""
+Get = Callable[[Any], bytes]
 
 
 @dataclass(frozen=True)
@@ -30,25 +36,25 @@ class Settings:
     """Likewise."""
 
 
-def encode_case(case: Case) -> str:
+def encode_case(case: Case, put: Put = bytes.hex) -> str:
     steps = [
         {
             "step": _STEP_NAMES[type(step)],
-            "message": list(map(_encode_segment, step.message.segments)),
+            "message": [_encode_segment(each, put) for each in step.message.segments],
         }
         for step in case
     ]
     return json.dumps(steps, separators=(",", ":"))
 
 
-def _encode_segment(segment: Segment) -> str | dict[str, str | int]:
+def _encode_segment(segment: Segment, put: Put) -> object:
     match segment:
         case bytes():
-            return segment.hex()
+            return put(segment)
         case Reference(name, default):
-            return {"reference": name, "default": default.hex()}
+            return {"reference": name, "default": put(default)}
         case Echo(pattern, default, age):
-            return {"echo": pattern.hex(), "default": default.hex(), "age": age}
+            return {"echo": put(pattern), "default": put(default), "age": age}
         case Open(field):
             return {"open": field}
         case Close(field):
@@ -57,47 +63,44 @@ def _encode_segment(segment: Segment) -> str | dict[str, str | int]:
             return {"length": field, "form": form, "width": width, "plus": plus}
 
 
-def decode_case(text: str) -> Case:
+def decode_case(text: str, get: Get = bytes.fromhex) -> Case:
     return tuple(
-        _STEP_KINDS[step["step"]](Message.of(*map(_decode_segment, step["message"])))
+        _STEP_KINDS[step["step"]](Message.of(*(_decode_segment(e, get) for e in step["message"])))
         for step in json.loads(text)
     )
 
 
-def _decode_segment(segment: object) -> Segment:
+def _decode_segment(segment: object, get: Get) -> Segment:
     match segment:
-        case str():
-            return bytes.fromhex(segment)
-        case {"reference": name, "default": default}:
-            return Reference(name, bytes.fromhex(default))
-        case {"echo": pattern, "default": default, "age": age}:
-            return Echo(bytes.fromhex(pattern), bytes.fromhex(default), age)
-        case {"open": field}:
+        case str() | int():
+            return get(segment)
+        case {"reference": str(name), "default": default}:
+            return Reference(name, get(default))
+        case {"echo": pattern, "default": default, "age": int(age)}:
+            if age >= 0 and re.compile(get(pattern)).groups:
+                return Echo(get(pattern), get(default), age)
+        case {"open": str(field)}:
             return Open(field)
-        case {"close": field}:
+        case {"close": str(field)}:
             return Close(field)
-        case {"length": field, "form": form, "width": width, "plus": plus}:
-            return Length(field, Form(form), width, plus)
-    raise ValueError(f"unknown segment {segment}")
+        case {"length": str(field), "form": form, "width": int(width), "plus": int(plus)}:
+            if 0 <= width <= _WIDEST_LENGTH:
+                return Length(field, Form(form), width, plus)
+    raise ValueError("a stored message has an invalid segment")
 
 
-def encode_exchanges(exchanges: tuple[Exchange, ...]) -> str:
+def encode_exchanges(exchanges: tuple[Exchange, ...], put: Put) -> str:
     return json.dumps(
         [
-            {**each._asdict(), "sent": each.sent.hex(), "received": each.received.hex()}
+            {**each._asdict(), "sent": put(each.sent), "received": put(each.received)}
             for each in exchanges
         ]
     )
 
 
-def decode_exchanges(text: str) -> tuple[Exchange, ...]:
+def decode_exchanges(text: str, get: Get) -> tuple[Exchange, ...]:
     return tuple(
-        Exchange(
-            each["label"],
-            bytes.fromhex(each["sent"]),
-            bytes.fromhex(each["received"]),
-            tuple(each["states"]),
-        )
+        Exchange(each["label"], get(each["sent"]), get(each["received"]), tuple(each["states"]))
         for each in json.loads(text)
     )
 

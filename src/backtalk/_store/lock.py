@@ -6,6 +6,7 @@ import struct
 from pathlib import Path
 
 from backtalk._model.errors import SetupError
+from backtalk._store.files import require_plain_file
 from backtalk._store.layout import LOCK
 
 # Locks of this kind can be asked about without being taken, so a reader never turns a writer away.
@@ -14,7 +15,8 @@ _WHOLE_FILE = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
 
 def take_lock(folder: Path) -> int:
-    fd = os.open(folder / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+    require_plain_file(folder / LOCK, for_writing=False)  # it is locked, and never written
+    fd = os.open(folder / LOCK, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
     try:
         fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _WHOLE_FILE)
     except (BlockingIOError, PermissionError):
@@ -28,7 +30,7 @@ def take_lock(folder: Path) -> int:
 
 def is_locked(folder: Path) -> bool:
     try:
-        with open(folder / LOCK, "rb") as file:
+        with open(os.open(folder / LOCK, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             holder = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE)
     except OSError:
         return False

@@ -1,26 +1,43 @@
 """Reading a campaign, running or not."""
 
 import json
+import math
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from backtalk._model.errors import SetupError
-from backtalk._model.records import Count, Entry, Finding, Notice, Sample, Status, Topic, Transition
+from backtalk._model.records import (
+    Answered,
+    Count,
+    Entry,
+    Finding,
+    Notice,
+    Sample,
+    Status,
+    Topic,
+    Transition,
+)
 from backtalk._model.search import Seed
 from backtalk._store.encoding import Settings, decode_case, decode_settings
 from backtalk._store.finding_rows import decode_finding
-from backtalk._store.layout import APPLICATION_ID, DATABASE, FORMAT_VERSION, is_campaign
+from backtalk._store.layout import DATABASE, is_campaign
 from backtalk._store.lock import is_locked
-from backtalk._triage.grouping import fingerprint_of
+from backtalk._store.messages import Messages
+from backtalk._store.opening import open_database, well_typed
 
-_BUSY_TIMEOUT_S = 30
+_UNREADABLE = (
+    *(sqlite3.Error, OSError, re.error, ValueError, TypeError, LookupError),
+    *(AttributeError, ArithmeticError, RecursionError),
+)
 
 
 class CampaignReader:
+    _writes = False
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         if not is_campaign(folder):
@@ -29,22 +46,7 @@ class CampaignReader:
                 "Name the folder that `backtalk fuzz` wrote to (its -o).",
             )
         with self._reading():
-            # Not read-only: after a killed writer, the first reader rolls its journal back.
-            uri = f"{(folder / DATABASE).absolute().as_uri()}?mode=rw"
-            self._database = sqlite3.connect(uri, uri=True, timeout=_BUSY_TIMEOUT_S)
-            application, version = (
-                self._database.execute(f"PRAGMA {name}").fetchone()[0]
-                for name in ("application_id", "user_version")
-            )
-            if application != APPLICATION_ID:
-                raise ValueError("not backtalk's database")
-        self._version: int = version
-        if version > FORMAT_VERSION:
-            raise SetupError(
-                f"The campaign in {folder} has format {version}, and this backtalk reads up to"
-                f" {FORMAT_VERSION}.",
-                "Upgrade backtalk.",
-            )
+            self._database, self._version = open_database(folder, self._writes)
 
     def __enter__(self) -> Self:
         return self
@@ -56,7 +58,7 @@ class CampaignReader:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, ValueError, KeyError, TypeError) as error:
+        except _UNREADABLE as error:
             raise SetupError(
                 f"Cannot read {self.folder / DATABASE}: {error}.",
                 "Check its permissions. If it is damaged, `sqlite3 FILE .recover` may save it.",
@@ -72,7 +74,8 @@ class CampaignReader:
 
     def settings(self) -> Settings:
         with self._reading():
-            return decode_settings(self._setting("settings"))
+            # A user may have given any seed, or a rate without limit.
+            return well_typed(decode_settings(self._setting("settings")), largest=math.inf)
 
     def status(self) -> Status:
         with self._reading():
@@ -80,75 +83,78 @@ class CampaignReader:
                 table: self._database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
                 for table in ("corpus", "findings")
             }
-            return Status(**json.loads(self._setting("status")) | counts)
+            return well_typed(Status(**json.loads(self._setting("status")) | counts))
+
+    def is_untested(self) -> bool:
+        """Whether the latest run has ended, or is still, short of its first mutant."""
+        with self._reading():
+            before = self._rows("SELECT value FROM settings WHERE name = 'mutants before'")
+            return any(int(count) == self.status().mutants for (count,) in before)
+
+    def _rows(self, query: str) -> list[Any]:
+        return self._database.execute(query).fetchall()
 
     def entries(self) -> list[Entry]:
         with self._reading():
-            rows = self._database.execute("SELECT * FROM corpus ORDER BY id").fetchall()
-            return [Entry(id, decode_case(steps), *rest) for id, steps, *rest in rows]
+            rows, get = self._rows("SELECT * FROM corpus ORDER BY id"), Messages(self._database).get
+            return [
+                well_typed(Entry(id, decode_case(text, get), *rest)) for id, text, *rest in rows
+            ]
 
     def findings(self) -> list[Finding]:
         with self._reading():
             cursor = self._database.execute("SELECT * FROM findings ORDER BY id")
-            names = [column[0] for column in cursor.description]
-            findings: list[Finding] = []
-            for values in cursor.fetchall():
-                finding = decode_finding(dict(zip(names, values, strict=True)))
-                if not finding.fingerprint:  # format 1 has none
-                    taken = {each.fingerprint for each in findings}
-                    finding = replace(finding, fingerprint=fingerprint_of(finding, taken))
-                findings.append(finding)
-            return findings
+            names, messages = [column[0] for column in cursor.description], Messages(self._database)
+            rows = (dict(zip(names, values, strict=True)) for values in cursor.fetchall())
+            return [well_typed(decode_finding(row, messages)) for row in rows]
 
     def transitions(self) -> list[Transition]:
         with self._reading():
-            rows = self._database.execute("SELECT * FROM transitions ORDER BY 1, 2").fetchall()
-            return [Transition(a, b, tuple(json.loads(labels))) for a, b, labels in rows]
-
-    def _rows(self, query: str) -> list[Any]:
-        """From the tables that format 1 lacks."""
-        return self._database.execute(query).fetchall() if self._version > 1 else []
+            rows = self._rows("SELECT * FROM transitions ORDER BY 1, 2")
+            return [
+                well_typed(Transition(a, b, tuple(json.loads(labels)))) for a, b, labels in rows
+            ]
 
     def seeds(self) -> list[Seed]:
         """The entries that have been played, with their latest replies."""
         with self._reading():
-            rows = self._rows("SELECT * FROM replies NATURAL JOIN corpus ORDER BY id")
-            return [
-                Seed(
-                    id,
-                    decode_case(steps),
-                    tuple(map(tuple, json.loads(states))),
-                    bool(is_final),
-                    initial=parent is None,
-                )
-                for id, states, is_final, steps, parent, *_ in rows
-            ]
+            replies = {
+                id: well_typed(Answered(tuple(map(tuple, json.loads(states))), bool(is_final)))
+                for id, states, is_final in self._rows("SELECT * FROM replies")
+            }
+        return [
+            Seed(each.id, each.case, got.states, got.is_final, initial=each.parent is None)
+            for each in self.entries()
+            if (got := replies.get(each.id))
+        ]
 
     def sent_requests(self) -> dict[int, list[bytes]]:
         """What each entry sent when it was last played, by id."""
         with self._reading():
-            rows = self._rows("SELECT * FROM sent")
-            return {id: list(map(bytes.fromhex, json.loads(text))) for id, text in rows}
+            rows, get = self._rows("SELECT * FROM sent"), Messages(self._database).get
+            return {id: list(map(get, json.loads(text))) for id, text in rows}
 
     def counts(self) -> dict[Count, int]:
         with self._reading():
-            rows = self._rows("SELECT * FROM counters ORDER BY 1, 2, 3")
-            return {
-                Count(Topic(topic), tuple(json.loads(subject)), figure): value
-                for topic, subject, figure, value in rows
-            }
+            counts = {}
+            for topic, subject, figure, n in self._rows("SELECT * FROM counters ORDER BY 1, 2, 3"):
+                count = well_typed(Count(Topic(topic), tuple(json.loads(subject)), figure))
+                if len(count.subject) != {Topic.FILTER: 0, Topic.TRANSITION: 2}.get(count.topic, 1):
+                    raise ValueError("a stored count has an invalid subject")
+                counts[count] = int(n)
+            return counts
 
     def timeline(self) -> list[Sample]:
         """Ever further apart as the campaign ages. The last is the latest status."""
         with self._reading():
             rows = self._rows("SELECT unix_time, status FROM timeline ORDER BY elapsed_s")
-            return [Sample(unix_time, Status(**json.loads(status))) for unix_time, status in rows]
+            return [well_typed(Sample(time, Status(**json.loads(status)))) for time, status in rows]
 
     def saved_parts(self) -> dict[str, bytes]:
         with self._reading():
-            return dict(self._rows("SELECT * FROM parts"))
+            return dict(self._rows("SELECT CAST(name AS TEXT), CAST(state AS BLOB) FROM parts"))
 
     def notices(self) -> list[Notice]:
         with self._reading():
-            rows = self._database.execute("SELECT text, warning FROM log ORDER BY id").fetchall()
-            return [Notice(text, bool(warning)) for text, warning in rows]
+            rows = self._rows("SELECT text, warning FROM log ORDER BY id")
+            return [well_typed(Notice(text, bool(warning))) for text, warning in rows]

@@ -18,11 +18,12 @@ from backtalk._store.layout import (
     FORMAT_VERSION,
     LOCK,
     RESERVE,
-    SCHEMA,
-    UPGRADES,
     is_campaign,
+    schema,
+    upgrade,
 )
 from backtalk._store.lock import take_lock
+from backtalk._store.messages import Messages
 from backtalk._store.reader import CampaignReader
 
 _COMMIT_EVERY_S = 1.0
@@ -36,6 +37,8 @@ _SCAFFOLDING = {LOCK, RESERVE, _UNFINISHED, f"{_UNFINISHED}-journal"}
 
 
 class CampaignWriter(CampaignReader):
+    _writes = True
+
     def __init__(self, folder: Path, lock: int | None = None) -> None:
         super().__init__(folder)
         self._pending: list[Event] = []
@@ -45,12 +48,12 @@ class CampaignWriter(CampaignReader):
         self.has_begun = False
         try:
             self._lock = take_lock(folder) if lock is None else lock
-            with open(folder / RESERVE, "wb") as reserve:
+            (folder / RESERVE).unlink(missing_ok=True)  # it may be a link
+            with open(folder / RESERVE, "xb") as reserve:
                 os.posix_fallocate(reserve.fileno(), 0, _RESERVE_BYTES)
-            for version in range(self._version, FORMAT_VERSION):
-                script = f"{UPGRADES[version]} PRAGMA user_version = {version + 1};"
-                self._database.executescript(f"BEGIN; {script} COMMIT;")
-            self._version = FORMAT_VERSION
+            if self._version < FORMAT_VERSION:
+                _make_private(folder)
+                self._database.executescript(f"BEGIN; {upgrade(self._version)} COMMIT;")
         except (OSError, sqlite3.Error) as error:
             with suppress(OSError):
                 (folder / RESERVE).unlink()
@@ -60,10 +63,11 @@ class CampaignWriter(CampaignReader):
     def create(cls, folder: Path, settings: Settings, seeds: list[Entry]) -> Self:
         try:
             made_folder = not folder.exists()
-            folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
             _require_unused(folder)
             lock = take_lock(folder)
             _require_unused(folder)
+            _make_private(folder)
         except OSError as error:
             raise _unwritable(folder, error) from None
         try:
@@ -90,10 +94,16 @@ class CampaignWriter(CampaignReader):
         _remove(self.folder, self._made_folder)
 
     def change_settings(self, settings: Settings) -> None:
-        text = encode_settings(settings)
+        self._set("settings", encode_settings(settings))
+
+    def begin_run(self) -> None:
+        """From now until a mutant has run, the campaign `is_untested`."""
+        self._set("mutants before", str(self.status().mutants))
+
+    def _set(self, name: str, text: str) -> None:
         try:
             with self._database:
-                _put(self._database, "settings", "settings", text)
+                _put(self._database, "settings", name, text)
         except sqlite3.Error as error:
             raise _unwritable(self.folder, error, started=True) from None
 
@@ -133,12 +143,19 @@ def _require_unused(folder: Path) -> None:
         raise SetupError(f"{folder} already holds other files.", "Give -o a new or empty folder.")
 
 
+def _make_private(folder: Path) -> None:
+    """Seeds hold passwords. In a folder of someone else's, the database's own mode guards them."""
+    with suppress(PermissionError):
+        folder.chmod(0o700)
+
+
 def _create_database(folder: Path, settings: Settings, seeds: list[Entry]) -> None:
     """Under another name first, so that a campaign is either whole or absent."""
     for name in _SCAFFOLDING - {LOCK}:
         (folder / name).unlink(missing_ok=True)
+    (folder / _UNFINISHED).touch(0o600, exist_ok=False)
     with closing(sqlite3.connect(folder / _UNFINISHED)) as database:
-        database.executescript(f"BEGIN; {SCHEMA}")
+        database.executescript(f"BEGIN; {schema()}")
         _put(database, "settings", "settings", encode_settings(settings))
         _write(database, [*seeds, Progress(Status())])
     (folder / _UNFINISHED).rename(folder / DATABASE)
@@ -168,14 +185,15 @@ def _put(database: sqlite3.Connection, table: str, *values: object) -> None:
 
 
 def _write(database: sqlite3.Connection, events: list[Event]) -> None:
+    messages = Messages(database)
     with database:
         for event in events:
             match event:
                 case Entry():
-                    rest = event.parent, event.name, event.found_s, event.worker
-                    _put(database, "corpus", event.id, encode_case(event.case), *rest)
+                    rest = event.parent, event.name, event.found_s, event.worker, event.random_key
+                    _put(database, "corpus", event.id, encode_case(event.case, messages.put), *rest)
                 case Finding():
-                    _put(database, "findings", *encode_finding(event))
+                    _put(database, "findings", *encode_finding(event, messages).values())
                 case Notice():
                     _put(database, "log", None, event.text, event.warning)
                     database.execute(
@@ -183,10 +201,10 @@ def _write(database: sqlite3.Connection, events: list[Event]) -> None:
                         [_MAX_LOG_LINES],
                     )
                 case Progress():
-                    _write_progress(database, event)
+                    _write_progress(database, event, messages)
 
 
-def _write_progress(database: sqlite3.Connection, progress: Progress) -> None:
+def _write_progress(database: sqlite3.Connection, progress: Progress, messages: Messages) -> None:
     status = json.dumps(asdict(progress.status))
     _put(database, "settings", "status", status)
     if progress.status.phase == "fuzzing":
@@ -195,7 +213,7 @@ def _write_progress(database: sqlite3.Connection, progress: Progress) -> None:
         _put(database, "transitions", source, target, json.dumps(labels))
     for id, (states, is_final, requests) in progress.replies.items():
         _put(database, "replies", id, json.dumps(states), is_final)
-        _put(database, "sent", id, json.dumps([each.hex() for each in requests]))
+        _put(database, "sent", id, json.dumps(list(map(messages.put, requests))))
     for name, state in progress.saved.items():
         _put(database, "parts", name, state)
     database.executemany(
