@@ -26,9 +26,14 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 endif()
 
 file(GLOB ids_sources CONFIGURE_DEPENDS native/ids/*.c)
-add_library(backtalk-ids SHARED ${ids_sources} native/preload/hooks.c)
+add_library(backtalk-ids SHARED ${ids_sources} native/preload/hooks.c native/preload/symbols.c)
 target_link_libraries(backtalk-ids PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(backtalk-ids PRIVATE -Wl,-z,now -Wl,-Bsymbolic-functions)
+
+# Hooks may run before relocation, and arm64 finds the stack's guard value through one.
+foreach(library backtalk-preload backtalk-ids)
+  target_compile_options(${library} PRIVATE -fno-stack-protector)
+endforeach()
 
 add_library(backtalk-runtime STATIC native/runtime.c)
 

@@ -6,7 +6,9 @@
 #include <elf.h>
 #include <errno.h>
 #include <link.h>
+#include <pthread.h>
 #include <sched.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "comparisons.h"
@@ -24,8 +26,8 @@ static const uint32_t never;
 static const uint32_t *logs_comparisons = &never;
 static struct shared *attached;
 static uint32_t hash_mask;
-static int hashing_started;
-static __thread uint32_t previous_block __attribute__((tls_model("initial-exec")));
+static enum { TOO_EARLY, READY, HASHING } stage;
+static int is_program;
 
 static const ElfW(Phdr) *program_headers(void)
 {
@@ -148,19 +150,40 @@ static __attribute__((noinline)) void start_hashing(void)
     uint32_t size = 1 << 14;
     while (size < code_bytes / 16 && size < MAP_BYTES / 8)
         size *= 2;
-    hashing_started = 1;
+    stage = HASHING;
     if (claim_counters(size))
         hash_mask = size - 1;
 }
 
+/* IFUNC resolvers run before this, when there may be no environment and no thread-local storage. */
+__attribute__((constructor(101))) static void get_ready(void)
+{
+    is_program = getauxval(AT_PHDR) == (uintptr_t)program_headers();
+    stage = READY;
+}
+
+/* This thread's. A library cannot keep it in a thread-local variable: the initial-exec model can
+ * make dlopen fail, and the other models call malloc, perhaps from a signal handler. */
+static inline uint32_t *previous_block(void)
+{
+    static __thread uint32_t in_program;
+    static uint32_t in_library[1 << 10];
+    if (is_program)
+        return &in_program;
+    return &in_library[(uintptr_t)pthread_self() * 0x9e3779b97f4a7c15 >> 54];
+}
+
 void __sanitizer_cov_trace_pc(void)
 {
-    if (!hashing_started)
+    if (__builtin_expect(stage != HASHING, 0)) {
+        if (stage == TOO_EARLY)
+            return;
         start_hashing();
+    }
     uint64_t offset = (uintptr_t)__builtin_return_address(0) - (uintptr_t)&__ehdr_start;
-    uint32_t block = (uint32_t)(offset * 0x9e3779b97f4a7c15 >> 40);
-    count((block ^ previous_block) & hash_mask, __builtin_return_address(0));
-    previous_block = block >> 1;
+    uint32_t block = (uint32_t)(offset * 0x9e3779b97f4a7c15 >> 40), *previous = previous_block();
+    count((block ^ *previous) & hash_mask, __builtin_return_address(0));
+    *previous = block >> 1;
 }
 
 #define IS_LOGGING __builtin_expect(*logs_comparisons, 0)

@@ -5,7 +5,9 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <sys/shm.h>
+#include <unistd.h>
+
+#include "raw_syscall.h"
 
 #define MAP_BYTES (16u << 20) /* pages that are never touched cost nothing */
 #define MAX_FRAMES 32
@@ -106,10 +108,27 @@ struct shared {
 _Static_assert(offsetof(struct shared, records_places) == MAP_BYTES + 24736,
                "servers that an earlier backtalk-cc built look for their modules here");
 
-/* NULL when the program is not run by backtalk. */
+/* What follows `prefix` in `text`, or NULL if `text` does not begin with it. */
+static inline const char *after_prefix(const char *text, const char *prefix)
+{
+    while (*prefix)
+        if (*text++ != *prefix++)
+            return NULL;
+    return text;
+}
+
+/* NULL when the program is not run by backtalk. It calls nothing in libc: a sanitizer watches
+ * getenv and atoi, and may be the one that has called us. */
 static inline struct shared *attach_shared(void)
 {
-    const char *id = getenv("BACKTALK_SHM_ID");
-    void *address = id ? shmat(atoi(id), NULL, 0) : (void *)-1;
-    return address == (void *)-1 ? NULL : address;
+    const char *digit = NULL;
+    for (char **variable = environ; variable && *variable && !digit; variable++)
+        digit = after_prefix(*variable, "BACKTALK_SHM_ID=");
+    if (!digit || !*digit)
+        return NULL;
+    unsigned id = 0;
+    for (; *digit; digit++)
+        id = id * 10 + (unsigned)(*digit - '0');
+    long address = raw_syscall(SYS_shmat, id, 0, 0, 0);
+    return address < 0 ? NULL : (struct shared *)address;
 }

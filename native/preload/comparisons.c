@@ -2,7 +2,6 @@
  * Otherwise each hook is one test and a jump, and leaves no frame on the stack. */
 #include "hooks.h"
 
-#include <dlfcn.h>
 #include <string.h>
 #include <strings.h>
 
@@ -27,24 +26,18 @@ static __attribute__((noinline, cold)) void note(enum comparison_kind kind, cons
     if (__builtin_expect(shared && shared->logs_comparisons, 0))                                   \
     note(__VA_ARGS__)
 
-HOOK int strcmp(const char *first, const char *second)
-{
-    /* Not NEXT, as its look-up calls this function. */
-    static int (*next)(const char *, const char *);
-    if (!next)
-        next = dlsym(RTLD_NEXT, "strcmp");
-    NOTE(COMPARED_BYTES, first, SIZE_MAX, second, SIZE_MAX, 1);
-    return next(first, second);
-}
+#define COMPARES_TEXT(function)                                                                    \
+    HOOK int(function)(const char *first, const char *second)                                      \
+    {                                                                                              \
+        NOTE(COMPARED_BYTES, first, SIZE_MAX, second, SIZE_MAX, 1);                                \
+        return NEXT(function)(first, second);                                                      \
+    }
 
-HOOK int strcasecmp(const char *first, const char *second)
-{
-    NOTE(COMPARED_BYTES, first, SIZE_MAX, second, SIZE_MAX, 1);
-    return NEXT(strcasecmp)(first, second);
-}
+COMPARES_TEXT(strcmp)
+COMPARES_TEXT(strcasecmp)
 
 #define COMPARES(function, type, is_text)                                                          \
-    HOOK int function(const type *first, const type *second, size_t size)                          \
+    HOOK int(function)(const type *first, const type *second, size_t size)                         \
     {                                                                                              \
         NOTE(COMPARED_BYTES, first, size, second, size, is_text);                                  \
         return NEXT(function)(first, second, size);                                                \
@@ -56,7 +49,7 @@ COMPARES(memcmp, void, 0)
 COMPARES(bcmp, void, 0)
 
 #define SEARCHES(function)                                                                         \
-    HOOK char *function(const char *text, const char *sought)                                      \
+    HOOK char *(function)(const char *text, const char *sought)                                    \
     {                                                                                              \
         NOTE(SEARCHED_BYTES, text, SIZE_MAX, sought, SIZE_MAX, 1);                                 \
         return NEXT(function)(text, sought);                                                       \
@@ -65,7 +58,7 @@ COMPARES(bcmp, void, 0)
 SEARCHES(strstr)
 SEARCHES(strcasestr)
 
-HOOK void *memmem(const void *bytes, size_t size, const void *sought, size_t sought_size)
+HOOK void *(memmem)(const void *bytes, size_t size, const void *sought, size_t sought_size)
 {
     NOTE(SEARCHED_BYTES, bytes, size, sought, sought_size, 0);
     return NEXT(memmem)(bytes, size, sought, sought_size);
@@ -77,7 +70,7 @@ static __attribute__((noinline, cold)) void note_letter(const char *text, char l
 }
 
 #define SEARCHES_LETTER(function)                                                                  \
-    HOOK char *function(const char *text, int letter)                                              \
+    HOOK char *(function)(const char *text, int letter)                                            \
     {                                                                                              \
         if (__builtin_expect(shared && shared->logs_comparisons, 0))                               \
             note_letter(text, (char)letter);                                                       \

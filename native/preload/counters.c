@@ -260,15 +260,13 @@ static void write_all_marks(const struct tally *tally, const struct link_map *ma
     _exit(0);
 }
 
-/* Meant for gprof. Every program and library calls it before its constructors, plug-ins too,
- * whereas a hook on dlopen would change where they are searched for. */
-HOOK void __gmon_start__(void)
+void take_over_counters(void *code)
 {
     int saved_errno = errno;
     struct tally *tally = active_tally();
     Dl_info caller;
     struct link_map *map;
-    if (tally && dladdr1(__builtin_return_address(0), &caller, (void **)&map, RTLD_DL_LINKMAP)) {
+    if (tally && dladdr1(code, &caller, (void **)&map, RTLD_DL_LINKMAP)) {
         if (tally->mode == TALLY_SUM)
             adopt(tally, map);
         else if (!*map->l_name)

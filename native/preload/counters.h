@@ -31,6 +31,9 @@ struct tally {
 /* NULL unless coverage is being measured. */
 struct tally *active_tally(void);
 
+/* For the module that holds `code`, before its constructors run. */
+void take_over_counters(void *code);
+
 /* Adds this process's counters to the tally. Safe in a signal handler, and makes no system call. */
 void flush_counters(void);
 

@@ -1,4 +1,7 @@
-/* What the functions that stand in for libc's have in common. */
+/* What the functions that stand in for libc's have in common.
+ *
+ * A hook can be called before our constructors, and even before our library is relocated. While
+ * `shared_memory` gives NULL, it may therefore use nothing of libc but `errno` and `NEXT`. */
 #pragma once
 
 /* Fortified headers define some of these functions inline, and large-file ones rename them. */
@@ -10,7 +13,7 @@
 
 #include "shared.h"
 
-/* NULL when the program is not run by backtalk. Works before our constructors have run. */
+/* NULL when the program is not run by backtalk, or libc has not started yet. */
 struct shared *shared_memory(void);
 
 struct next_function {
@@ -18,18 +21,21 @@ struct next_function {
     const char *name;
 };
 
-void *find_next(struct next_function *function);
+/* These three are safe to call at any time, from anywhere. */
+void *find_next(const char *name);
+const struct link_map *own_module(void);
+int is_relocated(void);
 
 /* The function that ours hides: a sanitizer's, or libc's. All are looked up at the start, as a
- * look-up in each fork would be slow, and one in a signal handler unsafe. */
+ * look-up in each fork would be slow. */
 #define NEXT(function)                                                                             \
     ({                                                                                             \
         static struct next_function next_                                                          \
             __attribute__((section("next_functions"), used, aligned(16))) = {.name = #function};   \
-        (__typeof__(function) *)(next_.address ? next_.address : find_next(&next_));               \
+        (__typeof__(function) *)(next_.address ?: (next_.address = find_next(#function)));         \
     })
 
-/* Defines a function that hides libc's. */
+/* Defines a function that hides libc's. Its name needs parentheses if libc has a macro of it. */
 #define HOOK __attribute__((visibility("default")))
 
 /* Fills an array of longs with a variadic call's arguments, whether or not all were given. */

@@ -1,7 +1,8 @@
 /* Keeps the crash handler able to run: no thread may block a fault, or lack a stack to take it on.
  *
  * The kernel would end the process either way, but a master that reaps it tells nobody. */
-#include <dlfcn.h>
+#include "hooks.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -25,13 +26,13 @@ void allow_faults(sigset_t *mask)
     *(uint64_t *)mask &= ~FAULTS;
 }
 
-EXPORT int sigprocmask(int how, const sigset_t *mask, sigset_t *old)
+HOOK int sigprocmask(int how, const sigset_t *mask, sigset_t *old)
 {
     uint64_t bits = mask ? *(const uint64_t *)mask & ~(FAULTS | RESERVED_BY_GLIBC) : 0;
     return (int)syscall(SYS_rt_sigprocmask, how, mask ? &bits : NULL, old, sizeof bits);
 }
 
-EXPORT int pthread_sigmask(int how, const sigset_t *mask, sigset_t *old)
+HOOK int pthread_sigmask(int how, const sigset_t *mask, sigset_t *old)
 {
     int saved_errno = errno;
     int error = sigprocmask(how, mask, old) ? errno : 0;
@@ -54,10 +55,10 @@ static void *run_with_spare_stack(void *allocated)
     return result;
 }
 
-EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+HOOK int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                           void *(*function)(void *), void *argument)
 {
-    __typeof__(pthread_create) *create = dlsym(RTLD_NEXT, "pthread_create");
+    __typeof__(pthread_create) *create = NEXT(pthread_create);
     size_t stack_bytes = SIZE_MAX;
     if (attributes)
         pthread_attr_getstacksize(attributes, &stack_bytes);

@@ -1,0 +1,17 @@
+/* What must be done when a program or library has been loaded, before its constructors run. */
+#include "hooks.h"
+
+#include "counters.h"
+
+/* A server that calls __AFL_INIT() sets this, although no fork server starts. AFL++'s runtime then
+ * aborts at an instrumented plug-in, as its map could no longer grow. Ours has room. */
+extern uint32_t __afl_already_initialized_forkserver __attribute__((weak, visibility("default")));
+
+/* Meant for gprof. Every program and library calls it, plug-ins too, whereas a hook on dlopen
+ * would change where they are searched for. */
+HOOK void __gmon_start__(void)
+{
+    if (&__afl_already_initialized_forkserver)
+        __afl_already_initialized_forkserver = 0;
+    take_over_counters(__builtin_return_address(0));
+}
