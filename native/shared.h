@@ -39,7 +39,9 @@ struct module {
 
 /* All the server's processes share one random stream and one clock, which so survive an exec. */
 struct determinism {
-    uint32_t fix_randomness, fix_clock, fix_ports;
+    uint16_t fix_randomness;
+    uint16_t own_seeds; /* srand and its kin keep the server's seed all the same */
+    uint32_t fix_clock, fix_ports;
     uint32_t ports_given;
     uint64_t random_position;
     int64_t wall_origin_ns, elapsed_ns;
@@ -92,7 +94,7 @@ struct comparisons {
 struct shared {
     uint8_t map[MAP_BYTES];
     struct determinism determinism; /* on the page that the worker reads after every case */
-    int32_t resting;                /* set by a rewound child once its case is over */
+    int32_t resting;                /* a rewound child's case is over: 1 | its exit status << 8 */
     uint32_t logs_comparisons;
     struct crash crash;
     struct refusals refusals;

@@ -1,6 +1,8 @@
 /* What must be done when a program or library has been loaded, before its constructors run. */
 #include "hooks.h"
 
+#include <stdio.h>
+
 #include "counters.h"
 
 /* A server that calls __AFL_INIT() sets this, although no fork server starts. AFL++'s runtime then
@@ -14,4 +16,11 @@ HOOK void __gmon_start__(void)
     if (&__afl_already_initialized_forkserver)
         __afl_already_initialized_forkserver = 0;
     take_over_counters(__builtin_return_address(0));
+}
+
+/* To a pipe, printf's lines would come out only cases later, or never. */
+__attribute__((constructor)) static void print_lines_at_once(void)
+{
+    if (getenv("BACKTALK_LINE_BUFFERED"))
+        setvbuf(stdout, NULL, _IOLBF, 0);
 }

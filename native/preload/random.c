@@ -78,6 +78,12 @@ HOOK uint32_t _ZNSt13random_device9_M_getvalEv(void *device)
     return arc4random();
 }
 
+static int replaces_seeds(void)
+{
+    struct determinism *state = fixed_randomness();
+    return state && !state->own_seeds;
+}
+
 /* Seeds are often made of a process id. One that is given again still repeats its sequence. */
 static unsigned fixed_seed(unsigned long seed)
 {
@@ -91,15 +97,15 @@ static unsigned fixed_seed(unsigned long seed)
 
 HOOK void srand(unsigned seed)
 {
-    NEXT(srand)(fixed_randomness() ? fixed_seed(seed) : seed);
+    NEXT(srand)(replaces_seeds() ? fixed_seed(seed) : seed);
 }
 
 HOOK void srandom(unsigned seed)
 {
-    NEXT(srandom)(fixed_randomness() ? fixed_seed(seed) : seed);
+    NEXT(srandom)(replaces_seeds() ? fixed_seed(seed) : seed);
 }
 
 HOOK void srand48(long seed)
 {
-    NEXT(srand48)(fixed_randomness() ? (long)fixed_seed((unsigned long)seed) : seed);
+    NEXT(srand48)(replaces_seeds() ? (long)fixed_seed((unsigned long)seed) : seed);
 }

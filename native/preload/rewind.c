@@ -43,7 +43,7 @@ static void rewind_and_rest(void)
 {
     if (!restore_process() || !restore_pages())
         syscall(SYS_exit_group, rewinder->status);
-    shared_memory()->resting = 1;
+    shared_memory()->resting = 1 | (rewinder->status & 0xff) << 8;
     if (syscall(SYS_read, channel, &rewinder->order, sizeof(struct order)) != sizeof(struct order))
         syscall(SYS_exit_group, 0);
     setcontext(&rewinder->rewind_point);

@@ -35,6 +35,7 @@ class Adjustments:
         state.fix_randomness = target.fix_randomness and (
             not untouched or "fix_randomness" in keeping
         )
+        state.own_seeds = "own_seeds" in keeping
         state.fix_clock = target.fix_clock and (not untouched or "fix_clock" in keeping)
         state.fix_ports = target.sandbox  # elsewhere, the last case's may still be in TIME_WAIT
         state.random_position, state.ports_given = self._random_origin(), 0

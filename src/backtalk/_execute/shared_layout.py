@@ -1,6 +1,6 @@
 """The memory shared with a server, as native/shared.h lays it out and explains it."""
 
-from ctypes import Structure, c_char, c_int32, c_int64, c_uint8, c_uint32, c_uint64
+from ctypes import Structure, c_char, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 
 MAP_BYTES = 16 << 20
 _MAX_REFUSALS = 8
@@ -30,7 +30,8 @@ class _Module(Structure):
 
 class _Determinism(Structure):
     _fields_ = (
-        ("fix_randomness", c_uint32),
+        ("fix_randomness", c_uint16),
+        ("own_seeds", c_uint16),
         ("fix_clock", c_uint32),
         ("fix_ports", c_uint32),
         ("ports_given", c_uint32),

@@ -24,6 +24,8 @@ class Refusals:
     uids: tuple[int, ...] = ()
     """Ids that it failed to switch to. Many servers try 0, and go on without."""
     gids: tuple[int, ...] = ()
+    peers: tuple[str, ...] = ()
+    """Absolute paths of the Unix sockets and named pipes at which it found nobody."""
 
 
 class _Usage(ctypes.Structure):
@@ -103,9 +105,14 @@ class SharedMemory:
     def refusals(self) -> Refusals:
         """Since the server was last started. They outlast it."""
         record = self.control.refusals
-        paths = (os.path.normpath(os.fsdecode(path.value)) for path in record.paths if path.value)
+        writes: list[str] = []
+        peers: list[str] = []
+        for key, path in zip(record.path_hashes, record.paths, strict=True):
+            if path.value:  # refusals.c sets the key's top bit for a write
+                (writes if key >> 31 else peers).append(os.path.normpath(os.fsdecode(path.value)))
         return Refusals(
-            paths=tuple(dict.fromkeys(paths)),
+            paths=tuple(dict.fromkeys(writes)),
+            peers=tuple(dict.fromkeys(peers)),
             uids=tuple(number - 1 for number in record.users if number not in (0, os.getuid() + 1)),
             gids=tuple(
                 number - 1 for number in record.groups if number not in (0, os.getgid() + 1)
