@@ -3,20 +3,17 @@
  * An exit status is not enough: a master reaps its own workers, and many servers catch SIGSEGV,
  * log it and exit. So our handler stays first, and the server's runs after it. */
 #include <errno.h>
-#include <link.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-#include <unwind.h>
 
 #include "counters.h"
 #include "hooks.h"
 #include "preload.h"
+#include "stack.h"
 
 static const int FATAL_SIGNALS[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
 
 static struct crash *crash;
-static char program_path[sizeof crash->frames[0].module];
 static struct sigaction server_actions[NSIG];
 static char overflow_stack[64 << 10];
 
@@ -28,52 +25,18 @@ static int is_watched(int number)
     return 0;
 }
 
-static int record_if_inside(struct dl_phdr_info *module, size_t size, void *address)
-{
-    (void)size;
-    uintptr_t offset = (uintptr_t)address - module->dlpi_addr;
-    for (int i = 0; i < module->dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
-        if (segment->p_type == PT_LOAD && segment->p_flags & PF_X &&
-            offset - segment->p_vaddr < segment->p_memsz) {
-            struct frame *frame = &crash->frames[crash->frame_count];
-            const char *path = *module->dlpi_name ? module->dlpi_name : program_path;
-            /* Not strcpy: a sanitizer's version must not run while it is reporting. */
-            volatile char *copy = frame->module;
-            for (size_t left = sizeof frame->module - 1; left && *path; left--)
-                *copy++ = *path++;
-            *copy = 0;
-            frame->offset = offset;
-            crash->frame_count++;
-            return 1;
-        }
-    }
-    return 0;
-}
-
-static _Unwind_Reason_Code record_frame(struct _Unwind_Context *context, void *past_handler)
-{
-    int interrupted_here;
-    uintptr_t address = _Unwind_GetIPInfo(context, &interrupted_here);
-    *(int *)past_handler |= interrupted_here;
-    if (!*(int *)past_handler)
-        return _URC_NO_REASON;
-    /* A return address belongs to the line after the call. */
-    int found = dl_iterate_phdr(record_if_inside, (void *)(address - !interrupted_here));
-    return found && crash->frame_count < MAX_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
-}
-
 static void on_fatal_signal(int number, siginfo_t *info, void *context)
 {
     int saved_errno = errno;
+    if (number == SIGTRAP && take_sample(crash, info, context)) {
+        errno = saved_errno;
+        return;
+    }
     int32_t unclaimed = 0;
     int first = __atomic_compare_exchange_n(&crash->signal, &unclaimed, number, 0,
                                             __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
-    if (first) {
-        int past_handler = 0;
-        crash->frame_count = 0;
-        _Unwind_Backtrace(record_frame, &past_handler);
-    }
+    if (first)
+        record_stack(crash);
     flush_counters();
     errno = saved_errno;
 
@@ -150,9 +113,7 @@ __attribute__((constructor)) static void watch_for_crashes(void)
     int saved_errno = errno;
     struct shared *shared = shared_memory();
     if (shared) {
-        /* Now, because there may be no /proc after a chroot. */
-        if (readlink("/proc/self/exe", program_path, sizeof program_path - 1) < 0)
-            strcpy(program_path, "server");
+        note_program_path();
         stack_t stack;
         if (sigaltstack(NULL, &stack) == 0 && stack.ss_flags & SS_DISABLE)
             sigaltstack(&(stack_t){.ss_sp = overflow_stack, .ss_size = sizeof overflow_stack}, NULL);

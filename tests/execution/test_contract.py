@@ -99,10 +99,10 @@ def test_a_swarm_of_processes_is_cleared_away(play):
     assert [each.path for each in outcomes] == [["220", "200", "201"], ["220", "201"]]
 
 
-def test_an_exit_is_no_crash(play):
-    outcomes = play(case("EXIT 0"), case("EXIT 1"), case("COUNT"))
-    assert [each.verdict for each in outcomes] == [Verdict.OK] * 3
-    assert replies(outcomes[2]) == ["201 counted"]
+def test_a_clean_exit_is_no_fault(play):
+    outcomes = play(case("EXIT 0"), case("COUNT"))
+    assert [each.verdict for each in outcomes] == [Verdict.OK] * 2
+    assert replies(outcomes[1]) == ["201 counted"]
 
 
 def test_a_spin_is_a_hang(play):

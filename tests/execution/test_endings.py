@@ -1,10 +1,15 @@
 """Telling apart what a server is doing when a case ends."""
 
+import sys
+
 import pytest
 
+from backtalk._execute.linux import IS_ARM
+from backtalk._execute.restart import RestartExecutor
+from backtalk._execute.symbols import symbolize
 from backtalk._model.outcome import Ending, Verdict
 from backtalk._model.target import Transport
-from tests.support import PROGRAMS, case, compile_program, run_cases, target_for
+from tests.support import PROGRAMS, case, compile_program, in_worker, run_cases, target_for
 
 FAULTS = {Ending.SPINNING, Ending.BLOCKED, Ending.OUT_OF_MEMORY, Ending.TOO_MANY_TASKS}
 ENDINGS = {
@@ -63,3 +68,31 @@ def test_a_sanitizers_address_space_is_not_taken_for_growth(tmp_path):
     program = compile_program(tmp_path / "asan", "-fsanitize=address", source, compiler="cc")
     expected = {"EAT 10": Ending.ANSWERED, "EAT 80": Ending.OUT_OF_MEMORY}
     assert endings(program, tmp_path, "restart", "forks", expected, max_memory_mb=40) == expected
+
+
+def functions_in_samples(server):
+    outcome = RestartExecutor(server).run(case("CHURN"))
+    assert (outcome.ending, outcome.crash) == (Ending.SPINNING, None)
+    return [{each.function for each in symbolize(stack)} for stack in outcome.hang_stacks]
+
+
+@pytest.mark.parametrize("traits", ["blocking", "threads", "forks"])
+def test_the_samples_of_a_hang_share_the_function_that_holds_the_loop(shapes, tmp_path, traits):
+    target = target_for(shapes, tmp_path, "ill", traits, timeout_s=0.5)
+    samples = in_worker(target, functions_in_samples)
+    assert all("churn" in each for each in samples)
+    assert "count_up" in set.union(*samples)
+    assert IS_ARM or "count_up" not in samples[-1]
+
+
+def test_a_plugin_is_recorded_by_its_absolute_path(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "plugin.c").write_text("void fall(void) { __builtin_trap(); }")
+    plugin = tmp_path / "lib/plugin.so"
+    compile_program(plugin, "-shared", "-fPIC", tmp_path / "plugin.c", compiler="cc")
+    script = (
+        "import ctypes, os, socket; plugin = ctypes.CDLL('lib/plugin.so'); os.chdir('/');"
+        " socket.create_server(('127.0.0.1', 4242)).accept(); plugin.fall()"
+    )
+    (outcome,) = run_cases(target_for(sys.executable, tmp_path, "-ISc", script), "restart", [()])
+    assert outcome.crash.frames[0].module == str(plugin)

@@ -106,6 +106,18 @@ static int handle_datagram_request(struct session *session, const char *verb, co
     return 1;
 }
 
+static __attribute__((noinline)) void count_up(void)
+{
+    for (int i = 0; i < 1000000; i++)
+        sink++;
+}
+
+static __attribute__((noinline)) void churn(void)
+{
+    for (;;)
+        count_up();
+}
+
 /* Those that eat memory and tasks stop by themselves, far short of harming the machine. */
 static int handle_ill_request(struct session *session, const char *verb, int amount)
 {
@@ -113,7 +125,9 @@ static int handle_ill_request(struct session *session, const char *verb, int amo
     else if (!strcmp(verb, "DEADLOCK")) pthread_mutex_lock(&lock), pthread_mutex_lock(&lock);
     else if (!strcmp(verb, "SILENT")) return 1;
     else if (!strcmp(verb, "SLEEP")) sleep(600);
-    else if (!strcmp(verb, "EXIT")) exit(0);
+    else if (!strcmp(verb, "EXIT")) exit(amount);
+    else if (!strcmp(verb, "RAISE")) raise(amount);
+    else if (!strcmp(verb, "CHURN")) churn();
     else if (!strcmp(verb, "CRASH")) sink = *(volatile int *)(long)(sink & 0);
     else if (!strcmp(verb, "EAT")) {
         for (int i = 0; i < amount && i < 200; i++)
@@ -323,6 +337,11 @@ int main(int argc, char **argv)
         if (has("prefork") && !fork())
             has("udp") ? serve_datagrams() : (void)accept_and_serve(NULL);
     }
+    for (int status; has("gives-up");)
+        if (wait(&status) > 0 && status)
+            signal(SIGTERM, SIG_IGN), kill(0, SIGTERM), exit(9);
+    if (has("once"))
+        return serve(next_client()), 255;
     while (has("prefork"))
         if (wait(NULL) > 0 && !fork())
             has("udp") ? serve_datagrams() : (void)accept_and_serve(NULL);

@@ -42,7 +42,7 @@ class Agreement:
         self.edges_off: dict[str, int] = {}
         """How many differed, for each executor whose replies agreed when it was last tried."""
         sample = seeds[:: -(-len(seeds) // _MAX_SEEDS)]
-        self._expected = [run for case in sample if (run := _short_of_hanging(restart, case))]
+        self._expected = [run for case in sample if (run := _short_of_failing(restart, case))]
         for expected in self._expected:
             expected.behaviours.add(behaviour(expected.first))
 
@@ -98,11 +98,11 @@ class Agreement:
             self._varying_edges |= _differing_edges(expected.first, outcome)
 
 
-def _short_of_hanging(restart: RestartExecutor, case: Case) -> _Expected | None:
-    """Each run of a seed that hangs would take the whole timeout."""
-    while (outcome := restart.run(case)).verdict is Verdict.HANG:
+def _short_of_failing(restart: RestartExecutor, case: Case) -> _Expected | None:
+    """Each run of a hang takes the timeout. A failure resets the server, which hides leaks."""
+    while (outcome := restart.run(case)).verdict in (Verdict.HANG, Verdict.FAILURE):
         if not outcome.steps_run:
-            return None
+            return None if outcome.verdict is Verdict.HANG else _Expected((), outcome)
         case = case[: outcome.steps_run - 1]
     return _Expected(case, outcome)
 

@@ -12,7 +12,7 @@ from backtalk._execute.server import Server
 from backtalk._execute.snapshot import SnapshotExecutor
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
-from backtalk._model.outcome import Ending, Outcome
+from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.records import Notice
 from backtalk._model.search import Executor
 from backtalk._model.target import ExecutorKind
@@ -32,6 +32,10 @@ class AutoExecutor:
         notify: Callable[[Notice], None],
         recheck_every: int = _RECHECK_EVERY,
     ) -> None:
+        self._service = server.service
+        self._harmless_exits = {0}
+        self._adjustments = server.adjustments
+        self._checked_key = server.adjustments.random_key
         self._notify = notify
         self._recheck_every = recheck_every
         self._runs = self._failed_rechecks = 0
@@ -64,9 +68,18 @@ class AutoExecutor:
             self._reconnect,
             self._restart,
         ):
-            self.stop()
-            return self._restart.run(case)
+            return self._run_afresh(case)
+        # A master that is not frozen may give up when one of its workers fails.
+        status = self._service.worker_status
+        if status not in self._harmless_exits and outcome.verdict is Verdict.OK:
+            outcome = self._run_afresh(case)
+            if not outcome.exit_status:
+                self._harmless_exits.add(status)
         return outcome
+
+    def _run_afresh(self, case: Case) -> Outcome:
+        self.stop()
+        return self._restart.run(case)
 
     def _run(self, case: Case, prefix: int) -> Outcome:
         self._runs += 1
@@ -168,8 +181,11 @@ class AutoExecutor:
     def _recheck(self) -> None:
         """Compare the running server with the seeds, to find state that has leaked since."""
         found = self._agreement.differences(self._rungs[0])
+        key, self._checked_key = self._checked_key, self._adjustments.random_key
+        # With other random bytes than at the last check, a seed may rightly fare otherwise.
+        is_leak = found.behaviour and key == self._checked_key
         # Edges alone also drift as a parked server's timers fall due, which a new start cures.
-        self._failed_rechecks = self._failed_rechecks + 1 if found.behaviour else 0
+        self._failed_rechecks = self._failed_rechecks + 1 if is_leak else 0
         self._snapshot.rewinds &= self._failed_rechecks < _MAX_FAILED_RECHECKS - 1
         if self._failed_rechecks == _MAX_FAILED_RECHECKS:
             self._reject(f"state leaks from case to case: {found.behaviour}")

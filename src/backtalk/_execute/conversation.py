@@ -5,6 +5,7 @@ import select
 from time import monotonic
 
 from backtalk._execute.client import UNBLOCKING_BYTES, Bookmark, Client
+from backtalk._execute.hang_stacks import sample_stacks
 from backtalk._execute.limits import CaseLimits, abandoned_sockets, is_still_locked_up
 from backtalk._execute.server import MAX_WAKE_UPS, Server, ServerLost
 from backtalk._execute.tasks import BUSY, HIDDEN, IDLE, SLEEPING
@@ -17,6 +18,7 @@ from backtalk._model.outcome import (
     Ending,
     Exchange,
     Features,
+    Frame,
     Outcome,
     Verdict,
 )
@@ -37,6 +39,7 @@ class Conversation:
         self._timeout_s = server.timeout_s
         self._limits = CaseLimits(server)
         self._hung: Ending | None = None
+        self._hang_stacks: list[tuple[Frame, ...]] | None = None
         self._ending = Ending.ANSWERED
         self._stopped = self._overslept = self._hung_up = self._unasked = False
         self._skipped = 0
@@ -95,6 +98,7 @@ class Conversation:
         self._stopped, self._ending = self.is_over, self._how_it_stands()
         self._leave(for_good=True)
         features = self._server.memory.features()
+        self._server.service.look()
         if not self._hung:
             self._server.look_for_leaks()
         return features
@@ -104,14 +108,22 @@ class Conversation:
 
     def outcome(self, features: Features) -> Outcome:
         """The verdict, once the server's processes have been ended or are idle."""
-        crash = self._server.take_crash()
-        verdict = Verdict.CRASH if crash else Verdict.HANG if self._hung else Verdict.OK
-        output = self._server.output.take(drained=verdict is Verdict.OK)
+        server = self._server
+        crash, exit_status = server.take_crash(), 0
+        if self._hang_stacks is not None:  # the record is a sample, or comes of the sampling
+            crash = None
+        if crash or self._hung:
+            verdict = Verdict.CRASH if crash else Verdict.HANG
+        else:
+            exit_status = server.service.exit_status
+            verdict = Verdict.FAILURE if exit_status else Verdict.OK
+        output = server.output.take(drained=verdict is Verdict.OK)
         is_final = self._stopped or verdict is not Verdict.OK
         ending = Ending.ANSWERED if crash else self._hung or self._ending
         exchanges, key_log = self.client.exchanges, self.client.key_log()
         outcome = Outcome(verdict, exchanges, features, is_final, crash, output, ending, key_log)
-        return self._server.failures.judge(outcome)
+        outcome.exit_status, outcome.hang_stacks = exit_status, tuple(self._hang_stacks or ())
+        return server.failures.judge(outcome)
 
     def _how_it_stands(self) -> Ending:
         if not self._server.tasks.watched:
@@ -235,7 +247,7 @@ class Conversation:
                 # By CPU time, so that a busy machine does not make hangs.
                 spent_s = tasks.cpu_s() - cpu_before_s if waited_s > self._timeout_s else 0
                 if spent_s > self._timeout_s or waited_s > 10 * self._timeout_s:
-                    self._hung = Ending.SPINNING
+                    self._note_spinning()
                     return
             elif activity is SLEEPING or (owed and self._server.pausing_tasks()):
                 if wake_ups < MAX_WAKE_UPS and self._server.wake_sleepers():
@@ -263,6 +275,11 @@ class Conversation:
                 self.client.poller.poll(1)
             else:
                 os.sched_yield()
+
+    def _note_spinning(self) -> None:
+        self._hung = Ending.SPINNING
+        if not self._server.memory.has_crash:
+            self._hang_stacks = sample_stacks(self._server, self._collect)
 
     def _collect(self) -> bool:
         """Read what is waiting. True if that may have given the server more to do."""

@@ -1,4 +1,4 @@
-"""How processes ended that backtalk's library is not in, and that a master of their own reaps."""
+"""How processes ended that are not the worker's children, and that their own parents reap."""
 
 import fcntl
 import os
@@ -24,28 +24,30 @@ class Exits:
                 self._processes[fd] = task
                 self._poller.register(fd, select.POLLIN)
 
-    def take(self) -> list[int]:
-        """The wait statuses of those that have ended since the last call."""
-        statuses = []
+    def take(self) -> list[tuple[int, int]]:
+        """Those that have ended since the last call, each with its wait status if that is known."""
+        ended = []
         for fd, _ in self._poller.poll(0) if self._processes else ():
-            statuses.append(_status_of_zombie(self._processes.pop(fd)) or _status_of_reaped(fd))
+            process = self._processes.pop(fd)
+            if (status := _status_of_zombie(process) or _status_of_reaped(fd)) is not None:
+                ended.append((process, status))
             self._poller.unregister(fd)
             os.close(fd)
-        return statuses
+        return ended
 
 
-def _status_of_zombie(process: int) -> int:
+def _status_of_zombie(process: int) -> int | None:
     try:
         with open(f"/proc/{process}/stat", "rb") as file:
             return int(file.read().split()[-1])
     except (OSError, IndexError):
-        return 0
+        return None
 
 
-def _status_of_reaped(fd: int) -> int:
+def _status_of_reaped(fd: int) -> int | None:
     try:
         answer = fcntl.ioctl(fd, _PIDFD_GET_INFO, _INFO.pack(_PIDFD_INFO_EXIT, 0))
     except OSError:
-        return 0
+        return None
     known, status = _INFO.unpack(answer)
-    return int(status) if known & _PIDFD_INFO_EXIT else 0
+    return int(status) if known & _PIDFD_INFO_EXIT else None

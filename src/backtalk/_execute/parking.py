@@ -69,6 +69,8 @@ class Parked:
         self.listener = listener
         self._owns_listener = listener is None
         self._rewinding = Rewinding(server)
+        self._is_main = server.service.is_main and server.service.process == waiter.process
+        self._child = 0
         try:
             _check_forkable(waiter)
             self._held_files = held_files(waiter.task.id, waiter.descriptors)
@@ -151,16 +153,19 @@ class Parked:
         if child not in self._server.tasks.watched:
             self._server.tasks.discover()
         self._rewinding.follow(child if may_rewind else None)
+        self._server.service.follow(child, self._is_main)
+        self._child = child
 
     def end_child(self, is_well: bool = False) -> None:
         if self._rewinding.put_to_rest(is_well):
+            self._server.service.note_exit(self._child, self._rewinding.wait_status)
             return
         self._server.tasks.kill(self._depth)
         try:
             status = self._read_report()[1]
         except ServerLost:  # the case has ended the parent too, which the next fork finds out
             return
-        self._server.note_exit(status)
+        self._server.note_exit(self._child, status)
 
     def _read_report(self) -> tuple[int, int]:
         try:

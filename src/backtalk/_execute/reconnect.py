@@ -5,11 +5,9 @@ from contextlib import suppress
 
 from backtalk._execute.conversation import UDP_PORT, Conversation
 from backtalk._execute.descriptors import held_files, open_descriptors
-from backtalk._execute.listeners import find_waiter
 from backtalk._execute.parking import Obstacle
 from backtalk._execute.restart import could_not_run
 from backtalk._execute.server import Server, ServerLost, Start
-from backtalk._execute.sockets import sockets_at
 from backtalk._model.case import Case
 from backtalk._model.outcome import GREETING_LABEL, Ending, Exchange, Outcome, Verdict
 
@@ -33,7 +31,7 @@ class ReconnectExecutor:
     def run(self, case: Case, prefix: int = 0) -> Outcome:
         try:
             if self._is_running:
-                if outcome := self._late_crash():
+                if outcome := self._late_fault():
                     return outcome
                 with suppress(ServerLost):
                     if self._server.files.restore():
@@ -78,14 +76,24 @@ class ReconnectExecutor:
             self.stop()
         return outcome
 
-    def _late_crash(self) -> Outcome | None:
-        """A crash since the last case ended is put down to an empty case after it."""
-        if not (crash := self._server.take_crash()):
+    def _late_fault(self) -> Outcome | None:
+        """A fault since the last case ended is put down to an empty case after it."""
+        server = self._server
+        if server.output.drain():
+            server.await_rest()  # it may be in the middle of a report
+        crash = server.take_crash()
+        server.service.look()
+        exit_status = 0 if crash else server.service.exit_status
+        output = server.output.take(drained=not (crash or exit_status))
+        if not (crash or exit_status or output):
             return None
-        output = self._server.output.take()
-        self.stop()
+        verdict = Verdict.CRASH if crash else Verdict.FAILURE if exit_status else Verdict.OK
         nothing = Exchange(GREETING_LABEL, b"", b"", ())
-        return Outcome(Verdict.CRASH, [nothing], is_final=True, crash=crash, output=output)
+        outcome = Outcome(verdict, [nothing], b"", True, crash, output, exit_status=exit_status)
+        if (outcome := server.failures.judge(outcome)).verdict is Verdict.OK:
+            return None
+        self.stop()
+        return outcome
 
     def _can_go_on(self, outcome: Outcome) -> bool:
         server = self._server
@@ -98,6 +106,5 @@ class ReconnectExecutor:
             return False
         # A server that still waits for the last client's data connection would not hear the next.
         if outcome.ending is Ending.SILENT and server.acceptor and server.rest.calls_away():
-            with suppress(OSError):
-                return bool(find_waiter(server.tasks.processes(), sockets_at(server.addresses[0])))
+            return server.awaits_clients()
         return True

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from backtalk._execute.connection import Address, is_loopback
 from backtalk._execute.deadlines import Deadlines
+from backtalk._execute.failures import Failures
 from backtalk._execute.permission import permitted
 from backtalk._execute.remote_conversation import RemoteConversation
 from backtalk._execute.restart import could_not_run
@@ -42,6 +43,7 @@ class RemoteServer:
             _LOOPBACK_RATE if is_loopback(remote.host) else _CAUTIOUS_RATE
         )
         self.deadlines = Deadlines(target.timeout_s)
+        self._failures = Failures(target)
         self._environment = environment
         self._opening: Case | None = None
         """The shortest start of a case that it is known to answer."""
@@ -77,7 +79,7 @@ class RemoteServer:
             outcome = self._converse(case)[0]
         if not outcome.exchanges:
             return could_not_run(ConnectionError(f"no connection could be made to {self}"))
-        return outcome
+        return self._failures.judge(outcome)
 
     def _converse(self, case: Case, deadlines: Deadlines | None = None) -> tuple[Outcome, bool]:
         deadlines = deadlines or self.deadlines

@@ -4,10 +4,12 @@ import time
 
 from backtalk._execute.conversation import Conversation
 from backtalk._execute.server import Server, ServerLost, Start
-from backtalk._model.case import Case
-from backtalk._model.outcome import Outcome, Verdict
+from backtalk._model.case import Case, Message, Send
+from backtalk._model.outcome import Ending, Outcome, Verdict
+from backtalk._model.target import Transport
 
 _MAX_PAUSES = 16
+_LEAST_DATAGRAM = (Send(Message.of(b"\n")),)
 
 
 class RestartExecutor:
@@ -22,6 +24,17 @@ class RestartExecutor:
 
     def run_slowly(self, case: Case, pause_s: float) -> Outcome:
         """Pause between steps, so that the server's timers get their turn."""
+        outcome, service = self._play(case, pause_s), self._server.service
+        if service.goes_on is None and (outcome.exit_status or outcome.ending is Ending.EXITED):
+            # No seed has shown whether it is meant to serve more than one client.
+            has_datagrams = self._server.addresses[0].transport is Transport.UDP
+            self._play(_LEAST_DATAGRAM if has_datagrams else (), pause_s=0)
+            service.goes_on = bool(service.goes_on)
+            if outcome.exit_status and not service.goes_on:
+                return self._play(case, pause_s)
+        return outcome
+
+    def _play(self, case: Case, pause_s: float) -> Outcome:
         server = self._server
         try:
             server.start(self._start)
@@ -33,12 +46,21 @@ class RestartExecutor:
                     time.sleep(pause_s)
                 conversation.play(case[index : index + 1])
             features = conversation.hang_up()
+            self._note_survival(conversation)
             server.tasks.kill(depth=0)
             return conversation.outcome(features)
         except ServerLost as reason:
             return could_not_run(reason)
         finally:
             server.stop()
+
+    def _note_survival(self, conversation: Conversation) -> None:
+        """Once a server is known to serve one client only, no mutant may show otherwise."""
+        server, client = self._server, conversation.client
+        is_open = server.service.goes_on is None or server.patience.is_learning
+        was_client = len(client.exchanges) > 1 or not client.has_datagrams
+        if is_open and was_client and not server.service.goes_on and server.awaits_clients():
+            server.service.goes_on = True
 
     def stop(self) -> None:
         self._server.stop()

@@ -30,6 +30,11 @@ class Rewinding:
     def pays(self) -> bool:
         return self._credit > 0
 
+    @property
+    def wait_status(self) -> int:
+        """That of the exit in place of which the resting child has rewound itself."""
+        return self._is_resting.value & 0xFF00
+
     def before_order(self, may_rewind: bool) -> None:
         self._is_resting.value = 0
         if child := self._child:

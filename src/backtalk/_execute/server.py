@@ -28,8 +28,9 @@ from backtalk._execute.listeners import (
 from backtalk._execute.output import OutputPipe
 from backtalk._execute.patience import Patience
 from backtalk._execute.rest import Rest
+from backtalk._execute.service import Service
 from backtalk._execute.shared_memory import SharedMemory
-from backtalk._execute.sockets import Socket
+from backtalk._execute.sockets import Socket, sockets_at
 from backtalk._execute.syscalls import SIGNAL_WAITS
 from backtalk._execute.tasks import BUSY, GONE, KERNEL, Task, Tasks
 from backtalk._model.errors import SetupError
@@ -80,6 +81,7 @@ class Server:
         self.output = OutputPipe()
         self.failures = Failures(target)
         self.tasks = Tasks(own_namespace=target.sandbox)
+        self.service = Service(self.tasks)
 
         self.listeners: list[Socket] = []
         """Of both transports, and Unix sockets too."""
@@ -202,7 +204,10 @@ class Server:
         self.addresses, self.port = addresses_of(listener, self.target, process), listener.port
         if overdue and not self.acceptor:
             self._shows_acceptor = False
-        return self.acceptor is not None or not self._shows_acceptor
+        if self.acceptor is None and self._shows_acceptor:
+            return False
+        self.service.begin(listener.inode)
+        return True
 
     def _watch_exits(self) -> None:
         """Where the preload is missing, a crash in a child shows only in how that ends."""
@@ -211,6 +216,16 @@ class Server:
             self.tasks.on_new = self._exits.watch
             for process in processes:
                 self._exits.watch(process)
+        elif self._root and self.service.process != self._root.pid:
+            self._exits.watch(self.service.process)
+
+    def awaits_clients(self) -> bool:
+        """Whether it listens, and waits there if it did so at the start."""
+        listeners = sockets_at(self.addresses[0])
+        with suppress(OSError):
+            if self.acceptor:
+                return bool(find_waiter(self.tasks.processes(), listeners))
+        return bool(listeners)
 
     def await_rest(self) -> None:
         """Wait, within the timeout, for work that no client has asked for."""
@@ -254,15 +269,16 @@ class Server:
             leaks.order(self.tasks, leaks.LOOK_FOR_LEAKS)
             self.await_rest()
 
-    def note_exit(self, wait_status: int) -> None:
-        """Covers the processes that the preload cannot enter, such as static binaries."""
+    def note_exit(self, process: int, wait_status: int) -> None:
+        self.service.note_exit(process, wait_status)
+        # For the processes that the preload cannot enter, such as static binaries.
         if os.WIFSIGNALED(wait_status) and os.WTERMSIG(wait_status) in FATAL_SIGNALS:
             self._fatal_signal = self._fatal_signal or os.WTERMSIG(wait_status)
 
     def reap(self) -> None:
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                self.note_exit(ended[1])
+                self.note_exit(*ended)
                 if self._root and ended[0] == self._root.pid:
                     self._root.returncode = os.waitstatus_to_exitcode(ended[1])
         except ChildProcessError:
@@ -271,8 +287,10 @@ class Server:
     def take_crash(self) -> Crash | None:
         """The crash since the memory was reset. One that left no record is given only once."""
         self.reap()
-        for status in self._exits.take():
-            self.note_exit(status)
+        for ended in self._exits.take():
+            self.note_exit(*ended)
+        if self._root and self._root.returncode:
+            self.service.note_wrapper_exit(self._root.returncode)
         number, self._fatal_signal = self._fatal_signal, 0
         return self.memory.crash() or (Crash(number, ()) if number else None)
 

@@ -12,9 +12,10 @@ from backtalk._execute.parking import Obstacle, Parked
 from backtalk._execute.server import ServerLost
 from backtalk._execute.sockets import server_ends, sockets_at
 from backtalk._model.case import Case, Reconnect
-from backtalk._model.outcome import Crash, Ending, Outcome, State, Verdict
+from backtalk._model.outcome import Ending, Outcome, State, Verdict
 
 _MAX_ENDINGS = 64
+_MAX_REAL_FAULTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class SnapshotExecutor:
         self._snapshot: _Snapshot | None = None
         self._epilogue: bytes | None = None
         self._endings: dict[tuple[str, tuple[State, ...]], Ending] = {}
-        self._real_faults: set[tuple[Crash | None, Ending]] = set()
+        self._real_faults: set[int] = set()
         self.rewinds = self._server.target.rewind and not self._server.target.detect_leaks
         self.cases_resumed = 0
         self.obstacle = "no seed has a point at which the server only waits for a request"
@@ -75,13 +76,13 @@ class SnapshotExecutor:
         if outcome.verdict is Verdict.OK or not self.rewinds:
             return outcome
         # A new kind of fault counts only if a child that is never rewound shows it too.
-        if (outcome.crash, outcome.ending) in self._real_faults:
+        if _fault_key(outcome) in self._real_faults:
             return outcome
         if not self._server.files.restore():
             raise ServerLost("a case has removed a folder that the server stands in")
         outcome = self._play(snapshot, case, may_rewind=False)
-        if outcome.verdict is not Verdict.OK:
-            self._real_faults.add((outcome.crash, outcome.ending))
+        if outcome.verdict is not Verdict.OK and len(self._real_faults) < _MAX_REAL_FAULTS:
+            self._real_faults.add(_fault_key(outcome))
         return outcome
 
     def _with_true_ending(self, case: Case, snapshot: _Snapshot, outcome: Outcome) -> Outcome:
@@ -148,6 +149,9 @@ class SnapshotExecutor:
         conversation: Conversation,
     ) -> _Snapshot:
         server, is_whole = self._server, self._is_one_task()
+        so_far = Outcome(Verdict.OK, conversation.client.exchanges, output=server.output.take())
+        if server.failures.judge(so_far).verdict is not Verdict.OK:
+            raise Obstacle("the server fails before the point at which it would be forked")
         has_master = len(server.tasks.processes()) > 1
         counts = _sum(server.memory.counts(), (has_master and self._epilogue) or b"")
         listener = fork_point.listener if _stream_port(conversation) else None
@@ -200,6 +204,13 @@ class SnapshotExecutor:
     def stop(self) -> None:
         self._drop()
         self._fork.stop()
+
+
+def _fault_key(outcome: Outcome) -> int:
+    """Outcomes with the same key show the same fault."""
+    if outcome.verdict is Verdict.FAILURE:
+        return hash((outcome.exit_status, outcome.output, frozenset(outcome.path)))
+    return hash((outcome.crash, outcome.ending))
 
 
 def _stream_port(conversation: Conversation) -> int:

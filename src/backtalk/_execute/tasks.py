@@ -121,11 +121,15 @@ class Task:
             return SLEEPING
         return IDLE if _WCHAN_WAITING.search(text) else self._state()
 
-    def _state(self, if_asleep: Activity = IDLE) -> Activity:
+    def stat(self) -> list[bytes]:
+        """The fields of /proc/N/stat from the third on, or only a state if it is gone."""
         try:
-            state = self.read("stat").rpartition(b")")[2][1:2]
+            return self.read("stat").rpartition(b")")[2].split() or [b"X"]
         except (ProcessLookupError, FileNotFoundError):
-            return GONE
+            return [b"X"]
+
+    def _state(self, if_asleep: Activity = IDLE) -> Activity:
+        state = self.stat()[0]
         if state in b"ZX":
             return GONE
         return BUSY if state in b"RD" else if_asleep
@@ -167,6 +171,7 @@ class Tasks:
         self.watched: dict[int, Task] = {}
         self._set_aside: list[dict[int, Task]] = []
         self.on_new: Callable[[int], None] | None = None
+        self.before_kill: Callable[[], None] | None = None
         self._own_namespace = own_namespace
         try:
             self._last_id_fd = os.open("/proc/sys/kernel/ns_last_pid", os.O_RDONLY)
@@ -243,6 +248,9 @@ class Tasks:
     def cpu_s(self) -> float:
         return sum(task.cpu_s() for task in self.watched.values())
 
+    def has_runnable(self) -> bool:
+        return any(task.stat()[0] == b"R" for task in self.watched.values())
+
     def processes(self) -> dict[int, list[Task]]:
         """The watched tasks by process id, oldest first."""
         processes: dict[int, list[Task]] = {}
@@ -271,6 +279,8 @@ class Tasks:
 
     def kill(self, depth: int) -> None:
         """End all tasks but the first `depth` groups set aside, and wait until they are gone."""
+        if self.before_kill:
+            self.before_kill()
         while len(self._set_aside) > depth:
             self.watched |= self._set_aside.pop()
         while self.discover() or self.watched:

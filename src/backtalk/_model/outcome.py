@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
+from backtalk._model.stack import Location
+
 State = str
 START: State = "start"
 """The state before the server has said anything."""
@@ -82,6 +84,18 @@ class Crash(NamedTuple):
     frames: tuple[Frame, ...]
 
 
+class Failure(NamedTuple):
+    """What a server's output or replies show to have gone wrong."""
+
+    kind: str
+    symptom: str
+    """Such as `KeyError`, `data race` or `state 500`."""
+    stack: tuple[Location, ...] = ()
+    """The frames of the server's own code, innermost first."""
+    origin: str = ""
+    """Of a race, the other access."""
+
+
 @dataclass(slots=True)
 class Outcome:
     verdict: Verdict
@@ -98,9 +112,13 @@ class Outcome:
     key_log: tuple[str, ...] = ()
     """The secrets of its TLS connections, as lines of an SSLKEYLOGFILE."""
     exit_status: int = 0
-    """If the service is gone, the status that it exited with."""
+    """If the service is gone and should not be, its status, or minus the signal that ended it."""
     hang_stacks: tuple[tuple[Frame, ...], ...] = ()
     """Samples of the stack of a task that hangs, each with its innermost frame first."""
+    exit_stack: tuple[Frame, ...] = ()
+    """Where the service called `exit` with that status, if it did."""
+    failures: tuple[Failure, ...] = ()
+    """Each is a finding of its own."""
 
     @property
     def path(self) -> list[State]:
