@@ -5,12 +5,17 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "refusals.h"
 
 #define PATH_BYTES sizeof ((struct refusals *)0)->paths[0]
+
+/* The top bits of a path's key. A peer is a socket or a pipe at which nobody listens. */
+enum { WRITE_REFUSED = 2, PEER_MISSING = 1 };
 
 static char root[PATH_BYTES]; /* empty until a chroot */
 
@@ -43,7 +48,7 @@ static int make_absolute(int folder, const char *path, char *absolute)
     return length < (int)PATH_BYTES;
 }
 
-static __attribute__((noinline)) void record_path(int folder, const char *path)
+static __attribute__((noinline)) void record_path(uint32_t kind, int folder, const char *path)
 {
     struct shared *shared = shared_memory();
     char absolute[PATH_BYTES];
@@ -57,17 +62,55 @@ static __attribute__((noinline)) void record_path(int folder, const char *path)
     uint32_t hash = 0;
     for (const char *each = absolute; *each; each++)
         hash = hash * 16777619 + (uint8_t)*each;
-    int slot = claim(shared->refusals.path_hashes, hash | 1u << 31);
+    int slot = claim(shared->refusals.path_hashes, kind << 30 | hash % (1u << 30));
     if (slot >= 0)
         strcpy(shared->refusals.paths[slot], absolute);
 }
 
 int note_if_refused(int result, int folder, const char *path)
 {
-    if (result < 0 && errno == EROFS) {
-        record_path(folder, path);
-        errno = EROFS;
+    if (result < 0 && (errno == EROFS || errno == ENXIO)) {
+        int error = errno;
+        record_path(error == EROFS ? WRITE_REFUSED : PEER_MISSING, folder, path);
+        errno = error;
     }
+    return result;
+}
+
+static void note_if_absent(long result, const struct sockaddr *address, socklen_t size)
+{
+    if (result >= 0 || (errno != ENOENT && errno != ECONNREFUSED) || !address ||
+        size <= sizeof(sa_family_t) || size > sizeof(struct sockaddr_un) ||
+        address->sa_family != AF_UNIX)
+        return;
+    int error = errno;
+    char path[sizeof(struct sockaddr_un)] = ""; /* the address may lack its zero */
+    memcpy(path, (const char *)address + sizeof(sa_family_t), size - sizeof(sa_family_t));
+    if (*path) /* or else it is abstract */
+        record_path(PEER_MISSING, AT_FDCWD, path);
+    errno = error;
+}
+
+HOOK int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
+{
+    int result = NEXT(connect)(fd, address, size);
+    note_if_absent(result, address.__sockaddr__, size);
+    return result;
+}
+
+HOOK ssize_t sendto(int fd, const void *data, size_t count, int flags, __CONST_SOCKADDR_ARG address,
+                    socklen_t size)
+{
+    ssize_t result = NEXT(sendto)(fd, data, count, flags, address, size);
+    note_if_absent(result, address.__sockaddr__, size);
+    return result;
+}
+
+HOOK ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+    ssize_t result = NEXT(sendmsg)(fd, message, flags);
+    if (result < 0 && (errno == ENOENT || errno == ECONNREFUSED)) /* so `message` can be read */
+        note_if_absent(result, message->msg_name, message->msg_namelen);
     return result;
 }
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backtalk._execute.changes import ChangeLog
+from backtalk._execute.host_ipc import is_socket_or_pipe
 
 LIVE = "live"
 _MAX_DEPTH = 200
@@ -50,11 +51,27 @@ class _Checkpoint:
     intact: bool = True
 
 
+class View(NamedTuple):
+    scratch_fd: int
+    """A tmpfs, out of the server's reach, that holds every writable folder under `LIVE`."""
+    host: Path
+    """The host's files, with nothing mounted over them. Its sockets and pipes lead nowhere."""
+    copied: tuple[Path, ...]
+    hidden: tuple[Path, ...]
+    shared: set[Path]
+
+
 class HostFiles:
     """Without a sandbox the files are the host's own, and are left as they are."""
 
     copied: tuple[Path, ...] = ()
     """The host's folders that the server has throw-away copies of."""
+    hidden: tuple[Path, ...] = ()
+    """Those that look empty to it, as their sockets and pipes could not be cut off."""
+
+    def cuts_off(self, path: str) -> bool:
+        """Whether the host has a socket or a pipe here, which the server cannot reach."""
+        return False
 
     def checkpoint(self, held: Iterable[os.stat_result]) -> None:
         """Make the present state the one that `restore` returns to.
@@ -72,8 +89,8 @@ class HostFiles:
 
 
 class ScratchFiles(HostFiles):
-    def __init__(self, scratch_fd: int, copied: tuple[Path, ...]) -> None:
-        self.copied = copied
+    def __init__(self, view: View) -> None:
+        scratch_fd, self._host, self.copied, self.hidden, self._shared = view
         self._root = scratch_fd
         self._device = os.fstat(scratch_fd).st_dev
         self._changes = ChangeLog(scratch_fd)
@@ -85,6 +102,15 @@ class ScratchFiles(HostFiles):
         self._trash_numbers = count()
         self._usual: _Usual | None = None
         self._save(LIVE, written=True)
+
+    def cuts_off(self, path: str) -> bool:
+        real = Path(os.path.realpath(path))
+        if os.path.exists(real) and self._shared & {real, *real.parents}:
+            return False
+        try:
+            return is_socket_or_pipe((self._host / real.relative_to("/")).stat().st_mode)
+        except OSError:
+            return False
 
     def checkpoint(self, held: Iterable[os.stat_result]) -> None:
         self._forget_usual_file()

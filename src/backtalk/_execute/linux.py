@@ -1,9 +1,11 @@
 """The system calls that Python 3.11 does not wrap."""
 
 import ctypes
+import errno
 import os
 import platform
 import struct
+from pathlib import Path
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -15,7 +17,7 @@ CLONE_NEWPID = 0x20000000
 CLONE_NEWNET = 0x40000000
 
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
-MS_NOATIME, MS_BIND, MS_REC, MS_PRIVATE = 0x400, 0x1000, 0x4000, 0x40000
+MS_NOATIME, MS_BIND, MS_MOVE, MS_REC, MS_PRIVATE = 0x400, 0x1000, 0x2000, 0x4000, 0x40000
 
 PR_SET_PDEATHSIG = 1
 PR_CAPBSET_DROP = 24
@@ -25,6 +27,14 @@ _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 47, 2
 IS_ARM = platform.machine() == "aarch64"
 _SYS_TGKILL = 131 if IS_ARM else 234
 _SYS_RT_TGSIGQUEUEINFO = 240 if IS_ARM else 297
+_SYS_KEYCTL = 219 if IS_ARM else 250
+_SYS_SECCOMP = 277 if IS_ARM else 317
+_SYS_SOCKET = 198 if IS_ARM else 41
+_AUDIT_ARCH = 0xC00000B7 if IS_ARM else 0xC000003E
+_KEYCTL_JOIN_SESSION_KEYRING = 1
+_SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_SPEC_ALLOW = 1, 4
+_SECCOMP_RET_ERRNO, _SECCOMP_RET_ALLOW = 0x50000, 0x7FFF0000
+_BPF_LOAD, _BPF_JUMP_IF_EQUAL, _BPF_RETURN = 0x20, 0x15, 0x06
 _SI_QUEUE = -1
 _SYS_MOUNT_SETATTR = 442
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
@@ -72,6 +82,14 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
     checked(libc.mount(*paths, ctypes.c_ulong(flags), options.encode()), target)
 
 
+def bind(source: Path, target: Path) -> None:
+    mount(str(source), str(target), flags=MS_BIND | MS_REC)
+
+
+def path_of(fd: int) -> Path:
+    return Path(f"/proc/self/fd/{fd}")
+
+
 def set_read_only(path: str, recursive: bool) -> None:
     attributes = struct.pack("4Q", _MOUNT_ATTR_RDONLY, 0, 0, 0)
     size = ctypes.c_size_t(len(attributes))
@@ -79,11 +97,37 @@ def set_read_only(path: str, recursive: bool) -> None:
     checked(libc.syscall(_SYS_MOUNT_SETATTR, *arguments), path)
 
 
-def pass_on_capability(capability: int) -> None:
-    """Let the programs that this process runs keep one of its capabilities (below 32)."""
+def change_capabilities(give_up: int, pass_on: int) -> None:
+    """Lose one for good, and let the programs that this process runs keep another (below 32)."""
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
-    sets = (ctypes.c_uint32 * 6)()
+    sets = (ctypes.c_uint32 * 6)()  # effective, permitted and inheritable, for each half
     checked(libc.capget(header, sets))
-    sets[2] |= 1 << capability
+    sets[0] &= ~(1 << give_up)
+    sets[1] &= ~(1 << give_up)
+    sets[2] |= 1 << pass_on
     checked(libc.capset(header, sets))
-    prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, capability)
+    prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, pass_on)
+
+
+def join_new_keyring() -> None:
+    checked(libc.syscall(_SYS_KEYCTL, _KEYCTL_JOIN_SESSION_KEYRING, None))
+
+
+def forbid_address_family(family: int) -> None:
+    """Have `socket` fail as if the kernel lacked it, in this thread and all that it starts."""
+    # Each is a code, how many to skip if equal and if not, and an operand.
+    instructions = (
+        (_BPF_LOAD, 0, 0, 4),  # the architecture
+        (_BPF_JUMP_IF_EQUAL, 0, 5, _AUDIT_ARCH),
+        (_BPF_LOAD, 0, 0, 0),  # the call's number
+        (_BPF_JUMP_IF_EQUAL, 0, 3, _SYS_SOCKET),
+        (_BPF_LOAD, 0, 0, 16),  # its first argument
+        (_BPF_JUMP_IF_EQUAL, 0, 1, family),
+        (_BPF_RETURN, 0, 0, _SECCOMP_RET_ERRNO | errno.EAFNOSUPPORT),
+        (_BPF_RETURN, 0, 0, _SECCOMP_RET_ALLOW),
+    )
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *e) for e in instructions))
+    program = struct.pack("HP", len(instructions), ctypes.addressof(code))
+    # Without this flag, kernels before 5.16 slow a filtered process down against Spectre.
+    flags = _SECCOMP_FILTER_FLAG_SPEC_ALLOW
+    checked(libc.syscall(_SYS_SECCOMP, _SECCOMP_SET_MODE_FILTER, flags, program))

@@ -2,14 +2,17 @@
 
 import os
 import socket
+import stat
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from backtalk._execute import linux
 from backtalk._execute.copying import LeaveOut, copy_folder, folders_to_copy
-from backtalk._execute.files import LIVE
+from backtalk._execute.files import LIVE, View
+from backtalk._execute.host_ipc import shared_paths
+from backtalk._execute.overlays import Overlays
 from backtalk._execute.sandbox import forbidden
+from backtalk._model.target import Target
 
 _FRESH_MODES = {
     "/run": 0o755,
@@ -18,7 +21,8 @@ _FRESH_MODES = {
     "/dev/shm": 0o1777,
     "/tmp": 0o1777,
 }
-_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+_DEV = Path("/dev")
+_DEVICES = tuple(_DEV / name for name in ("null", "zero", "full", "random", "urandom", "tty"))
 _DEVICE_LINKS = {
     "fd": "/proc/self/fd",
     "stdin": "/proc/self/fd/0",
@@ -30,58 +34,62 @@ _ROOM_FOR_CASES_BYTES = 256 << 20
 _INERT = linux.MS_RDONLY | linux.MS_NOSUID | linux.MS_NODEV | linux.MS_NOEXEC
 
 
-@dataclass(frozen=True)
-class View:
-    scratch_fd: int
-    """A tmpfs, out of the server's reach, that holds every writable folder under `LIVE`."""
-    copied: tuple[Path, ...]
-
-
-def build_view(directory: Path, data: tuple[Path, ...], leave_out: LeaveOut) -> View:
+def build_view(target: Target, leave_out: LeaveOut) -> View:
     """Rebuild this process's mounts. It must be process 1 of a new sandbox."""
-    sizes = folders_to_copy(directory, data, leave_out)
-    # Room for each copy, and for the copy that it is put back from.
-    scratch_fd = _isolate(2 * sum(sizes.values()) + _ROOM_FOR_CASES_BYTES)
-    scratch = _path_of(scratch_fd)
+    directory = target.directory.resolve()
+    sizes = folders_to_copy(directory, target.data, leave_out)
     fresh = {Path(name).resolve(): mode for name, mode in _FRESH_MODES.items()}
     fresh = {path: mode for path, mode in fresh.items() if path.is_dir() and path not in sizes}
+    writable, covered = {*sizes, *fresh}, {_DEV, *fresh}
+    shared = shared_paths(target.share, own={_DEV, *writable})
 
+    # Room for each copy, and for the copy that it is put back from.
+    scratch_fd = _isolate(2 * sum(sizes.values()) + _ROOM_FOR_CASES_BYTES)
+    scratch = linux.path_of(scratch_fd)
     sources: dict[Path, Path] = {}
-    for number, path in enumerate(sorted({*sizes, *fresh})):
+    for number, path in enumerate(sorted(writable)):
         sources[path] = scratch / LIVE / str(number)
         sources[path].mkdir(parents=True)
         if path in fresh:
             sources[path].chmod(fresh[path])
         else:
-            copy_folder(path, sources[path], leave_out, required=path in data)
-    read_only = _system_files(scratch) | {Path("/dev"): _device_folder(scratch)}
+            copy_folder(path, sources[path], leave_out, required=path in target.data)
+    read_only = _system_files(scratch) | {_DEV: _device_folder(scratch)}
 
-    # A descriptor still leads to the host's folder once that is covered.
-    covered = {path: os.open(path, os.O_PATH) for path in {Path("/dev"), *fresh}}
-    shown = [Path("/dev", name) for name in _DEVICES]
+    (scratch / "empty").mkdir()
+    overlays = Overlays(scratch / "empty", shared, directory)
+    overlays.mount(host := scratch / "host")
+    # What the fresh folders cover, and the server is to see all the same.
+    shown = []
     if (tmp := Path("/tmp").resolve()) in fresh:
-        shown += tmp.iterdir()
-    if not any(map(directory.is_relative_to, [*sizes, *shown])):
+        shown += filter(_is_plain, tmp.iterdir())
+    if covered & set(directory.parents) and not any(map(directory.is_relative_to, shown)):
         shown.append(directory)
-    for path in shown:
-        if cover := next((parent for parent in path.parents if parent in covered), None):
-            sources.setdefault(path, _path_of(covered[cover]) / path.relative_to(cover))
+    real_root_fd = os.open("/", os.O_PATH)
+    sources = (
+        {path: _below(host, path) for path in shown}
+        | {path: _below(linux.path_of(real_root_fd), path) for path in (*_DEVICES, *shared)}
+        | sources
+        | read_only
+    )
+    sources.pop(Path("/"), None)
 
+    _switch_root(host, scratch / "root")
     # Parents first, so that each mount point is made in the folder that will show it.
-    for path, source in sorted((sources | read_only).items()):
-        _bind(source, path)
+    for path in sorted(sources):
+        _bind(sources[path], path)
+    _pin_parents(shared, writable)
     with suppress(OSError):
         linux.mount("devpts", "/dev/pts", "devpts", options="ptmxmode=666")
     for path in read_only:
         linux.set_read_only(str(path), recursive=False)
-    for fd in covered.values():
-        os.close(fd)
-    os.chdir("/")
-    return View(scratch_fd, tuple(sorted(sizes)))
+    os.close(real_root_fd)
+    hidden = sorted(path for path in overlays.hidden if not covered & {path, *path.parents})
+    return View(scratch_fd, host, tuple(sorted(sizes)), tuple(hidden), shared)
 
 
-def _path_of(fd: int) -> Path:
-    return Path(f"/proc/self/fd/{fd}")
+def _below(root: Path, path: Path) -> Path:
+    return root / path.relative_to("/")
 
 
 def _isolate(scratch_bytes: int) -> int:
@@ -100,16 +108,40 @@ def _isolate(scratch_bytes: int) -> int:
     return scratch_fd
 
 
+def _switch_root(source: Path, root: Path) -> None:
+    """On top of the old root, so that `..` leads back here even from outside a `chroot`."""
+    root.mkdir()
+    linux.bind(source, root)
+    os.chdir(root)
+    linux.mount(".", "/", flags=linux.MS_MOVE)
+    os.chroot(".")
+    os.chdir("/")
+
+
+def _is_plain(path: Path) -> bool:
+    """Not a socket or a pipe, whose name the server may want for one of its own."""
+    return os.path.islink(path) or os.path.isdir(path) or os.path.isfile(path)
+
+
 def _bind(source: Path, path: Path) -> None:
     # Entries of the host's /tmp come and go, and some belong to other users.
     with suppress(FileNotFoundError, PermissionError):
-        if source.is_symlink():
-            path.symlink_to(source.readlink())
-        elif source.is_dir() or source.is_file() or source.is_char_device():
-            if not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                (Path.mkdir if source.is_dir() else Path.touch)(path)
-            linux.mount(str(source), str(path), flags=linux.MS_BIND | linux.MS_REC)
+        mode = source.lstat().st_mode
+        if not os.path.lexists(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if stat.S_ISLNK(mode):
+                path.symlink_to(source.readlink())
+            else:
+                (Path.mkdir if stat.S_ISDIR(mode) else Path.touch)(path)
+        if not stat.S_ISLNK(mode):
+            linux.bind(source, path)
+
+
+def _pin_parents(shared: set[Path], writable: set[Path]) -> None:
+    """Make mounts of them. If a case renamed a folder with a mount in it, it would stay so."""
+    for folder in sorted({parent for path in shared for parent in path.parents} - writable):
+        if writable & set(folder.parents):
+            linux.bind(folder, folder)
 
 
 def _device_folder(scratch: Path) -> Path:

@@ -11,7 +11,7 @@ from backtalk._execute import linux
 from backtalk._model.errors import SetupError
 
 _ID_FOR_ROOT = 1000
-_CAP_SYS_CHROOT = 18
+_CAP_SYS_CHROOT, _CAP_SYS_ADMIN = 18, 21
 # What is kept under --uid 0: file ownership, signals, ids, low ports, raw sockets, chroot.
 _SERVER_CAPABILITIES = frozenset({0, 1, 2, 3, 4, 5, 6, 7, 8, 10, 13, _CAP_SYS_CHROOT})
 _NETWORK_SETTINGS = {
@@ -69,9 +69,21 @@ def raise_loopback() -> None:
             Path("/proc/sys/net/ipv4", name).write_text(value)
 
 
-def limit_server_capabilities() -> None:
-    """The worker keeps its own, which it needs to read the state of a server's tasks."""
+def close_other_ways_out() -> None:
+    """Namespaces confine neither the caller's keys nor the sockets to a virtual machine's host."""
+    # A kernel may lack either call. A container's own filter may forbid them, to the server too.
+    with suppress(OSError):
+        linux.join_new_keyring()
+    with suppress(OSError):
+        linux.forbid_address_family(socket.AF_VSOCK)
+
+
+def limit_capabilities() -> None:
+    """The worker needs more than the server, to read the state of the server's tasks.
+
+    It too must not change the mounts, as it runs the Python that a campaign folder holds.
+    """
     last = int(Path("/proc/sys/kernel/cap_last_cap").read_text())
     for capability in set(range(last + 1)) - _SERVER_CAPABILITIES:
         linux.prctl(linux.PR_CAPBSET_DROP, capability)
-    linux.pass_on_capability(_CAP_SYS_CHROOT)
+    linux.change_capabilities(give_up=_CAP_SYS_ADMIN, pass_on=_CAP_SYS_CHROOT)

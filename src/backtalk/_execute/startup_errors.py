@@ -2,7 +2,9 @@
 
 import os
 import re
+import shlex
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 
 from backtalk._execute.shared_memory import Refusals
@@ -38,7 +40,9 @@ class DidNotStart(SetupError):
     """The server ended or stalled before it listened, perhaps over something it was refused."""
 
 
-def refused(target: Target, refusals: Refusals) -> tuple[str, str] | None:
+def refused(
+    target: Target, refusals: Refusals, cut_off: Sequence[str] = ()
+) -> tuple[str, str] | None:
     """What the sandbox did not let the server do, and how to let it."""
     paths = [path for path in refusals.paths if not _NOT_DATA.search(path)][:_NAMED_PATHS]
     users, groups = (sorted(set(ids) - {0}) for ids in (refusals.uids, refusals.gids))
@@ -47,6 +51,13 @@ def refused(target: Target, refusals: Refusals) -> tuple[str, str] | None:
         folders = dict.fromkeys(f"--data {_existing_folder(Path(path))}" for path in paths)
         problems.append(f"It tried to write to {', '.join(paths)}, read-only in the sandbox.")
         fixes.append(f"Give {' '.join(folders)} for a throw-away copy, or have it write to /tmp.")
+    if peers := cut_off[:_NAMED_PATHS]:
+        flags = " ".join(f"--share {shlex.quote(path)}" for path in peers)
+        problems.append(f"It tried to reach {', '.join(peers)}, which the sandbox keeps it from.")
+        fixes.append(
+            f"Give {flags} if what listens there on the host may get mutated requests, or start a"
+            " copy of that service with the server, from a script."
+        )
     if (users or groups) and target.sandbox:
         wanted = f"{'user' if users else 'group'} id {' and '.join(map(str, users or groups))}"
         problems.append(f"It tried to switch to {wanted}, and the sandbox has only {os.getuid()}.")

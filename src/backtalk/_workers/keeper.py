@@ -20,7 +20,7 @@ from backtalk._execute import linux
 from backtalk._execute.cores import take_core
 from backtalk._execute.files import HostFiles, ScratchFiles
 from backtalk._execute.mounts import build_view
-from backtalk._execute.sandbox import enter_namespaces, limit_server_capabilities
+from backtalk._execute.sandbox import close_other_ways_out, enter_namespaces, limit_capabilities
 from backtalk._execute.tasks import descendants
 from backtalk._model.errors import SetupError
 from backtalk._model.sharing import News, Report
@@ -119,9 +119,10 @@ def _enter_sandbox(assignment: Assignment) -> ScratchFiles:
     def leave_out(folder: Path) -> bool:
         return folder == assignment.leave_out or is_campaign(folder)
 
-    view = build_view(assignment.target.directory, assignment.target.data, leave_out)
-    limit_server_capabilities()
-    return ScratchFiles(view.scratch_fd, view.copied)
+    view = build_view(assignment.target, leave_out)
+    close_other_ways_out()
+    limit_capabilities()
+    return ScratchFiles(view)
 
 
 def _kill_descendants() -> None:
