@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 from rich.text import Text
@@ -13,7 +13,7 @@ from rich.text import Text
 from backtalk._cli.help import Group, command_of
 from backtalk._cli.text import console
 from backtalk._model.errors import SetupError
-from backtalk._model.wording import output_lines, printable
+from backtalk._model.wording import output_lines, printable, without_ci_commands
 
 _COULD_NOT_RUN = 2
 _COMMANDS = {
@@ -92,7 +92,15 @@ def _show_error(error: SetupError) -> None:
     err.print(Text.assemble(("fix: ", "bold"), printable(error.fix)))
 
 
+def _guard(stream: TextIO) -> None:
+    """Here, as only now is it known where each line begins, whatever has wrapped or quoted it."""
+    write = stream.write
+    stream.write = lambda text: write(without_ci_commands(text))  # type: ignore[method-assign]
+
+
 def main() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        _guard(stream)
     try:
         app(prog_name="backtalk")
     except Exception as error:

@@ -1,8 +1,13 @@
 """Putting values into words. Whatever a server or a seed says stays inert text."""
 
+import re
+
 from backtalk._model.records import Finding
 
 _NAMED_ESCAPES = {"\r": "\\r", "\n": "\\n", "\t": "\\t"}
+# GitHub's runner obeys `::name::` after leading space, and `##[name]` anywhere in a line, as
+# Azure's does `##vso[` and TeamCity's `##teamcity[`.
+_CI_COMMAND = re.compile(r"^[^\S\n]*::(?=[a-z])|##(?=[a-z]{0,16}\[)", re.I | re.M)
 _NEEDS = {
     "fix_randomness": "fixed randomness",
     "fix_clock": "a fixed clock",
@@ -10,8 +15,13 @@ _NEEDS = {
 }
 
 
+def without_ci_commands(text: str) -> str:
+    """With one character of each as an escape, which JSON reads as the same text."""
+    return _CI_COMMAND.sub(lambda found: f"{found[0][:-1]}\\u{ord(found[0][-1]):04x}", text)
+
+
 def printable(text: str | bytes, limit: int | None = None) -> str:
-    """One line, with escapes for all that a terminal could act on."""
+    """One line, with escapes for all that a terminal or a CI runner could act on."""
     shown = text[:limit]
     if isinstance(shown, bytes):
         shown = shown.decode(errors="backslashreplace")
@@ -19,6 +29,7 @@ def printable(text: str | bytes, limit: int | None = None) -> str:
         char if char.isprintable() else _NAMED_ESCAPES.get(char) or ascii(char)[1:-1]
         for char in shown
     )
+    escaped = without_ci_commands(escaped)
     return escaped if limit is None or len(text) <= limit else f"{escaped}... ({len(text):,} bytes)"
 
 

@@ -8,6 +8,7 @@ from backtalk._model.method import Search, SeedSelector
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Protocol
 from backtalk._model.search import Seed
+from backtalk._model.wording import printable
 from backtalk._schedule.pools import Candidate
 from backtalk._schedule.positions import first_visit
 from backtalk._schedule.priorities import Priorities
@@ -26,11 +27,13 @@ def sequence_table_xml(
         priorities.add(seed)
         for state, positions in first_visit(seed).items():
             pools[state].add(Candidate(seed, positions, found_here=False))
-    root = ElementTree.Element("TestFile", server=_inert(server), protocol=_inert(protocol.name))
+    root = ElementTree.Element(
+        "TestFile", server=printable(server), protocol=printable(protocol.name)
+    )
     for state, pool in pools.items():
         best = pool.best()[0]
         fields = {
-            "StatusCode": _inert(state),
+            "StatusCode": printable(state),
             "Priority": "high" if priorities.is_high(state) else "low",
             "GuidingMesNum": best.positions[0],
             "BackMesNum": len(suffix_of(best)),
@@ -42,8 +45,3 @@ def sequence_table_xml(
             ElementTree.SubElement(element, name).text = str(value)
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
-
-
-def _inert(text: str) -> str:
-    """XML cannot hold most control characters, even as entities."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -28,7 +28,7 @@ _SPELLING = {byte: f"\\x{byte:02x}" for byte in range(256) if not 32 <= byte < 1
 }
 _UNREADABLE = re.compile(rb"[^\t\r\n -~]")
 _TEXT_ROW = re.compile(rb"[^\n]{0,%d}\n|[^\n]{1,%d}" % (_TEXT_ROW_BYTES, _TEXT_ROW_BYTES))
-_AS_DOTS = bytes(byte if 32 < byte < 127 else ord(".") for byte in range(256))
+_AS_DOTS = bytes(byte if 32 < byte < 127 and byte != ord("[") else ord(".") for byte in range(256))
 _BOUNDARIES = {"requests": Boundaries.REQUESTS, "stream": Boundaries.STREAM}
 _SETTINGS = ("protocol", "transport", "port", "boundaries")
 
@@ -69,6 +69,8 @@ def _text_rows(data: bytes) -> Iterator[str]:
             yield from _hex_rows(data[row.start() :])
             return
         text = row[0].decode("latin-1").translate(_SPELLING)
+        # CI runners take `##name[` for a command.
+        text = re.sub(r"##(?=\w*\[)", r"#\\x23", text)
         yield f" {text[:-1]}\\x20" if text.endswith(" ") else f" {text}"
 
 
