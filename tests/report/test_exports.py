@@ -40,11 +40,10 @@ def test_sarif_places_and_grades_each_finding(tmp_path):
     results = sarif_results(write(tmp_path / "out", FINDINGS), "--source-root", "/build")
     assert [(each["ruleId"], each["level"], place(each)) for each in results] == [
         ("heap-use-after-free", "error", ("src/notes.c", 42)),
-        ("hang", "error", ("notes", 1)),
+        ("hang-after-READ", "error", ("notes", 1)),
         ("heap-use-after-free", "warning", ("src/notes.c", 42)),
-        ("heap-use-after-free", "note", ("src/notes.c", 42)),
     ]
-    assert ["suppressions" in each for each in results] == [False, False, False, True]
+    assert all(list(each["partialFingerprints"]) == ["backtalk/v1"] for each in results)
     assert "reproduced 4 of 5" in results[0]["message"]["text"]
     assert "> READ 1" in results[0]["message"]["text"]
 
@@ -56,7 +55,7 @@ def test_sarif_without_findings_is_valid(tmp_path):
 def test_fingerprints_outlast_moved_code_and_tell_findings_apart(tmp_path):
     def fingerprint(name, **changes):
         [result] = sarif_results(write(tmp_path / name, [finding(fingerprint="", **changes)]))
-        return result["partialFingerprints"]["primaryLocationLineHash"]
+        return result["partialFingerprints"]["backtalk/v1"]
 
     moved = fingerprint("moved", id=7, file="/other/notes.c", line=99)
     assert fingerprint("first") == moved != fingerprint("another", title="SIGFPE in read_item")

@@ -25,22 +25,23 @@ _ROOT = "%SRCROOT%"
 
 
 def as_sarif(store: CampaignReader, root: Path) -> bytes:
-    accounts, target = accounts_of(store), store.settings().target
-    sources = Sources(root)
-    rules = sorted({_rule_id(account.finding) for account in accounts})
+    """Without the ignored findings, as GitHub would show them whatever their `suppressions`."""
+    target, sources = store.settings().target, Sources(root)
+    results = [_result(e, sources, target) for e in accounts_of(store) if not e.finding.ignored]
+    rules = sorted({result["ruleId"] for result in results})
     driver = {"name": "backtalk", "version": version("backtalk"), "rules": list(map(_rule, rules))}
-    run = {
-        "tool": {"driver": driver},
-        "results": [_result(account, sources, target) for account in accounts],
-    }
+    run = {"tool": {"driver": driver}, "results": results}
     return (
         json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2).encode()
         + b"\n"
     )
 
 
-def _rule_id(finding: Finding) -> str:
-    name = symptom_of(finding) if finding.kind == Kind.CRASH and finding.stack else finding.kind
+def _rule_id(finding: Finding, is_placed: bool) -> str:
+    """GitHub merges the results that share a rule and a line, as all do that have no place."""
+    name = finding.title
+    if is_placed:
+        name = symptom_of(finding) if finding.kind in (Kind.CRASH, Kind.EXCEPTION) else finding.kind
     return re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:60] or finding.kind
 
 
@@ -58,22 +59,18 @@ def _result(account: Account, sources: Sources, target: Target) -> _Json:
     frames = [_location(frame, sources) for frame in finding.stack]
     placed = next((each for each in frames if "physicalLocation" in each), None)
     conversation = [line.text for line in account.conversation]
-    result = {
-        "ruleId": _rule_id(finding),
-        "level": "error" if finding.stands else "note" if finding.ignored else "warning",
+    result: _Json = {
+        "ruleId": _rule_id(finding, placed is not None),
+        "level": "error" if finding.stands else "warning",
         "message": _message(as_text(account, conversation=conversation)),
         "locations": [placed or _program(target, sources)],
-        # GitHub reads only the second, and would otherwise hash the text of the line.
-        "partialFingerprints": dict.fromkeys(
-            ("backtalk/v1", "primaryLocationLineHash"), account.fingerprint
-        ),
+        # GitHub's upload action adds primaryLocationLineHash, and warns of any but its own.
+        "partialFingerprints": {"backtalk/v1": account.fingerprint},
         "occurrenceCount": max(1, finding.hits),
         "properties": {name: getattr(finding, name) for name in ("id", "reproduced", "attempts")},
     }
     if frames:
         result["stacks"] = [{"frames": [{"location": each} for each in frames]}]
-    if finding.ignored:
-        result["suppressions"] = [{"kind": "external"}]
     return result
 
 
