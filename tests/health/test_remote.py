@@ -39,7 +39,10 @@ def test_the_earlier_case_that_a_death_took_is_found_and_replays(bench):
     (finding,) = findings(bench)
     assert (finding.kind, finding.title) == ("crash", "server down after FIRE")
     assert (verbs(finding), finding.reproduced) == ("ARM (reconnect) FIRE", 3)
-    replayed = bench.backtalk("replay", "backtalk-out", 1, expect=1).stdout
+    assert (
+        "--restart-command" in bench.backtalk("replay", "backtalk-out", 1, *HERE, expect=2).stderr
+    )
+    replayed = bench.backtalk("replay", "backtalk-out", 1, *HERE, *restart, expect=1).stdout
     assert re.search(r"> ARM.*a new connection.*> FIRE.*Reproduced", replayed, re.S)
 
 
@@ -51,10 +54,10 @@ def test_without_a_restart_command_it_stops_with_all_saved(bench, ailing):
     assert "not yet tried" in result.stdout
     assert re.search("ARM.*FIRE$", verbs(findings(bench)[0]))
 
-    down = bench.backtalk("fuzz", "--resume", "backtalk-out", "--execs", 1, expect=2)
+    down = bench.backtalk("fuzz", "--resume", "backtalk-out", *HERE, "--execs", 1, expect=2)
     assert "Nothing takes a client at TCP port 4242" in down.stderr
     bench.start()
-    resumed = bench.backtalk("fuzz", "--resume", "backtalk-out", "--execs", 2, expect=1)
+    resumed = bench.backtalk("fuzz", "--resume", "backtalk-out", *HERE, "--execs", 2, expect=1)
     assert "executor reconnect" in resumed.stdout
     own_build = bench.backtalk("replay", "backtalk-out", 1, "--", ailing, expect=1)
     assert "Reproduced: SIGSEGV in fall" in own_build.stdout
@@ -84,9 +87,11 @@ def test_a_wedged_server_that_cannot_be_restarted_is_not_fuzzed_on(bench):
     result = bench.backtalk("fuzz", *seeds(bench, "HOLD HOLD"), *HERE, "--time", "1m", expect=1)
     assert "wedged: a seed's start now gets 421" in result.stdout
     assert bench.log().count("client") < 20
-    assert "still wedged" in bench.backtalk("replay", "backtalk-out", 1, expect=2).stderr
+    assert "still wedged" in bench.backtalk("replay", "backtalk-out", 1, *HERE, expect=2).stderr
     bench.start()
-    assert "Reproduced: wedged" in bench.backtalk("replay", "backtalk-out", 1, expect=1).stdout
+    assert (
+        "Reproduced: wedged" in bench.backtalk("replay", "backtalk-out", 1, *HERE, expect=1).stdout
+    )
 
 
 def test_the_users_probe_decides_what_is_alive(bench):
@@ -164,10 +169,10 @@ def test_a_device_gets_a_cautious_rate_and_only_what_was_allowed(wired_bench):
     assert set(re.findall(r"data to (\S+)", bench.log())) == {DEVICE}
 
     clients = bench.log().count("client")
-    refused = bench.backtalk("fuzz", "--resume", "backtalk-out", "--execs", 1, expect=2)
+    resume = "fuzz", "--resume", "backtalk-out", "--connect", f"{DEVICE}:4242"
+    refused = bench.backtalk(*resume, "--execs", 1, expect=2)
     assert "--allow-remote" in refused.stderr
     assert bench.log().count("client") == clients
-    (bench.folder / "hosts").write_text("192.0.2.3 device.test\n")
-    bench.backtalk("fuzz", "--resume", "backtalk-out", "--allow-remote", "--execs", 1)
+    bench.backtalk(*resume, "--allow-remote", "--execs", 1)
     assert bench.log().count("client") > clients
     assert set(re.findall(r"data to (\S+)", bench.log())) == {DEVICE}

@@ -1,57 +1,55 @@
 """Each finding as a folder of files for a bug report. They are made from the database."""
 
-import os
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from backtalk._model.errors import SetupError
 from backtalk._model.outcome import RECONNECT_LABEL, SKIPPED_LABEL, TRANSFER_LABEL, Exchange
+from backtalk._model.permissions import flags_to_repeat
 from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._model.records import Finding, Reproducer
 from backtalk._model.target import Target
 from backtalk._model.wording import confirmation, counted, printable
 from backtalk._seeds.transcript import transcript_lines, transcript_of
+from backtalk._store.files import write_file
 from backtalk._triage.grouping import context_of
+from backtalk._triage.masking import NO_MASK, Mask
 
 REPRODUCER = "reproduce.py"
 
 
 def folder_of(campaign: Path, finding: Finding) -> Path:
-    return campaign / "findings" / str(finding.id)
+    return campaign / "findings" / f"{finding.id:d}"
 
 
-def write_folder(campaign: Path, target: Target, finding: Finding) -> None:
+def write_folder(campaign: Path, target: Target, finding: Finding, mask: Mask = NO_MASK) -> None:
+    """Only the files that replay the finding keep its credentials."""
     original, reproducer = finding.original, finding.reproducer or Reproducer()
+    shown, shown_target = (
+        mask.finding(finding),
+        replace(target, command=mask.command(target.command)),
+    )
     files = {
-        "README.txt": "".join(f"{line}\n" for line in _summary(target, finding)),
+        "README.txt": "".join(f"{line}\n" for line in _summary(shown_target, shown)),
         "conversation.transcript": _transcript(target, finding.exchanges),
         "original.transcript": _transcript(target, original.exchanges) if original else "",
-        "output.txt": "".join(
-            f"{printable(e)}\n" for e in finding.output.expandtabs().splitlines()
-        ),
+        "output.txt": "".join(f"{printable(e)}\n" for e in shown.output.expandtabs().splitlines()),
         "stack.txt": "".join(f"{printable(str(frame))}\n" for frame in finding.stack),
         REPRODUCER: reproducer.source,
     }
     folder = folder_of(campaign, finding)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
             if text or name == "output.txt":
-                _replace(folder / name, text, 0o777 if name == REPRODUCER else 0o666)
+                mode = 0o777 if name == REPRODUCER else 0o666
+                write_file(campaign, folder.relative_to(campaign) / name, text.encode(), mode)
     except OSError as error:
         raise SetupError(
             f"Cannot write {folder}: {error.strerror}.",
             f"Put that right, and `backtalk fuzz --resume {campaign}` writes it.",
         ) from None
-
-
-def _replace(path: Path, text: str, mode: int) -> None:
-    """In one step, as the campaign may be read while it runs."""
-    unfinished = path.with_name(f".{path.name}")
-    with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-        file.write(text.encode())
-    unfinished.replace(path)
 
 
 def _summary(target: Target, finding: Finding) -> Iterator[str]:
@@ -64,13 +62,17 @@ def _summary(target: Target, finding: Finding) -> Iterator[str]:
     yield f"Requests:  {len(finding.requests)}{shrinkage(finding)}"
     yield ""
     # Relative, as campaigns are moved, and downloaded from CI.
-    replay = f"    backtalk replay ../.. {finding.id}"
+    replay = f"    backtalk replay ../.. {finding.id}{printable(flags_to_repeat(target))}"
     reproducer = finding.reproducer or Reproducer(remark="One is made once it is confirmed.")
     if reproducer.source:
         yield from ("Start the server on a machine where it can do no harm, then run", "")
         yield from (f"    python3 {REPRODUCER}", "")
         yield f"It exits with 1 if the server fails. {reproducer.remark}".rstrip()
-        yield "Or, with a sandbox for the server, run this here:"
+        yield (
+            "Or, with a sandbox for the server, run this here:"
+            if target.sandbox
+            else "Or run this here:"
+        )
     else:
         yield f"There is no standalone reproducer. {reproducer.remark}".rstrip()
         yield "Run this here:"

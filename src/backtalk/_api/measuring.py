@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from backtalk._api.choosing import with_protocol
 from backtalk._api.operations import checked
+from backtalk._api.permitting import permitted_target
 from backtalk._api.preparing import Inputs, prepare
 from backtalk._campaign.counting import CountJob
 from backtalk._compare.aflnet import AflnetOutput, is_aflnet_output
@@ -16,6 +17,7 @@ from backtalk._coverage.figures import Coverage
 from backtalk._coverage.series import TimedCase, equal_steps, evaluate, in_batches
 from backtalk._model.case import Case, Message, Send
 from backtalk._model.errors import SetupError
+from backtalk._model.permissions import Permissions
 from backtalk._model.records import Event
 from backtalk._model.target import Target
 from backtalk._seeds.files import files_in
@@ -35,13 +37,17 @@ class Corpus(NamedTuple):
     """How long the search went on, if that was beyond its last find."""
 
 
-def load_corpus(path: Path, inputs: Inputs, on_event: Callable[[Event], None]) -> Corpus:
+def load_corpus(
+    path: Path, inputs: Inputs, on_event: Callable[[Event], None], permissions: Permissions
+) -> Corpus:
     """A campaign's corpus, AFLNet's queue or some seeds, for the server of `inputs`."""
     if is_campaign(path):
         with CampaignReader(path) as store:
             cases = [TimedCase(entry.found_s, entry.case) for entry in store.entries()]
             target = _on_another_build(store.settings().target, inputs.target)
-            return Corpus(target, cases, store.status().elapsed_s)
+            return Corpus(
+                permitted_target(_not_remote(target), permissions), cases, store.status().elapsed_s
+            )
     if is_aflnet_output(path):
         output = AflnetOutput.read(path)
         corpus = load_aflnet_files(output.queue(), inputs.target, on_event)
@@ -104,12 +110,16 @@ def measure_at(
 
 
 def _startable(target: Target) -> Target:
+    return checked(_not_remote(target))
+
+
+def _not_remote(target: Target) -> Target:
     if target.remote:
         raise SetupError(
             "Coverage needs a server that backtalk starts, not one that it connects to.",
             "Put the command line of a coverage build at the end, after `--`.",
         )
-    return checked(target)
+    return target
 
 
 def _on_another_build(campaign: Target, given: Target) -> Target:

@@ -1,6 +1,7 @@
 """Starting, resuming, checking and replaying, from a user's inputs."""
 
 import os
+import re
 import secrets
 import shutil
 import termios
@@ -16,21 +17,28 @@ from backtalk._api.campaigns import (
     run_campaign,
     with_whole_commands,
 )
+from backtalk._api.permitting import permitted_target
 from backtalk._api.preparing import Inputs, Prepared, prepare
+from backtalk._api.showing import masked_errors, masked_events
 from backtalk._campaign.check import CheckJob, CheckReport
+from backtalk._campaign.masked_reader import mask_for, mask_of
 from backtalk._campaign.replay import DebugJob, Regression, RegressionJob, Replayed, ReplayJob
 from backtalk._execute.debugger import has_gdb
 from backtalk._execute.permission import permitted
 from backtalk._model.crew import SOLE_WORKER, Command, Crew, of_build
 from backtalk._model.errors import SetupError
 from backtalk._model.method import PRESETS, Method, Search
-from backtalk._model.records import Finding, Kind
+from backtalk._model.permissions import NO_PERMISSIONS, Permissions
+from backtalk._model.records import Finding, Kind, Notice
 from backtalk._model.target import ExecutorKind, Limits, Target
 from backtalk._store.encoding import Settings
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
+from backtalk._triage.masking import Mask
 from backtalk._workers.coordinator import Pool
 from backtalk._workers.worker import run_job
+
+_UNALIKE_LINES = "a", "Z", "7", "- ready -"
 
 
 def fuzz(
@@ -43,17 +51,18 @@ def fuzz(
     *,
     crew: Crew = SOLE_WORKER,
     pool: Pool | None = None,
+    show_secrets: bool = False,
 ) -> None:
     """Without a `pool`, the workers run on this machine."""
     crew = with_whole_commands(crew, inputs.target)
     require_roles_filled(crew)
     _require_fit(crew, inputs.target, pool)
-    target, seeds, dictionary = _load(inputs, observer)
+    (target, seeds, dictionary), mask = _load(inputs, observer, show_secrets)
     random_seed = secrets.randbits(32) if random_seed is None else random_seed
     settings = Settings(target, dictionary, random_seed, search, crew)
     with CampaignWriter.create(folder, settings, seeds) as store:
         try:
-            run_campaign(store, settings, checked(target), limits, observer, pool)
+            _run(store, settings, checked(target), limits, observer, pool, mask)
         except SetupError:
             if not store.has_begun:
                 store.discard()
@@ -64,12 +73,13 @@ def resume(
     folder: Path,
     limits: Limits,
     observer: Observer,
-    allow_remote: bool = False,
+    permissions: Permissions = NO_PERMISSIONS,
     change: Callable[[Search], Search] = lambda search: search,
     ignore: Sequence[str] = (),
     *,
     crew: Crew = SOLE_WORKER,
     pool: Pool | None = None,
+    show_secrets: bool = False,
 ) -> None:
     """`ignore` adds to the titles that the campaign ignores. What `crew` leaves open stays."""
     with CampaignWriter(folder) as store:
@@ -80,9 +90,23 @@ def resume(
             store.change_settings(settings)
         require_roles_filled(crew)
         crew = with_whole_commands(crew, settings.target).over(settings.crew)
-        target = checked(_allowing(settings.target, allow_remote))
+        target = checked(permitted_target(settings.target, permissions))
         _require_fit(crew, target, pool)
         settings = replace(settings, search=change(settings.search), crew=crew)
+        _run(store, settings, target, limits, observer, pool, mask_of(store, show_secrets))
+
+
+def _run(
+    store: CampaignWriter,
+    settings: Settings,
+    target: Target,
+    limits: Limits,
+    observer: Observer,
+    pool: Pool | None,
+    mask: Mask,
+) -> None:
+    observer = replace(observer, on_event=masked_events(mask, observer.on_event))
+    with masked_errors(mask):
         run_campaign(store, settings, target, limits, observer, pool)
 
 
@@ -101,26 +125,27 @@ def _require_fit(crew: Crew, target: Target, pool: Pool | None) -> None:
             raise of_build(error, build) from None
 
 
-def check(inputs: Inputs, observer: Observer) -> CheckReport:
-    target, seeds, _ = _load(inputs, observer)
+def check(inputs: Inputs, observer: Observer, show_secrets: bool) -> tuple[CheckReport, Mask]:
+    (target, seeds, _), mask = _load(inputs, observer, show_secrets)
     given = [entry for entry in seeds if entry.parent is None]
-    return run_job(target, CheckJob(given), observer.on_event)
+    with masked_errors(mask):
+        return run_job(target, CheckJob(given), masked_events(mask, observer.on_event)), mask
 
 
 def replay(
-    folder: Path, id: int, command: Sequence[str] = (), allow_remote: bool = False
+    folder: Path, id: int, command: Sequence[str], permissions: Permissions
 ) -> tuple[Finding, Replayed]:
     """Play a finding on the campaign's server, or on `command` run from the current folder."""
     with CampaignReader(folder) as store:
         finding = find(store, id)
-        target = _replay_target(store, command, allow_remote, finding.build)
+        target = _replay_target(store, command, permissions, finding.build)
     replayed = run_job(target, ReplayJob(finding), lambda event: None)
     _log_keys(replayed.outcome.key_log)
     return finding, replayed
 
 
 def replay_all(
-    folder: Path, command: Sequence[str], allow_remote: bool, findings: bool, corpus: bool
+    folder: Path, command: Sequence[str], permissions: Permissions, findings: bool, corpus: bool
 ) -> Regression:
     with CampaignReader(folder) as store:
         jobs: dict[Command, RegressionJob] = {
@@ -129,21 +154,24 @@ def replay_all(
         for finding in store.findings() if findings else []:
             build = () if command else finding.build
             jobs.setdefault(build, RegressionJob([], [])).findings.append(finding)
-        targets = {build: _replay_target(store, command, allow_remote, build) for build in jobs}
+        targets = {build: _replay_target(store, command, permissions, build) for build in jobs}
     results = [run_job(targets[build], job, lambda event: None) for build, job in jobs.items()]
     replays = (each for result in results for each in result.findings)
     return replace(results[0], findings=sorted(replays, key=lambda each: each[0].id))
 
 
-def debug(folder: Path, id: int, command: Sequence[str] = ()) -> bool:
+def debug(folder: Path, id: int, command: Sequence[str], permissions: Permissions) -> bool:
     """Give the terminal to gdb, at a finding's fault. False if the fault did not come."""
     with CampaignReader(folder) as store:
         finding = find(store, id)
         if store.settings().target.remote and not command:
             raise SetupError("--gdb needs a server that backtalk starts.", "Give one after `--`.")
-        target = _replay_target(store, command, False, finding.build)
-    if finding.kind in (Kind.LEAK, Kind.WEDGE):
-        raise SetupError(f"A {finding.kind} has no moment for gdb to stop at.", "Leave --gdb out.")
+        target = _replay_target(store, command, permissions, finding.build)
+    if finding.kind in (Kind.LEAK, Kind.WEDGE, Kind.OUTPUT, Kind.STATE):
+        raise SetupError(
+            f"A finding of the kind {finding.kind} has no moment for gdb to stop at.",
+            "Leave --gdb out.",
+        )
     if not has_gdb():
         raise SetupError("--gdb needs gdb, which is not on PATH.", "Install it.")
     with ExitStack() as stack:
@@ -156,7 +184,7 @@ def debug(folder: Path, id: int, command: Sequence[str] = ()) -> bool:
 
 
 def _replay_target(
-    store: CampaignReader, command: Sequence[str], allow_remote: bool, build: Command = ()
+    store: CampaignReader, command: Sequence[str], permissions: Permissions, build: Command = ()
 ) -> Target:
     target = store.settings().target
     target = replace(target, command=build or target.command)
@@ -165,7 +193,7 @@ def _replay_target(
         target = replace(target, command=tuple(command), directory=Path.cwd(), data=data)
         if target.remote:
             target = replace(target, remote=None, sandbox=True, executor=ExecutorKind.AUTO)
-    return checked(_allowing(target, allow_remote))
+    return checked(permitted_target(target, permissions))
 
 
 def _log_keys(lines: Sequence[str]) -> None:
@@ -191,19 +219,38 @@ def find(store: CampaignReader, id: int) -> Finding:
     )
 
 
-def _load(inputs: Inputs, observer: Observer) -> Prepared:
-    return prepare(replace(inputs, target=checked(inputs.target)), observer.on_event)
+def _load(inputs: Inputs, observer: Observer, show_secrets: bool) -> tuple[Prepared, Mask]:
+    """Its notes quote the seeds, so they wait until it is known what those have to hide."""
+    notices, mask = list[Notice](), mask_for(inputs.target, (), show_secrets)
+    try:
+        with masked_errors(mask):
+            prepared = prepare(replace(inputs, target=checked(inputs.target)), notices.append)
+        mask = mask_for(prepared.target, prepared.seeds, show_secrets)
+        return prepared, mask
+    finally:
+        for notice in notices:
+            masked_events(mask, observer.on_event)(notice)
 
 
-def _allowing(target: Target, allow_remote: bool) -> Target:
-    """Leave is never taken from a folder: on another network, its address is another device."""
-    return replace(
-        target, remote=target.remote and replace(target.remote, allow_remote=allow_remote)
-    )
+def _require_telling(pattern: str) -> None:
+    try:
+        compiled = re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise SetupError(
+            f"--fail-on-output '{pattern}' is not a regular expression: {error}.",
+            "Write it as for Python's `re`, with a backslash before a plain ( [ * + or ?.",
+        ) from None
+    if all(compiled.search(line) for line in _UNALIKE_LINES):
+        raise SetupError(
+            f"--fail-on-output '{pattern}' matches any line, so all output would be a finding.",
+            "Give text that only a failure prints, such as '^FATAL', with no empty side to a |.",
+        )
 
 
 def checked(target: Target) -> Target:
     """Refuse what can be known to fail before any process is started."""
+    for pattern in target.fail_on_output:
+        _require_telling(pattern)
     if target.remote:
         if target.executor not in (ExecutorKind.AUTO, ExecutorKind.RECONNECT):
             raise SetupError(
@@ -232,9 +279,9 @@ def checked(target: Target) -> Target:
                 f"--data {folder} is not a folder.",
                 "Give it a folder that exists, and that the server writes to.",
             )
-    if not target.sandbox and (target.data or target.uid is not None):
+    if not target.sandbox and (target.data or target.share or target.uid is not None):
         raise SetupError(
-            "--data and --uid are the sandbox's work, and --no-sandbox turns it off.",
+            "--data, --share and --uid are the sandbox's work, and --no-sandbox turns it off.",
             "Leave out one or the other.",
         )
     return replace(target, data=tuple(folder.resolve() for folder in target.data))

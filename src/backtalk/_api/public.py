@@ -16,6 +16,7 @@ from backtalk._model import target as model
 from backtalk._model.crew import AUTO_JOBS, Crew
 from backtalk._model.errors import SetupError
 from backtalk._model.method import PRESETS, Method
+from backtalk._model.permissions import Permissions
 from backtalk._model.wording import printable
 from backtalk._seeds.protocols import name_and_source
 from backtalk._store.reader import CampaignReader
@@ -40,6 +41,8 @@ class Target:
     tls: bool = False
     data: Sequence[StrPath] = ()
     """The folders that the server writes to. It gets copies."""
+    share: Sequence[StrPath] = ()
+    """Sockets and named pipes of the host that the server may use."""
     uid: int | None = None
     fake_ids: bool = False
     timeout_s: float | None = None
@@ -98,14 +101,21 @@ class Campaign:
         stop_on_finding: bool = False,
         stop: threading.Event | None = None,
         jobs: int | Literal["auto"] | None = None,
+        share: Sequence[StrPath] = (),
     ) -> None:
         """Go on with the campaign's own settings. The limits count from now."""
         limits = _limits(seconds, execs, stop_on_finding)
-        operations.resume(Path(self.folder), limits, _observer(stop), crew=_crew(jobs))
+        operations.resume(
+            Path(self.folder), limits, _observer(stop), _permissions(share), crew=_crew(jobs)
+        )
 
-    def replay(self, *, id: int, command: Sequence[StrPath] = ()) -> Finding | None:
+    def replay(
+        self, *, id: int, command: Sequence[StrPath] = (), share: Sequence[StrPath] = ()
+    ) -> Finding | None:
         """Play a finding on a fresh server, or on another build. Returns the fault that showed."""
-        _, replayed = operations.replay(Path(self.folder), id, _words("command", command))
+        _, replayed = operations.replay(
+            Path(self.folder), id, _words("command", command), _permissions(share)
+        )
         return _finding(id, replayed.fault, replayed=True) if replayed.fault else None
 
 
@@ -150,10 +160,15 @@ def _modelled(target: Target) -> model.Target:
         transport=_one_of(model.Transport, "transport", transport) if transport else None,
         tls=target.tls,
         data=tuple(map(Path, _words("data", target.data))),
+        share=_permissions(target.share).share,
         uid=target.uid,
         fake_ids=target.fake_ids,
         timeout_s=target.timeout_s or model.Target.timeout_s,
     )
+
+
+def _permissions(share: Sequence[StrPath]) -> Permissions:
+    return Permissions(share=tuple(Path(each).absolute() for each in _words("share", share)))
 
 
 def _limits(seconds: float | None, execs: int | None, stop_on_finding: bool) -> model.Limits:

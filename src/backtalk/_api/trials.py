@@ -13,6 +13,7 @@ from backtalk._compare.folder import Slot
 from backtalk._compare.trial import Curve, Found, Reading
 from backtalk._coverage.series import TimedCase
 from backtalk._model.method import Search
+from backtalk._model.permissions import Permissions
 from backtalk._model.records import Entry, Event, Finding, Progress
 from backtalk._model.target import Limits, Target
 from backtalk._triage.grouping import fingerprint_of, is_same_bug
@@ -61,7 +62,8 @@ def run(
 def curve_of(
     slot: Slot, build: Target, times: list[float], on_event: Callable[[Event], None]
 ) -> Curve:
-    corpus, lead_in_s = measuring.load_corpus(slot.path, Inputs(build), on_event), slot.lead_in_s
+    corpus = measuring.load_corpus(slot.path, Inputs(build), on_event, Permissions.of(build))
+    lead_in_s = slot.lead_in_s
     # The seeds stay at time 0.
     cases = [TimedCase(at and at + lead_in_s, case) for at, case in corpus.cases]
     target = replace(corpus.target, executor=build.executor)

@@ -11,12 +11,14 @@ import typer
 
 from backtalk._api import operations
 from backtalk._api.operations import Observer
+from backtalk._campaign.masked_reader import MaskedReader
 from backtalk._cli import views
 from backtalk._cli.aflnet_options import AflnetOptions, OtherFlags
 from backtalk._cli.campaign_options import CampaignOptions
 from backtalk._cli.config import Config, ConfigFile
 from backtalk._cli.groups import with_option_groups
 from backtalk._cli.inputs import inputs_of
+from backtalk._cli.permission_options import permissions_in
 from backtalk._cli.screen import following
 from backtalk._cli.search_options import SearchOptions
 from backtalk._cli.target_options import TargetOptions
@@ -57,12 +59,11 @@ def aflnet(
     # In this order, so that a second signal cannot end the last update.
     with following(title) as screen, _laying_out(folder, screen) as observer:
         if resuming:
-            allow_remote = bool(target.allow_remote)
             operations.resume(
                 folder,
                 campaign.limits,
                 observer,
-                allow_remote,
+                permissions_in(inputs.target, file.fill(target)),
                 search.applied_to,
                 crew=campaign.crew,
             )
@@ -71,7 +72,7 @@ def aflnet(
             operations.fuzz(
                 inputs, folder, campaign.limits, campaign.seed, observer, chosen, crew=campaign.crew
             )
-    with CampaignReader(folder) as store:
+    with MaskedReader(folder) as store:
         views.show_summary(store)
         views.show_findings(store)
         raise typer.Exit(any(finding.stands for finding in store.findings()))

@@ -8,6 +8,8 @@ import typer
 
 from backtalk._api import demo as demonstration
 from backtalk._api import operations
+from backtalk._api.showing import masked_check
+from backtalk._campaign.masked_reader import MaskedReader
 from backtalk._cli import (
     options,
     views,
@@ -17,6 +19,7 @@ from backtalk._cli.cluster_options import ClusterOptions, pool_for
 from backtalk._cli.config import Config, ConfigFile
 from backtalk._cli.groups import given_flags, with_option_groups
 from backtalk._cli.inputs import inputs_of
+from backtalk._cli.permission_options import PERMISSION_FLAGS, permissions_of
 from backtalk._cli.played_views import show_check
 from backtalk._cli.screen import following
 from backtalk._cli.search_options import SearchOptions
@@ -30,7 +33,7 @@ from backtalk._triage.grouping import is_ignored
 _FOUND = 1
 _LIMIT_FLAGS = {"--time", "--execs", "--stop-on-finding"}
 _CREW_FLAGS = {"--jobs", "--also-build", "--also-method"}
-_RESUME_FLAGS = {*_LIMIT_FLAGS, *_CREW_FLAGS, "--allow-remote", "--ignore"}
+_RESUME_FLAGS = {*_LIMIT_FLAGS, *_CREW_FLAGS, *PERMISSION_FLAGS, "--ignore"}
 
 
 def demo(
@@ -52,11 +55,13 @@ def demo(
 
 
 @with_option_groups
-def check(target: TargetOptions, config: ConfigFile = None) -> None:
+def check(
+    target: TargetOptions, show_secrets: options.ShowSecrets = False, config: ConfigFile = None
+) -> None:
     """Start the server, play the seeds, show each exchange, and diagnose."""
     inputs, events = inputs_of(target, Config.find(config)), list[Event]()
-    report = operations.check(inputs, operations.Observer(events.append))
-    show_check(report)
+    report, mask = operations.check(inputs, operations.Observer(events.append), show_secrets)
+    show_check(masked_check(mask, report))
     for event in events:
         if isinstance(event, Notice):
             console().print(notice_text(event))
@@ -73,6 +78,7 @@ def fuzz(
     resume: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Go on with this campaign.")
     ] = None,
+    show_secrets: options.ShowSecrets = False,
     config: ConfigFile = None,
 ) -> None:
     """Run a campaign, in backtalk-out unless -o is given, until Ctrl-C, --time or --execs."""
@@ -86,16 +92,16 @@ def fuzz(
         if not _LIMIT_FLAGS.intersection(given_flags(campaign)):
             campaign = file.fill(campaign)
         with following(str(folder)) as observer:
-            allow_remote = bool(target.allow_remote)
             operations.resume(
                 folder,
                 campaign.limits,
                 observer,
-                allow_remote,
+                permissions_of(target),
                 search.applied_to,
                 target.ignore or (),
                 crew=crew,
                 pool=pool,
+                show_secrets=show_secrets,
             )
     else:
         inputs, campaign = inputs_of(target, file), file.fill(campaign)
@@ -112,8 +118,9 @@ def fuzz(
                 chosen,
                 crew=campaign.crew,
                 pool=pool,
+                show_secrets=show_secrets,
             )
-    with CampaignReader(folder) as store:
+    with MaskedReader(folder, show_secrets) as store:
         views.show_summary(store)
         views.show_findings(store)
         raise typer.Exit(_exit_status(store))

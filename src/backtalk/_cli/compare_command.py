@@ -101,8 +101,9 @@ def compare(
         raise SetupError("There is no coverage to draw.", "Give --coverage a coverage build.")
     if plot:
         from backtalk._compare.plot import plot as draw
+        from backtalk._report.destination import save
 
-        draw(comparison, plot)
+        save(draw(comparison, plot.suffix[1:].lower()), plot, folder)
 
 
 def _require_drawable(file: Path) -> None:

@@ -17,6 +17,7 @@ from backtalk._cli.search_options import SearchOptions
 from backtalk._cli.target_options import TargetOptions
 from backtalk._model.errors import SetupError
 from backtalk._seeds.toml import read_toml
+from backtalk._store.layout import is_campaign
 
 _USUAL_FILE = Path("backtalk.toml")
 _OPTIONS = {
@@ -63,6 +64,11 @@ class Config:
         file = given / _USUAL_FILE if given and given.is_dir() else given or _USUAL_FILE
         if not (given or file.is_symlink() or file.exists()):
             return cls()
+        if not given and any(map(is_campaign, (Path.cwd(), *Path.cwd().parents))):
+            raise SetupError(
+                f"{file} lies in a campaign's folder, and options are never taken from one.",
+                f"Run this from elsewhere or, if the file is your own, give --config {file}.",
+            )
         document = read_toml(file)
         table = document.pop("protocol") if isinstance(document.get("protocol"), dict) else None
         if misplaced := [key for key in table or () if _name(key) in _OPTIONS]:

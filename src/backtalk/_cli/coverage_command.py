@@ -12,6 +12,7 @@ from backtalk._cli import options, views
 from backtalk._cli.config import Config, ConfigFile
 from backtalk._cli.groups import with_option_groups
 from backtalk._cli.inputs import inputs_of
+from backtalk._cli.permission_options import permissions_in
 from backtalk._cli.target_options import TargetOptions
 from backtalk._cli.text import console, notice_text
 from backtalk._coverage import formats
@@ -19,6 +20,7 @@ from backtalk._coverage.figures import Coverage
 from backtalk._model.errors import SetupError
 from backtalk._model.records import Event, Notice
 from backtalk._model.wording import counted, printable
+from backtalk._report.destination import save
 
 _USUAL_STEPS = 10
 _Source = Annotated[
@@ -60,11 +62,14 @@ def coverage(
     for file in filter(None, (lcov, csv)):
         if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
             raise SetupError(f"Cannot write {file}.", "Name a file in a folder that you may write.")
-    corpus = measuring.load_corpus(source, inputs_of(target, Config.find(config)), _show_notice)
+    settings = Config.find(config)
+    inputs = inputs_of(target, settings)
+    permissions = permissions_in(inputs.target, settings.fill(target))
+    corpus = measuring.load_corpus(source, inputs, _show_notice, permissions)
     result = measuring.measure(corpus, steps or _USUAL_STEPS * bool(csv), _show_notice)
     for path, rendered in ((lcov, formats.as_lcov), (csv, formats.as_csv)):
         if path:
-            path.write_text(rendered(result), errors="surrogateescape")
+            save(rendered(result).encode(errors="surrogateescape"), path, source)
     if as_json:
         views.show_json(formats.as_json(result))
         return

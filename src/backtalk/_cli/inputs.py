@@ -45,9 +45,7 @@ def inputs_of(flags: TargetOptions, config: Config) -> Inputs:
         directory=Path.cwd() if flags.command else config.file.parent.resolve(),
         protocol=protocol,
         protocol_source=source,
-        specs=tuple(
-            (str(path), read_text(path, "--spec")) for path in dict.fromkeys(given.spec or ())
-        ),
+        specs=specs_in(given.spec),
         tls=bool(given.tls),
         transport=transport_of(given.udp),
         port=given.port,
@@ -69,6 +67,10 @@ def inputs_of(flags: TargetOptions, config: Config) -> Inputs:
         **{name: value for name, value in optional.items() if value is not None},
     )
     return Inputs(target, given.seeds, tuple(given.dictionary or ()), not given.no_learning)
+
+
+def specs_in(paths: list[Path] | None) -> tuple[tuple[str, str], ...]:
+    return tuple((str(path), read_text(path, "--spec")) for path in dict.fromkeys(paths or ()))
 
 
 def transport_of(udp: bool | None) -> Transport | None:
@@ -103,18 +105,23 @@ def _combined(flags: TargetOptions, config: Config) -> TargetOptions:
     return given
 
 
+def endpoint_in(text: str) -> tuple[str, int]:
+    endpoint = _ENDPOINT.fullmatch(text.strip())
+    if not endpoint or not 0 < int(endpoint[3]) < 1 << 16:
+        raise SetupError(
+            f"--connect {text} is not one host and one port.",
+            "Write it as 127.0.0.1:2121 or [::1]:2121. Ranges and lists are not taken.",
+        )
+    return endpoint[1] or endpoint[2], int(endpoint[3])
+
+
 def _remote(given: TargetOptions) -> Remote | None:
     if given.connect is None:
         return None
-    endpoint = _ENDPOINT.fullmatch(given.connect.strip())
-    if not endpoint or not 0 < int(endpoint[3]) < 1 << 16:
-        raise SetupError(
-            f"--connect {given.connect} is not one host and one port.",
-            "Write it as 127.0.0.1:2121 or [::1]:2121. Ranges and lists are not taken.",
-        )
+    host, port = endpoint_in(given.connect)
     return Remote(
-        host=endpoint[1] or endpoint[2],
-        port=int(endpoint[3]),
+        host=host,
+        port=port,
         allow_remote=bool(given.allow_remote),
         max_rate=given.rate,
         restart_command=given.restart_command or "",

@@ -78,4 +78,7 @@ Time = Annotated[
 RandomSeed = Annotated[
     int | None, typer.Option("--seed", metavar="N", help="Seed for the random generator.")
 ]
+ShowSecrets = Annotated[
+    bool, typer.Option("--show-secrets", help="Do not mask passwords and other credentials.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -6,14 +6,21 @@ from typing import Annotated
 import typer
 
 from backtalk._api import operations
+from backtalk._api.showing import masked_errors, masked_regression, masked_replay
+from backtalk._campaign.masked_reader import mask_of
 from backtalk._cli import options
+from backtalk._cli.groups import with_option_groups
+from backtalk._cli.permission_options import PermissionOptions, permissions_of
 from backtalk._cli.played_views import show_regression, show_replay
 from backtalk._cli.text import console
 from backtalk._model.errors import SetupError
+from backtalk._store.reader import CampaignReader
 
 
+@with_option_groups
 def replay(
     folder: options.Folder,
+    again: PermissionOptions,
     id: Annotated[
         str | None, typer.Argument(metavar="ID", help="A finding's number.", show_default=False)
     ] = None,
@@ -25,25 +32,27 @@ def replay(
         bool, typer.Option("--corpus", help="Play every kept case, as a regression suite.")
     ] = False,
     gdb: Annotated[bool, typer.Option("--gdb", help="Stop at the fault, in gdb.")] = False,
-    allow_remote: Annotated[
-        bool,
-        typer.Option("--allow-remote", help="Permit the campaign's address outside loopback."),
-    ] = False,
+    show_secrets: options.ShowSecrets = False,
 ) -> None:
     """Play a finding on a fresh server, or on another build. Exits with 1 if it reproduces."""
     words = [*[id or ""] * (id is not None), *(command or ())]
     number = int(words.pop(0)) if id and id.isdecimal() else None
     _require_one_choice(folder, number, every or corpus, gdb)
+    permissions = permissions_of(again)
+    with CampaignReader(folder) as store:
+        mask = mask_of(store, show_secrets)
     if number is None:
-        regression = operations.replay_all(folder, words, allow_remote, every, corpus)
-        show_regression(regression, every)
+        with masked_errors(mask):
+            regression = operations.replay_all(folder, words, permissions, every, corpus)
+        show_regression(masked_regression(mask, regression), every)
         raise typer.Exit(regression.exit_status)
     if gdb:
-        if not (was_held := operations.debug(folder, number, words)):
+        if not (was_held := operations.debug(folder, number, words, permissions)):
             console().print("Not reproduced: the server neither crashed nor hung.")
         raise typer.Exit(was_held)
-    finding, replayed = operations.replay(folder, number, words, allow_remote)
-    show_replay(finding, replayed)
+    with masked_errors(mask):
+        finding, replayed = operations.replay(folder, number, words, permissions)
+    show_replay(*masked_replay(mask, finding, replayed))
     raise typer.Exit(bool(replayed.fault))
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from backtalk._campaign.masked_reader import MaskedReader
 from backtalk._cli import options
 from backtalk._cli.statistics import search_fields
 from backtalk._cli.text import console, status_fields
@@ -16,7 +17,6 @@ from backtalk._model.wording import printable
 from backtalk._report.destination import require_unused_folder, save
 from backtalk._report.exports import FILE_FORMATS, FOLDER_FORMATS
 from backtalk._report.sources import usual_root
-from backtalk._store.reader import CampaignReader
 
 _STANDARD_OUTPUT = Path("-")
 _FORMATS = ", ".join([*FILE_FORMATS, *FOLDER_FORMATS])
@@ -39,12 +39,14 @@ _SourceRoot = Annotated[
 ]
 
 
-def report(folder: options.Folder, output: _Page = None) -> None:
+def report(
+    folder: options.Folder, output: _Page = None, show_secrets: options.ShowSecrets = False
+) -> None:
     """Write a campaign's findings, state machine and progress as one HTML file."""
     # Its libraries take a second to load, which no other command should pay.
     from backtalk._report.page import as_page
 
-    with CampaignReader(folder) as store:
+    with MaskedReader(folder, show_secrets) as store:
         page = as_page(store, status_fields(store.status()), search_fields(store))
     _deliver(page.encode(), output or folder / "report.html", folder)
 
@@ -54,12 +56,14 @@ def export(
     format: _Format,
     output: _Destination = None,
     source_root: _SourceRoot = None,
+    show_secrets: options.ShowSecrets = False,
 ) -> None:
     """Write a campaign in another tool's format, whether it is running or not."""
     name, output = format.lower(), output or _STANDARD_OUTPUT
     if name not in FILE_FORMATS and name not in FOLDER_FORMATS:
         raise SetupError(f"There is no format named {format!r}.", f"Give one of: {_FORMATS}.")
-    with CampaignReader(folder) as store:
+    # A folder's files are for replaying, as transcripts are.
+    with MaskedReader(folder, show_secrets or name in FOLDER_FORMATS) as store:
         if name in FILE_FORMATS:
             _deliver(FILE_FORMATS[name](store, source_root or usual_root()), output, folder)
             return

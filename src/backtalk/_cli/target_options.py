@@ -51,8 +51,8 @@ _DATA = _option(
 _SHARE = _option(
     SERVER,
     "PATH",
-    "A socket or named pipe of the host that the server may use. It will get mutated data;"
-    " repeatable.",
+    "A socket or named pipe of the host, or a folder of them, that the server may use. It will get"
+    " mutated data; repeatable.",
     readable=False,
 )
 _UID = _option(

@@ -13,11 +13,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from backtalk._campaign.masked_reader import MaskedReader
 from backtalk._compare.aflnet import CLOCK_STEP_S, AflnetOutput, is_aflnet_output
 from backtalk._compare.trial import Curve, Found, Pace, Reading, Trial
 from backtalk._model.errors import SetupError
+from backtalk._store.files import require_plain_file, write_file
 from backtalk._store.layout import is_campaign
-from backtalk._store.reader import CampaignReader
 
 _NAME = re.compile(r"[^\W_][\w.+-]{0,63}")
 _NUMBER = re.compile(r"[1-9][0-9]{0,8}")
@@ -45,6 +46,7 @@ class Slot:
     @contextmanager
     def claim(self) -> Iterator[bool]:
         """False if another process is at work on it."""
+        require_plain_file(self.configuration / _LOCKS, for_writing=False)  # it is only locked
         with open(self.configuration / _LOCKS, "ab") as locks:
             try:
                 fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self.number)
@@ -55,7 +57,9 @@ class Slot:
 
     def new_draft(self) -> Path:
         """Where to run the trial. What a killed run left there goes."""
-        shutil.rmtree(draft := self.path.with_suffix(".unfinished"), ignore_errors=True)
+        if (draft := self.path.with_suffix(".unfinished")).is_symlink():
+            draft.unlink()
+        shutil.rmtree(draft, ignore_errors=True)
         self.path.with_suffix(".json").unlink(missing_ok=True)
         return draft
 
@@ -89,7 +93,7 @@ class Slot:
 
     def _campaign(self) -> Trial:
         lead_in_s = self.lead_in_s
-        with CampaignReader(self.path) as store:
+        with MaskedReader(self.path) as store:
             last, findings = store.status(), store.findings()
             statuses = [each.status for each in store.timeline()] or [last]
         return Trial(
@@ -143,6 +147,7 @@ class ComparisonFolder:
 
     def declare(self, name: str, options: str) -> None:
         file = self._folder_of(name) / _OPTIONS
+        require_plain_file(file, for_writing=False)
         earlier = file.read_text().strip() if file.exists() else options
         if shlex.split(earlier) != shlex.split(options) and self.finished(name):
             raise SetupError(
@@ -168,7 +173,12 @@ class ComparisonFolder:
                 f"{name!r} cannot be a configuration's name.",
                 "Begin it with a letter or digit, and go on with up to 63 of those or of . _ + -",
             )
-        return self.path / name
+        if (folder := self.path / name).is_symlink() and folder.is_dir():
+            raise SetupError(
+                f"{folder} is a symbolic link, and nothing is written through one.",
+                f"Remove it, and take each trial in with --add {name}=TRIAL.",
+            )
+        return folder
 
 
 def _require_trial(path: Path) -> None:
@@ -181,6 +191,7 @@ def _require_trial(path: Path) -> None:
 
 
 def _read(file: Path) -> dict[str, Any]:
+    require_plain_file(file, for_writing=False)
     try:
         if isinstance(document := json.loads(file.read_bytes()), dict):
             return document
@@ -196,6 +207,6 @@ def _damaged(file: Path) -> SetupError:
 
 
 def _write(file: Path, text: str) -> None:
-    draft = file.with_name(f".{file.name}.{os.getpid()}")
-    draft.write_text(text)
+    draft = file.with_name(f".{file.name}.{os.getpid()}")  # several processes may write the same
+    write_file(file.parent, draft.name, text.encode())
     draft.replace(file)

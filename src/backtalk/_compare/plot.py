@@ -1,7 +1,7 @@
 """Coverage over time, with a line for each configuration."""
 
+from io import BytesIO
 from itertools import product
-from pathlib import Path
 
 from matplotlib import colormaps, style
 from matplotlib.figure import Figure
@@ -12,7 +12,7 @@ from backtalk._compare.trial import MAIN_MEASURE
 from backtalk._model.chart_style import STYLE, time_unit
 
 
-def plot(comparison: Comparison, file: Path) -> None:
+def plot(comparison: Comparison, format: str) -> bytes:
     unit, unit_s = time_unit(comparison.seconds)
     ranked = sorted(comparison.over_time.items(), key=lambda each: -each[1][comparison.seconds][0])
     looks = [(colormaps["tab10"](n), line) for line, n in product(("-", "--", ":"), range(10))]
@@ -31,4 +31,6 @@ def plot(comparison: Comparison, file: Path) -> None:
         axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         figure.legend(loc="outside right upper", frameon=False)
-        figure.savefig(file, dpi=130, metadata={"Date": None} if file.suffix == ".svg" else None)
+        metadata = {"Date": None} if format == "svg" else None
+        figure.savefig(image := BytesIO(), format=format, dpi=130, metadata=metadata)
+    return image.getvalue()

@@ -1,11 +1,12 @@
 """What a protocol module provides. It sees bytes, and never a socket."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from copy import copy
 from typing import NamedTuple, Self
 
 from backtalk._model.case import Case, Message, Send
+from backtalk._model.credentials import SET_COOKIE, Span, in_any_text, matches
 from backtalk._model.errors import SetupError
 from backtalk._model.outcome import State
 from backtalk._model.target import Transport
@@ -149,6 +150,17 @@ class Protocol(ABC):
     def margins(self, request: bytes) -> tuple[int, int]:
         """How many leading bytes name the request, and how many trailing ones end it."""
         return 0, 0
+
+    def credentials(self, request: bytes) -> Iterable[Span]:
+        """Where a request has bytes that reports must hide. It may be malformed.
+
+        If the protocol is text, this is a run of requests, as a login may take several lines.
+        """
+        return in_any_text(request)
+
+    def issued_credentials(self, reply: bytes) -> Iterable[Span]:
+        """Likewise, for a reply."""
+        return matches(SET_COOKIE, reply)
 
     @abstractmethod
     def accepts(self, state: State) -> bool:

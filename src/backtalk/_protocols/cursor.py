@@ -27,6 +27,11 @@ class Cursor:
     def __len__(self) -> int:
         return self.end - self.position
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """Of the bytes that are left."""
+        return self.position, self.end
+
     def peek(self, size: int) -> bytes:
         return self._data[self.position : min(self.position + size, self.end)]
 

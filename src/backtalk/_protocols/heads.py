@@ -2,10 +2,11 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 from backtalk._model.case import Message
+from backtalk._model.credentials import Span, in_head
 from backtalk._model.marking import Marks
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
@@ -113,6 +114,9 @@ class HeadProtocol(CutProtocol):
 
     def margins(self, request: bytes) -> tuple[int, int]:
         return verb_length(request), 4 if request.endswith(CRLF * 2) else 0
+
+    def credentials(self, request: bytes) -> Iterable[Span]:
+        return in_head(request)
 
     def accepts(self, state: State) -> bool:
         return state < "400"

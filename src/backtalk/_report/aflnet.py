@@ -12,6 +12,7 @@ from typing import NamedTuple
 from backtalk._model.case import Send
 from backtalk._model.records import Entry, Finding, Kind, Sample, Status
 from backtalk._report.machine import as_dot, machine_of
+from backtalk._store.files import write_file
 from backtalk._store.layout import DATABASE
 from backtalk._store.reader import CampaignReader
 
@@ -45,15 +46,14 @@ class AflnetFolder:
         self._written: dict[str, int] = {}
 
     def update(self, store: CampaignReader, process_id: int = _NO_PROCESS) -> None:
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)  # the cases hold passwords
         for name in (_QUEUE, _REPLAYABLE, _CRASHES, _HANGS):
-            (self._folder / name).mkdir(parents=True, exist_ok=True)
-        partial = self._folder / ".partial"
+            (self._folder / name).mkdir(exist_ok=True)
         for file in _Snapshot(store).files(process_id):
             if self._written.get(file.name) != hash(file):
-                partial.write_bytes(file.content)
-                if file.unix_time is not None:
-                    os.utime(partial, (file.unix_time, file.unix_time))
-                partial.replace(self._folder / file.name)
+                write_file(self._folder, file.name, file.content)
+                if (at := file.unix_time) is not None:
+                    os.utime(self._folder / file.name, (at, at), follow_symlinks=False)
                 self._written[file.name] = hash(file)
 
 
@@ -88,7 +88,7 @@ class _Snapshot:
             yield _File(f"{_REPLAYABLE}/{name}", _replayable(requests), found)
         for folder, findings in ((_CRASHES, self._crashes), (_HANGS, self._hangs)):
             for each in findings:
-                name = f"{folder}/id:{each.id:06}"
+                name = f"{folder}/id:{each.id:06d}"
                 yield _File(name, _replayable(each.requests), self._unix_time(each.found_s))
         yield _File("ipsm.dot", as_dot(machine_of(self._store)).encode())
         yield _File("plot_data", "".join(f"{line}\n" for line in self._plot_lines()).encode())
@@ -159,10 +159,10 @@ def _greatest_depths(entries: Sequence[Entry]) -> list[int]:
 
 def _name_of(entry: Entry) -> str:
     if entry.parent is not None:
-        return f"id:{entry.id:06},src:{entry.parent:06}"
+        return f"id:{entry.id:06d},src:{entry.parent:06d}"
     # The usual suffix of raw seeds, as `-i` would be misled by one such as .pcap.
     stem = _inert(entry.name.rpartition("/")[2].removesuffix(".raw"))[:100]
-    return f"id:{entry.id:06},orig:{stem}.raw"
+    return f"id:{entry.id:06d},orig:{stem}.raw"
 
 
 def _replayable(requests: Sequence[bytes]) -> bytes:

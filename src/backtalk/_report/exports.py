@@ -8,14 +8,16 @@ from backtalk._report.junit import as_junit
 from backtalk._report.machine import as_dot, machine_of
 from backtalk._report.sarif import as_sarif
 from backtalk._schedule.sequence_table import sequence_table_xml
-from backtalk._seeds.protocols import protocol_of
+from backtalk._seeds.protocols import protocol_without_code
 from backtalk._store.reader import CampaignReader
 
 
 def _sequence_table(store: CampaignReader) -> bytes:
     settings = store.settings()
     target = settings.target
-    return sequence_table_xml(store.seeds(), protocol_of(target), settings.search, target.name)
+    return sequence_table_xml(
+        store.seeds(), protocol_without_code(target), settings.search, target.name
+    )
 
 
 FILE_FORMATS: dict[str, Callable[[CampaignReader, Path], bytes]] = {

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backtalk._model.case import Reconnect
+from backtalk._model.permissions import flags_to_repeat
 from backtalk._model.records import Finding
 from backtalk._model.wording import confirmation, counted, duration, output_lines, printable
 from backtalk._report.conversation import Line, conversation_lines
@@ -32,8 +33,7 @@ class Account:
 
 def accounts_of(store: CampaignReader) -> list[Account]:
     """Those that set the exit status come first."""
-    remote = store.settings().target.remote
-    leave = " --allow-remote" * bool(remote and remote.allow_remote)
+    flags = printable(flags_to_repeat(store.settings().target))
     folder = printable(shlex.quote(str(store.folder)))
     return [
         Account(
@@ -44,7 +44,7 @@ def accounts_of(store: CampaignReader) -> list[Account]:
             [printable(str(frame)) for frame in finding.stack],
             list(conversation_lines(finding.exchanges)),
             output_lines(finding.output, _OUTPUT_LINES),
-            f"backtalk replay {folder} {finding.id}{leave}",
+            f"backtalk replay {folder} {finding.id}{flags}",
             _files(store.folder / "findings" / str(finding.id)),
         )
         for finding in sorted(store.findings(), key=lambda each: not each.stands)

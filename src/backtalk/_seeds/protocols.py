@@ -1,6 +1,7 @@
 """Finding the protocol that a user names: built in, described, in a file or in a package."""
 
 import json
+from dataclasses import replace
 from difflib import get_close_matches
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -11,7 +12,7 @@ from backtalk._model.errors import SetupError
 from backtalk._model.protocol import Protocol
 from backtalk._model.target import Target, Transport
 from backtalk._protocols.custom import described, programmed
-from backtalk._protocols.custom.protocol import Custom
+from backtalk._protocols.custom.protocol import Custom, Rules
 from backtalk._protocols.descriptions import builtin_description
 from backtalk._protocols.registry import BUILTIN_NAMES, builtin_protocol
 from backtalk._seeds.files import read_text
@@ -40,6 +41,14 @@ def protocol_of(target: Target) -> Protocol:
     return with_description(protocol, description) if description else protocol
 
 
+def protocol_without_code(target: Target) -> Protocol:
+    """For commands that only read. A protocol that is code stands as `raw` under its own name."""
+    name, source = target.protocol, target.protocol_source
+    if name in (*BUILTIN_NAMES, DESCRIBED):
+        return load_protocol(name, source, target.transport)
+    return Custom(name, Rules(credentials=programmed.credentials_in(name, source)))
+
+
 def load_protocol(name: str, source: str = "", transport: Transport | None = None) -> Protocol:
     protocol = _named(name, source)
     if transport not in (None, *protocol.transports):
@@ -52,7 +61,8 @@ def load_protocol(name: str, source: str = "", transport: Transport | None = Non
 
 def _named(name: str, source: str) -> Protocol:
     if name.endswith(".py"):
-        return Custom(name, programmed.rules_of(name, programmed.run_source(name, source)))
+        rules = programmed.rules_of(name, programmed.run_source(name, source))
+        return Custom(name, replace(rules, credentials=programmed.credentials_in(name, source)))
     name = _ALIASES.get(name.lower(), name.lower())
     if name in (RAW, DESCRIBED):
         return Custom(name, described.rules_of(json.loads(source or "{}")))

@@ -1,8 +1,10 @@
 """DICOM's upper layer (PS3.8)."""
 
 import re
+from collections.abc import Iterable
 
 from backtalk._model.case import Message
+from backtalk._model.credentials import Span
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._protocols import dimse
@@ -39,6 +41,7 @@ _NO_CONTEXT = "A-ASSOCIATE-AC no context"
 _REFUSALS = (_NAMES[_REJECT], _NAMES[_ABORT], _NO_CONTEXT, MALFORMED)
 
 _PROPOSED_CONTEXT, _ANSWERED_CONTEXT, _USER_INFORMATION = 0x20, 0x21, 0x50
+_USER_IDENTITY, _NAME_AND_PASSCODE = 0x58, 2
 # For the items that hold strings: how many bytes come first, and how many strings follow.
 _STRINGS = {0x54: (0, 1), 0x56: (0, 1), 0x57: (0, 3), 0x58: (2, 2), 0x59: (0, 1)}
 _HEADER_BYTES, _FRAGMENT_HEADER_BYTES, _BYTES_BEFORE_ITEMS = 6, 6, 68
@@ -133,6 +136,19 @@ class Dicom(Protocol):
     def margins(self, request: bytes) -> tuple[int, int]:
         is_data = request.startswith(bytes([_DATA]))
         return min(_HEADER_BYTES + _FRAGMENT_HEADER_BYTES * is_data, len(request)), 0
+
+    def credentials(self, request: bytes) -> Iterable[Span]:
+        kind, body = _open(Cursor(request), 4)
+        body.skip(_BYTES_BEFORE_ITEMS)
+        while body and kind == _ASSOCIATE:
+            item_kind, item = _open(body, 2)
+            while item and item_kind == _USER_INFORMATION:
+                inner_kind, identity = _open(item, 2)
+                if inner_kind == _USER_IDENTITY:
+                    form = identity.number(2) >> 8
+                    primary, passcode = identity.vector(2), identity.vector(2)
+                    # In the later forms the first field is a ticket or a token, and not a name.
+                    yield (primary if form > _NAME_AND_PASSCODE else passcode).span
 
     def accepts(self, state: State) -> bool:
         return not state.startswith(_REFUSALS) and " failure" not in state

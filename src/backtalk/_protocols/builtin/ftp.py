@@ -1,9 +1,10 @@
 """FTP (RFC 959), with the data connections of RFC 2428."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from backtalk._model.case import Case, Message, Send, Step, Transfer
+from backtalk._model.credentials import PASSWORD_COMMAND, Span, matches
 from backtalk._model.protocol import Dial, Dialogue, Listen
 from backtalk._model.target import Transport
 from backtalk._protocols.builtin.lines import Lines, LinesDialogue
@@ -106,6 +107,9 @@ class Ftp(Lines):
             if _UPLOAD.match(request):
                 steps.append(Transfer(Message.of(_UPLOADED_FILE)))
         return tuple(steps)
+
+    def credentials(self, request: bytes) -> Iterable[Span]:
+        return matches(PASSWORD_COMMAND, request)
 
     def respell(self, case: Case) -> Case:
         return case

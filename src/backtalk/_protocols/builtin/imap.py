@@ -1,11 +1,12 @@
 """IMAP (RFC 3501 and RFC 9051), with IDLE and both kinds of literal."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
 from typing import Self
 
 from backtalk._model.case import Message
+from backtalk._model.credentials import Span, in_imap_login, in_sasl
 from backtalk._model.marking import Marks
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
@@ -160,6 +161,9 @@ class Imap(CutProtocol):
     def margins(self, request: bytes) -> tuple[int, int]:
         command = _COMMAND.match(request)
         return command.end() if command else 0, line_end_length(request)
+
+    def credentials(self, request: bytes) -> Iterable[Span]:
+        return *in_imap_login(request), *in_sasl(request)
 
     def accepts(self, state: State) -> bool:
         return state.startswith(("OK", "+", "* OK", "* PREAUTH"))

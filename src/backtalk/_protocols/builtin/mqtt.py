@@ -1,9 +1,11 @@
 """MQTT 3.1, 3.1.1 and 5 (OASIS)."""
 
 import re
+from collections.abc import Iterable
 from functools import partial
 
 from backtalk._model.case import Message
+from backtalk._model.credentials import Span
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._model.segments import Form
@@ -33,13 +35,13 @@ _NUMBER_WIDTHS = {
     **dict.fromkeys((0x02, 0x11, 0x18, 0x27), 4),
 }
 _STRING_COUNTS = {
-    **dict.fromkeys((0x03, 0x08, 0x09, 0x12, 0x15, 0x16, 0x1A, 0x1C, 0x1F), 1),
+    **dict.fromkeys((0x03, 0x08, 0x09, 0x12, 0x15, 0x1A, 0x1C, 0x1F), 1),
     0x26: 2,
 }
-_SUBSCRIPTION_ID = 0x0B
+_SUBSCRIPTION_ID, _AUTHENTICATION_DATA = 0x0B, 0x16
 
 _KEPT_BYTES = 4096
-_HAS_WILL = 0x04
+_HAS_WILL, _HAS_PASSWORD, _HAS_USER = 0x04, 0x40, 0x80
 _CONNECT = re.compile(rb"\x10[\x80-\xff]{0,3}[\0-\x7f]\0(\x04MQTT|\x06MQIsdp)")
 
 
@@ -130,6 +132,16 @@ class Mqtt(Protocol):
     def margins(self, request: bytes) -> tuple[int, int]:
         return min(1, len(request)), 0
 
+    def credentials(self, request: bytes) -> Iterable[Span]:
+        stream = Cursor(request)
+        while stream:
+            name, _, body = _open(stream)
+            if name == "CONNECT":
+                yield from _read_connect(body)
+            elif name == "AUTH":
+                body.skip(1)
+                yield from _read_properties(body)
+
     def accepts(self, state: State) -> bool:
         name, _, reason = state.partition(" ")
         if name in ("DISCONNECT", MALFORMED) or reason == "other":
@@ -145,35 +157,41 @@ def _mark_packets(stream: Cursor) -> None:
     while stream:
         name, quality, body = _open(stream)
         if name == "CONNECT":
-            _mark_connect(body)
+            _read_connect(body)
         elif name == "PUBLISH":
             body.vector(2)
             body.skip(2 if quality else 0)
             if body.fits(_mark_properties_and_payload):
-                _mark_properties(body)
+                _read_properties(body)
         elif name in ("SUBSCRIBE", "UNSUBSCRIBE"):
             body.skip(2)
             mark_filters = partial(_mark_strings, gap=int(name == "SUBSCRIBE"))
             if not body.fits(mark_filters):
-                _mark_properties(body)
+                _read_properties(body)
             mark_filters(body)
         else:
             if name in ("PUBACK", "PUBREC", "PUBCOMP"):
                 body.refer(DELIVERY, 2)
             body.skip(3 if name == "PUBREL" else 1)
-            _mark_properties(body)
+            _read_properties(body)
 
 
-def _mark_connect(body: Cursor) -> None:
+def _read_connect(body: Cursor) -> list[Span]:
+    """Returns where its credentials are."""
     body.vector(2)
     has_properties, flags = body.number(1) & 0x7F == 5, body.number(1)
     body.skip(2)
-    if has_properties:
-        _mark_properties(body)
+    credentials = _read_properties(body) if has_properties else []
     body.vector(2)
     if has_properties and flags & _HAS_WILL:
-        _mark_properties(body)
+        _read_properties(body)
+    for _ in range(2 * bool(flags & _HAS_WILL) + bool(flags & _HAS_USER)):
+        if body:
+            body.vector(2)
+    if body and flags & _HAS_PASSWORD:
+        credentials.append(body.vector(2).span)
     _mark_strings(body)
+    return credentials
 
 
 def _mark_strings(body: Cursor, gap: int = 0) -> None:
@@ -182,12 +200,15 @@ def _mark_strings(body: Cursor, gap: int = 0) -> None:
         body.skip(gap)
 
 
-def _mark_properties(body: Cursor) -> None:
-    properties = body.varint_vector()
+def _read_properties(body: Cursor) -> list[Span]:
+    """Returns where their authentication data is."""
+    properties, credentials = body.varint_vector(), []
     while properties:
         identifier = properties.number(1)
         if identifier in _NUMBER_WIDTHS:
             properties.skip(_NUMBER_WIDTHS[identifier])
+        elif identifier == _AUTHENTICATION_DATA:
+            credentials.append(properties.vector(2).span)
         elif identifier in _STRING_COUNTS:
             for _ in range(_STRING_COUNTS[identifier]):
                 properties.vector(2)
@@ -195,11 +216,12 @@ def _mark_properties(body: Cursor) -> None:
             properties.number(4, Form.VARINT)
         else:
             properties.refuse()
-            return
+            break
+    return credentials
 
 
 def _mark_properties_and_payload(body: Cursor) -> None:
-    _mark_properties(body)
+    _read_properties(body)
     body.rest()
 
 

@@ -1,8 +1,10 @@
 """POP3 (RFC 1939), with CAPA (RFC 2449) and AUTH (RFC 5034)."""
 
 import re
+from collections.abc import Iterable
 
 from backtalk._model.case import Message
+from backtalk._model.credentials import PASSWORD_COMMAND, Span, in_sasl, matches
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
 from backtalk._protocols.cutting import Cursor, CutProtocol
@@ -110,6 +112,9 @@ class Pop3(CutProtocol):
 
     def margins(self, request: bytes) -> tuple[int, int]:
         return verb_length(request), line_end_length(request)
+
+    def credentials(self, request: bytes) -> Iterable[Span]:
+        return *matches(PASSWORD_COMMAND, request), *in_sasl(request)
 
     def accepts(self, state: State) -> bool:
         return state.startswith("+")

@@ -1,8 +1,10 @@
 """SMTP (RFC 5321), with AUTH (RFC 4954) and BDAT (RFC 3030)."""
 
 import re
+from collections.abc import Iterable
 
 from backtalk._model.case import Message
+from backtalk._model.credentials import Span, in_sasl
 from backtalk._model.marking import Marks
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
@@ -109,6 +111,9 @@ class Smtp(CutProtocol):
         if _is_mail(request):
             return 0, len(_END_OF_MAIL)
         return verb_length(request), line_end_length(request)
+
+    def credentials(self, request: bytes) -> Iterable[Span]:
+        return in_sasl(request)
 
     def accepts(self, state: State) -> bool:
         return state < "400"

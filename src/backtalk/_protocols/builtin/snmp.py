@@ -1,8 +1,10 @@
 """SNMP v1 (RFC 1157), v2c (RFC 3416), and v3 (RFC 3412 and RFC 3414) without keys."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from backtalk._model.case import Message
+from backtalk._model.credentials import Span
 from backtalk._model.marking import Marks
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
@@ -211,6 +213,17 @@ class Snmp(DatagramProtocol):
         whole = ber.read_element(request, 0, len(request))
         version = next(whole.children(), None) if whole else None
         return version.end if version else 0, 0
+
+    def credentials(self, request: bytes) -> Iterable[Span]:
+        whole = ber.read_element(request, 0, len(request))
+        if whole and (fields := whole.first(2)) and fields[1].tag == OCTETS:
+            yield fields[1].start, fields[1].end
+        # Version 3 has no community. A password can be guessed from its digest.
+        elif (parts := _read(request)) and parts.security and (fields := parts.security.first(5)):
+            yield fields[4].start, fields[4].end
+
+    def issued_credentials(self, reply: bytes) -> Iterable[Span]:
+        return self.credentials(reply)
 
     def accepts(self, state: State) -> bool:
         return state in _ACCEPTING

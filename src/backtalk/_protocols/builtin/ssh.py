@@ -1,8 +1,10 @@
 """SSH's transport layer (RFC 4253), which can be read until NEWKEYS."""
 
 import re
+from collections.abc import Iterable
 
 from backtalk._model.case import Message
+from backtalk._model.credentials import Span
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._model.segments import Reference
@@ -203,6 +205,13 @@ class Ssh(Protocol):
         if version := _VERSION.match(request):
             return version.end(), line_end_length(request)
         return min(_HEADER_BYTES, len(request)), 0
+
+    def credentials(self, request: bytes) -> Iterable[Span]:
+        for method in re.finditer(rb"\0\0\0\x08password[\0\x01]", request):
+            rest = Cursor(request)
+            rest.skip(method.end())
+            # The flag says that a new password follows the old one.
+            yield from (rest.vector(4).span for _ in range(1 + method[0][-1]))
 
     def accepts(self, state: State) -> bool:
         return not state.startswith(_REFUSALS) and not state.endswith("FAILURE")

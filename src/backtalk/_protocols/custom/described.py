@@ -18,7 +18,7 @@ LEARNED = "learned"
 
 _KEYS = (
     *("delimiter", "length", "reply-delimiter", "reply-length"),
-    *("state", "label", "rejected", "reconnect"),
+    *("state", "label", "rejected", "credentials", "reconnect"),
 )
 _SEARCHED_BYTES = 4096
 _ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|([rnt0\\]))")
@@ -35,7 +35,7 @@ def rules_of(written: Mapping[str, Any]) -> Rules:
     prefix = framing if isinstance(framing, LengthPrefix) else None
     if learned.get("prefix") and not framing:
         prefix = LengthPrefix(*learned["prefix"])
-    label = table.get("label", learned.get("label"))
+    label, credentials = table.get("label", learned.get("label")), table.get("credentials")
     return Rules(
         request_length=_measure(framing),
         reply_length=_measure(_framing(table, "reply-") or framing),
@@ -45,6 +45,7 @@ def rules_of(written: Mapping[str, Any]) -> Rules:
         state=_selector("state", table["state"]) if "state" in table else None,
         shapes=Shapes(**learned.get("shapes", {})),
         accepts=_acceptance(table.get("rejected"), learned.get("accepted")),
+        credentials=None if credentials is None else _pattern("credentials", credentials),
         reconnects=table.get("reconnect", learned.get("reconnect", False)),
     )
 

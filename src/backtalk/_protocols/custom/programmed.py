@@ -1,5 +1,7 @@
 """A protocol that a user's Python file, or a package's module, defines by its functions."""
 
+import ast
+import re
 import struct
 import traceback
 from collections.abc import Callable, Mapping
@@ -28,6 +30,23 @@ def run_source(name: str, source: str) -> dict[str, Any]:
     except (Exception, SystemExit) as error:
         raise SetupError(f"{_described(error, name)}.", f"Correct {name}.") from None
     return namespace
+
+
+def credentials_in(name: str, source: str) -> re.Pattern[bytes] | None:
+    """CREDENTIALS is read and not run, as reports run no code."""
+    try:
+        for statement in ast.parse(source).body:
+            match statement:
+                case ast.Assign([ast.Name("CREDENTIALS")], value):
+                    return re.compile(b"" + ast.literal_eval(value), re.S)
+    except SyntaxError:
+        pass  # running it tells where
+    except (ValueError, TypeError, re.error) as error:
+        raise SetupError(
+            f"CREDENTIALS in {name} is not a regular expression in bytes: {error}.",
+            r'Write it out in full, as in CREDENTIALS = rb"KEY (\S+)".',
+        ) from None
+    return None
 
 
 def rules_of(name: str, namespace: Mapping[str, Any]) -> Rules:

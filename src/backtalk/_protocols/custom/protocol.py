@@ -1,10 +1,11 @@
 """A protocol made of a few functions, each of which may be missing."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from backtalk._model.case import Message
+from backtalk._model.credentials import Span, matches
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._model.segments import Reference
@@ -38,6 +39,7 @@ class Rules:
     shapes: Shapes = field(default_factory=Shapes)
     """Names the states, if `state` does not."""
     accepts: Callable[[State], bool] | None = None
+    credentials: re.Pattern[bytes] | None = None
     reconnects: bool = False
     seeds: Sequence[Sequence[bytes]] = ()
     tokens: Sequence[bytes] = ()
@@ -162,6 +164,10 @@ class Custom(Protocol):
         text, delimiter = looks_like_text(request), self.rules.delimiter
         end = len(delimiter) * request.endswith(delimiter) or text * line_end_length(request)
         return min(text * verb_length(request), len(request) - end), end
+
+    def credentials(self, request: bytes) -> Iterable[Span]:
+        own = self.rules.credentials
+        return *super().credentials(request), *(matches(own, request) if own else ())
 
     def accepts(self, state: State) -> bool:
         return self.rules.accepts(state) if self.rules.accepts else not _REFUSAL.match(state)
