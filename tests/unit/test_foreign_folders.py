@@ -132,4 +132,6 @@ def test_a_file_replaces_a_link_and_is_not_written_through_a_linked_folder(tmp_p
         assert (folder / name).read_bytes() == b"ours"
     with pytest.raises(OSError, match="linked is a symbolic link"):
         write_file(folder, "linked/campaign.sqlite", b"ours")
+    with pytest.raises(OSError, match="outside the folder"):
+        write_file(folder, "../outside/campaign.sqlite", b"ours")
     assert tree(victim.parent) == before

@@ -14,6 +14,7 @@ from backtalk._model.target import Limits, Target
 from backtalk._model.wording import counted
 from backtalk._store.encoding import Settings
 from backtalk._store.writer import CampaignWriter
+from backtalk._triage.masking import NO_MASK, Mask
 from backtalk._workers.coordinator import Coordinator, Pool
 from backtalk._workers.local_pool import LocalPool
 from backtalk._workers.worker import Interrupted, run_job
@@ -35,6 +36,7 @@ def run_campaign(
     limits: Limits,
     observer: Observer,
     pool: Pool | None,
+    mask: Mask = NO_MASK,
 ) -> None:
     """`settings` replace the store's once they are seen to work. `target` is theirs, checked."""
 
@@ -45,11 +47,11 @@ def run_campaign(
         is_news = isinstance(event, Finding) and store.is_news(event)
         store.record(event)
         if is_news and isinstance(event, Finding):
-            write_folder(store.folder, settings.target, event)
+            write_folder(store.folder, settings.target, event, mask)
         observer.on_event(event)
 
     for finding in store.findings():
-        write_folder(store.folder, settings.target, finding)
+        write_folder(store.folder, settings.target, finding, mask)
     job = FuzzJob(
         entries=store.entries(),
         dictionary=settings.dictionary,

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from backtalk._campaign.job import Link
 from backtalk._campaign.local import LocalSubject
@@ -29,6 +32,13 @@ class Counted:
     templates: list[Template]
     sums: list[Sums]
     """After each batch, with all that came before."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As bytes, since NumPy's own pickles are not admitted from a worker."""
+        return vars(self) | {"sums": [each.tobytes() for each in self.sums]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, sums=[np.frombuffer(each, np.uint64) for each in state["sums"]])
 
 
 @dataclass(frozen=True)

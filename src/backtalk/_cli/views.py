@@ -14,6 +14,7 @@ from backtalk._cli.statistics import search_fields, show_statistics, statistics_
 from backtalk._cli.text import console, notice_text, status_fields
 from backtalk._model.case import Reconnect
 from backtalk._model.outcome import SKIPPED_LABEL, TRANSFER_LABEL, Exchange
+from backtalk._model.permissions import flags_to_repeat
 from backtalk._model.records import Finding
 from backtalk._model.wording import confirmation, counted, duration, printable
 from backtalk._store.reader import CampaignReader
@@ -84,8 +85,7 @@ def show_findings(store: CampaignReader, with_requests: bool = False) -> None:
         out.print("No findings.")
         return
     first = next((each for each in findings if each.stands), findings[0])
-    remote = store.settings().target.remote
-    leave = " --allow-remote" * bool(remote and remote.allow_remote)
+    leave = printable(flags_to_repeat(store.settings().target))
     if (folder := folder_of(store.folder, first)).is_dir():
         files = ", ".join(sorted(path.name for path in folder.glob("[!.]*")))
         out.print(printable(f"Each has a folder, such as {folder}: {files}"))

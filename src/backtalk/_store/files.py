@@ -15,6 +15,8 @@ def write_file(folder: Path, name: str | PurePath, content: bytes, mode: int = 0
     A link that has the file's name is replaced. A link in place of a folder is an error.
     """
     *parents, last = PurePath(name).parts
+    if ".." in (*parents, last) or PurePath(name).is_absolute():
+        raise OSError(errno.EINVAL, f"{name} lies outside the folder")
     unfinished = f".{last}"
     with ExitStack() as stack:
         stack.callback(os.close, here := os.open(folder, os.O_PATH | os.O_DIRECTORY))
