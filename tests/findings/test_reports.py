@@ -69,11 +69,12 @@ GET = ("read", 5), ("get", 9)
     ("other", "is_same"),
     [
         pytest.param(fault("SIGSEGV", *GET, ("batch", 20)), True, id="outer-frames"),
-        pytest.param(fault("SIGSEGV", ("read", 5), ("read", 7), ("get", 11)), True, id="recursion"),
+        pytest.param(fault("SIGSEGV", ("read", 5), ("read", 7), ("get", 9)), True, id="recursion"),
         pytest.param(fault("heap-buffer-overflow", *GET), True, id="a-wild-index-lands-elsewhere"),
         pytest.param(fault("SIGFPE", *GET), False, id="another-kind"),
         pytest.param(fault("SIGSEGV", ("read", 6), ("get", 9)), False, id="another-line"),
         pytest.param(fault("SIGSEGV", ("read", 5), ("put", 9)), False, id="a-shared-helper"),
+        pytest.param(fault("SIGSEGV", ("read", 5), ("get", 11)), False, id="another-call"),
     ],
 )
 def test_which_faults_are_one_bug(other, is_same):

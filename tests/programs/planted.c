@@ -44,10 +44,8 @@ static void answer(const char *request, const char *argument, FILE *reply)
         current = &item, count++;
     else if (IS("RESET"))
         count = 0;
-    else if (IS("GET"))
-        fprintf(reply, "%d", read_item());
-    else if (IS("PEEK"))
-        fprintf(reply, "%s is %d", argument, read_item());
+    else if (IS("GET") || IS("PEEK"))
+        fprintf(reply, IS("GET") ? "%d" : "%d is %s", read_item(), argument);
     else if (IS("MEAN") || IS("AVERAGE"))
         fprintf(reply, "%d", mean());
     else if (IS("LOGIN"))

@@ -12,7 +12,10 @@ PRELOAD_SIGNAL = 32
 _SET_BY_EXECUTORS = ("BACKTALK_PARK_SOCKET", "LD_BIND_NOW")
 _PADDING_BYTES = 64
 _DEFAULTS = {
-    "GOTRACEBACK": "crash",  # or a panic would pass for a clean exit
+    "GOTRACEBACK": "crash",  # so that a panic ends in a signal, where gdb can stop
+    "PYTHONUNBUFFERED": "1",
+    "RUST_BACKTRACE": "1",
+    "RUST_LIB_BACKTRACE": "0",  # or every error value might capture a stack, and not only a panic
     # Once AFL++'s runtime has tried to start its fork server, it aborts at an instrumented plug-in.
     "__AFL_DEFER_FORKSRV": "1",
 }
@@ -24,16 +27,23 @@ _SANITIZER_DEFAULTS = {
     "MSAN_OPTIONS": "halt_on_error=1:allocator_may_return_null=1",
     "LSAN_OPTIONS": "",
 }
+# A server goes on after a race, so that one does not hide the next, and exits as it would have.
+_TSAN_DEFAULTS = "exitcode=0:report_thread_leaks=0:report_signal_unsafe=0"
 # gcc's libasan wants to be loaded first, for its malloc. The preload has none.
 _ALWAYS = {"ASAN_OPTIONS": "verify_asan_link_order=0"}
 
 
-def server_environment(user: Mapping[str, str], detect_leaks: bool = False) -> dict[str, str]:
+def server_environment(
+    user: Mapping[str, str], detect_leaks: bool = False, line_buffered: bool = False
+) -> dict[str, str]:
     """The user's own settings win, but for those without which no fault would be seen."""
     environment = _DEFAULTS | dict(user)
     for name, defaults in _SANITIZER_DEFAULTS.items():
         parts = (defaults, "symbolize=0", user.get(name), _ALWAYS.get(name))
         environment[name] = _joined(*parts, "abort_on_error=1", f"detect_leaks={detect_leaks:d}")
+    environment["TSAN_OPTIONS"] = _tsan_options(user.get("TSAN_OPTIONS", ""))
+    if line_buffered:
+        environment["BACKTALK_LINE_BUFFERED"] = "1"
     if detect_leaks:
         environment["BACKTALK_LEAKS"] = "1"
     preload = installed_file(PRELOAD)
@@ -42,6 +52,12 @@ def server_environment(user: Mapping[str, str], detect_leaks: bool = False) -> d
     own = _as_preloaded(PRELOAD)
     environment["LD_PRELOAD"] = _joined(user.get("LD_PRELOAD"), user.get("AFL_PRELOAD"), own)
     return environment
+
+
+def _tsan_options(user: str) -> str:
+    symbolize = f"symbolize={'suppressions' in user:d}"  # suppressions go by names
+    # Its own format leaves out the folder of a module.
+    return _joined(_TSAN_DEFAULTS, symbolize, user, "stack_trace_format=DEFAULT")
 
 
 def even_out(environment: dict[str, str]) -> None:

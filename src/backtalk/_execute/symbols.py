@@ -1,10 +1,12 @@
 """Function names and source lines for addresses in a server's code."""
 
+import mmap
 import os
 import re
 import shutil
 import subprocess
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import PurePath
 
 from backtalk._model.outcome import Frame
@@ -24,8 +26,23 @@ def symbolize(frames: tuple[Frame, ...]) -> tuple[Location, ...]:
     """Innermost first, with inlined calls. Each address is looked up once."""
     if len(_known) > _MOST_KNOWN:
         _known.clear()
-    _known.update(locate(set(frames) - _known.keys()))
+    for frame, locations in locate(set(frames) - _known.keys()).items():
+        _known[frame] = [_unmasked(frame.module, each) for each in locations]
     return tuple(location for frame in frames for location in _known[frame])
+
+
+def _unmasked(module: str, location: Location) -> Location:
+    """clang links a sanitizer's `strstr` into the program, where it has two names."""
+    if location.function and not location.file:
+        alias = f"__interceptor_{location.function}"
+        with (
+            suppress(OSError, ValueError),
+            open(module, "rb") as file,
+            mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content,
+        ):
+            if content.find(f"{alias}\0".encode()) >= 0:
+                return location._replace(function=alias)
+    return location
 
 
 def locate(frames: Collection[Frame]) -> dict[Frame, list[Location]]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 from backtalk._model.stack import Location
 
@@ -24,9 +25,17 @@ _LINKED_LIBRARY = re.compile(
     r"__|_IO_|_int_|(_start|raise|gsignal|abort|pthread_kill|malloc_\w+|munmap_chunk|unlink_chunk)\b"
 )
 _RUNTIME_SOURCE = re.compile(
-    r"/compiler-rt/|/libsanitizer/|^/usr/(lib/gcc/.*/)?include/|(^|/)sysdeps/(unix|posix|x86|aarch)"
+    r"/rustc[/-].*/library/"
+    r"|/compiler-rt/|/libsanitizer/|^/usr/(lib/gcc/.*/)?include/|(^|/)sysdeps/(unix|posix|x86|aarch)"
 )
 _ALLOCATOR = re.compile(r"alloc|(mem|str|strn)dup|^(x|\w{1,6}_)?free$", re.I)
+_INTERCEPTOR = re.compile(r"_+interceptor_")
+_FATAL_WORDS = {"die", "exit", "panic", "abort", "assert", "bug", "bail", "croak", "unreachable"}
+# `cmd_abort` serves a request of that name.
+_HANDLER_WORDS = {"on", "handle", "handler", "cmd", "command", "do"}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_INTERPRETER_MODULE = re.compile(r"(lib)?(python|pypy|node|jvm|ruby|perl|php|lua|tcl)|.*\.cpython-")
+_INTERPRETER_LOOP = re.compile(r"_PyEval_|luaV_execute|JS_CallInternal|Builtins_|duk_js_execute")
 _RECURSION_DEPTH = 24
 
 
@@ -42,7 +51,53 @@ def is_runtime(location: Location) -> bool:
 def own_frames(stack: Sequence[Location]) -> Stack:
     """The stack from the server's innermost frame to its outermost."""
     own = [n for n, each in enumerate(stack) if not is_runtime(each)]
+    while own and _serves_an_interceptor(stack[own[0] :]):
+        own.pop(0)
     return tuple(stack[own[0] : own[-1] + 1]) if own else ()
+
+
+def _serves_an_interceptor(stack: Sequence[Location]) -> bool:
+    """Whatever a sanitizer's version of a libc function calls is the sanitizer's own.
+
+    A callback, as of `qsort`, is called through libc, which is another module.
+    """
+    alike = takewhile(lambda each: not each.file and each.module == stack[0].module, stack)
+    return any(_INTERCEPTOR.match(each.function) for each in alike)
+
+
+def past_fatal_wrappers(stack: Stack) -> Stack:
+    """From the function that found something wrong, past those like `fatal` that only say so."""
+    wrappers = [n for n, each in enumerate(stack[:-1]) if _is_fatal_wrapper(each.function)]
+    start = 0
+    for n in wrappers:
+        # A wrapper may end through one helper with any name, such as `cleanup`.
+        if n <= start + 1:
+            start = n + 1
+    return stack[start:]
+
+
+def _is_fatal_wrapper(function: str) -> bool:
+    name = re.split(r"::|\.", function.partition("(")[0] or function)[-1]
+    words = {word.lower() for word in _WORD.findall(name)}
+    is_fatal = "fatal" in name.lower() or not words.isdisjoint(_FATAL_WORDS)
+    return is_fatal and words.isdisjoint(_HANDLER_WORDS)
+
+
+def looping_frames(samples: Sequence[Stack]) -> Stack:
+    """From the innermost function that is in every sample, as that one never returns."""
+    outermost_first = [own[::-1] for own in map(own_frames, samples) if own]
+    levels = zip(*outermost_first, strict=False)
+    shared = takewhile(lambda level: len({each.name for each in level}) == 1, levels)
+    stack = tuple(min(level, key=lambda each: each.line) for level in shared)[::-1]
+    return if_named(stack)
+
+
+def if_named(stack: Stack) -> Stack:
+    """Empty if its top has no name or is an interpreter's, where all scripts look alike."""
+    if not stack or not stack[0].function or _INTERPRETER_MODULE.match(stack[0].module):
+        return ()
+    loops = (each for each in stack if _INTERPRETER_LOOP.match(each.function))
+    return () if any(each.module == stack[0].module for each in loops) else stack
 
 
 def past_allocators(stack: Stack) -> Stack:
@@ -53,15 +108,24 @@ def past_allocators(stack: Stack) -> Stack:
 
 def from_recursion(stack: Stack) -> Stack | None:
     """From the same function of a runaway recursion, wherever the stack happened to run out."""
-    counts = Counter(each.name for each in stack if not is_runtime(each))
-    cycle = [name for name, count in counts.items() if count > 1]
     # Stacks are recorded only so deep, and that of a runaway one is in the cycle to its end.
-    if not cycle or len(stack) < _RECURSION_DEPTH or stack[-1].name not in cycle:
+    if len(stack) < _RECURSION_DEPTH or stack[-1].name not in _cycle_of(stack):
         return None
-    return stack[[each.name for each in stack].index(min(cycle)) :]
+    return from_cycle(stack)
 
 
-def caller_of(stack: Stack) -> str:
-    """The function that led to the innermost one, past any calls of itself."""
-    callers = (each.name for each in stack[1:] if not is_runtime(each))
-    return next((name for name in callers if name != stack[0].name), "")
+def from_cycle(stack: Stack) -> Stack:
+    """From the alphabetically first of the functions that recur. Empty if none does."""
+    cycle = _cycle_of(stack)
+    return stack[[each.name for each in stack].index(min(cycle)) :] if cycle else ()
+
+
+def _cycle_of(stack: Stack) -> list[str]:
+    counts = Counter(each.name for each in stack if not is_runtime(each))
+    return [name for name, count in counts.items() if count > 1]
+
+
+def caller_of(stack: Stack) -> Location | None:
+    """The call that led to the innermost function, past any calls of itself."""
+    callers = (each for each in stack[1:] if not is_runtime(each))
+    return next((each for each in callers if each.name != stack[0].name), None)

@@ -4,16 +4,19 @@ import hashlib
 import re
 from collections.abc import Iterable, Set
 
-from backtalk._model.records import Finding
-from backtalk._triage.frames import caller_of
+from backtalk._model.records import Finding, Kind
+from backtalk._model.stack import Location
+from backtalk._triage.frames import caller_of, past_fatal_wrappers
 from backtalk._triage.reports import LEAK, STACK_OVERFLOW, STACK_SMASHING
+from backtalk._triage.titles import MUTATED_REQUEST, without_line
 
 # Which of these a wild index or a stale pointer causes depends on where it happens to land.
 _BAD_ACCESS = re.compile(r"SIGSEGV|SIGBUS|unknown-crash|.*-(buffer-\w+flow|use-after-\w+)")
 # The caller is overwritten, or is part of the recursion, or has no part in the fault.
 _WITHOUT_CALLER = {
     *(STACK_SMASHING, STACK_OVERFLOW, LEAK),
-    *("signed-integer-overflow", "invalid-shift", "float-cast-overflow"),
+    *("signed-integer-overflow", "unsigned-integer-overflow"),
+    *("invalid-shift", "float-cast-overflow"),
 }
 
 
@@ -24,9 +27,14 @@ def symptom_of(fault: Finding) -> str:
 
 def is_same_bug(one: Finding, other: Finding) -> bool:
     if not (one.stack and other.stack):
-        return one.title == other.title
+        return one.title == other.title or _differ_only_in_request(one, other)
     if one.stack[0].name != other.stack[0].name:
         return False
+    if one.kind == other.kind == Kind.HANG:
+        return True
+    if one.kind == other.kind == Kind.RACE:
+        # The stack of the earlier access may have been lost.
+        return one.title == other.title and len({one.origin, other.origin} - {""}) < 2
     symptom = symptom_of(one)
     if one.title != other.title:
         symptoms = symptom, symptom_of(other)
@@ -38,6 +46,33 @@ def is_same_bug(one: Finding, other: Finding) -> bool:
     return symptom == STACK_OVERFLOW or _take_one_route(one, other)
 
 
+def _differ_only_in_request(one: Finding, other: Finding) -> bool:
+    """A damaged request's name says nothing of where it made the server exit or answer so."""
+    if one.kind != other.kind or one.kind not in (Kind.EXIT, Kind.STATE):
+        return False
+    symptom, _, request = one.title.partition(" after ")
+    other_symptom, _, other_request = other.title.partition(" after ")
+    # With no stack, it is likelier that many requests lead to one exit than each to its own.
+    is_unnamed = one.kind == Kind.EXIT or MUTATED_REQUEST in (request, other_request)
+    return symptom == other_symptom and is_unnamed
+
+
+def is_same_in_any_build(fault: Finding, finding: Finding) -> bool:
+    """Not by lines, which move. `finding` may have been stored by an earlier release."""
+    if without_line(fault.title) == without_line(finding.title):
+        return fault.kind != Kind.RACE or not fault.origin or _are_in_one_context(fault, finding)
+    if fault.kind == finding.kind == Kind.HANG:
+        return not (fault.stack and finding.stack)
+    if not (fault.stack and finding.stack):
+        # Outside gdb, all that a static server shows of a crash is its symptom.
+        return fault.title == symptom_of(finding) or _differ_only_in_request(fault, finding)
+    return fault.title == f"{symptom_of(finding)} in {past_fatal_wrappers(finding.stack)[0].name}"
+
+
+def _are_in_one_context(fault: Finding, finding: Finding) -> bool:
+    return not finding.origin or context_of(fault) == context_of(finding)
+
+
 def find_same_bug(known: Iterable[Finding], fault: Finding) -> Finding | None:
     # What is ignored is so by its title, and must not hide a fault of another.
     others = (each for each in known if not each.ignored or each.title == fault.title)
@@ -45,31 +80,39 @@ def find_same_bug(known: Iterable[Finding], fault: Finding) -> Finding | None:
 
 
 def _take_one_route(one: Finding, other: Finding) -> bool:
-    callers = _caller(one), _caller(other)
-    return one.stack[0].line == other.stack[0].line and (len({*callers} - {""}) < 2)
+    calls = {(call.name, call.line) for call in (_caller(one), _caller(other)) if call}
+    return one.stack[0].line == other.stack[0].line and len(calls) < 2
 
 
-def _caller(fault: Finding) -> str:
-    return "" if symptom_of(fault) in _WITHOUT_CALLER else caller_of(fault.stack)
+def _caller(fault: Finding) -> Location | None:
+    if fault.kind in (Kind.HANG, Kind.RACE) or symptom_of(fault) in _WITHOUT_CALLER:
+        return None
+    return caller_of(fault.stack)
 
 
 def context_of(fault: Finding) -> str:
     """What tells it from another finding of the same title. It holds no path and no line."""
     caller = _caller(fault)
-    return re.sub(r" \([^()]*\)$", "", fault.origin) or f"called from {caller}" * bool(caller)
+    return re.sub(r" \([^()]*\)$", "", fault.origin) or (
+        f"called from {caller.name}" if caller else ""
+    )
 
 
 def fingerprint_of(fault: Finding, taken: Set[str]) -> str:
     """Faults that differ only in their line are numbered in the order of their discovery."""
-    text = f"{fault.title}\n{context_of(fault)}".encode(errors="backslashreplace")
-    digest = hashlib.sha256(text).hexdigest()[:16]
+    text = f"{without_line(fault.title)}\n{context_of(fault)}"
+    digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
     numbered = (digest + f"-{n}" * (n > 1) for n in range(1, len(taken) + 2))
     return next(each for each in numbered if each not in taken)
 
 
 def is_ignored(title: str, patterns: Iterable[str]) -> bool:
-    """In a pattern, `*` stands for any text. Case and runs of spaces do not matter."""
+    """In a pattern, `*` stands for any text. Case and runs of spaces do not matter.
+
+    A pattern may leave out the file and line that a title ends with.
+    """
     return any(
-        re.fullmatch(".*".join(map(re.escape, " ".join(each.split()).split("*"))), title, re.I)
+        re.fullmatch(".*".join(map(re.escape, " ".join(each.split()).split("*"))), text, re.I)
         for each in patterns
+        for text in (title, without_line(title))
     )

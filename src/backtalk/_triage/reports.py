@@ -18,6 +18,7 @@ STACK_OVERFLOW = "stack-overflow"
 STACK_SMASHING = "stack smashing"
 ASSERTION = "failed assertion"
 UNDEFINED = "undefined behaviour"
+UNCAUGHT = "uncaught exception"
 
 _HEADING = re.compile(r"(?:ERROR|WARNING): (Address|Memory|Thread|Leak)Sanitizer: ([\w-]+)")
 _SUMMARY = re.compile(r"SUMMARY: \w+Sanitizer: ([a-zA-Z][\w-]{2,40}(?: race)?)")
@@ -25,6 +26,9 @@ _SIGNALS = {"SEGV", "ABRT", "FPE", "ILL", "BUS", "TRAP"}
 _RUNTIME_ERROR = re.compile(r"^(.{1,400}?):(\d{1,9})(?::\d+)?: runtime error: (.*)", re.M)
 # By their text: gcc never names the check, and clang only on request.
 _UNDEFINED_KINDS = {
+    "unsigned integer overflow|negation of .* type '(unsigned|size_t|uint)": (
+        "unsigned-integer-overflow"
+    ),
     "signed integer overflow|negation of|division of": "signed-integer-overflow",
     "division by zero": "division-by-zero",
     "shift exponent|left shift of": "invalid-shift",
@@ -42,7 +46,7 @@ _ABORTS = {
     r"\*\*\* buffer overflow detected": "buffer overflow",
     r"^(free\(\): )?double free": "double free",
     r"^((free|malloc|realloc|munmap_chunk)\(\): |corrupted (size|double))": "heap corruption",
-    r"^terminate called after throwing|^libc\+\+abi: terminating": "uncaught exception",
+    r"^terminate called after throwing|^libc\+\+abi: terminating": UNCAUGHT,
 }
 _FRAME = re.compile(r"^ *#(\d{1,4}) +(?:0x([0-9a-f]+) +)?(.{1,2000})$", re.M)
 _IN_MODULE = re.compile(r"(?:in (.+?) +)?\(([^()]+)\+(0x[0-9a-f]+)\)(?: \(BuildId: \w+\))? *")

@@ -5,10 +5,23 @@ import signal
 from collections.abc import Sequence, Set
 from itertools import takewhile
 
-from backtalk._model.outcome import Ending, Exchange, Outcome, State, Verdict
+from backtalk._model.outcome import Ending, Exchange, Failure, Outcome, State, Verdict
 from backtalk._model.records import Kind
-from backtalk._triage.frames import Stack, from_recursion, is_runtime, own_frames
-from backtalk._triage.reports import ASSERTION, STACK_OVERFLOW, STACK_SMASHING, UNDEFINED, Report
+from backtalk._triage.frames import (
+    Stack,
+    from_recursion,
+    is_runtime,
+    own_frames,
+    past_fatal_wrappers,
+)
+from backtalk._triage.reports import (
+    ASSERTION,
+    STACK_OVERFLOW,
+    STACK_SMASHING,
+    UNCAUGHT,
+    UNDEFINED,
+    Report,
+)
 
 MUTATED_REQUEST = "a mutated request"
 _ANY_HANG = Kind.HANG, "hang"
@@ -27,6 +40,9 @@ _TELLING_FRAMES = {
     re.compile(r"__ubsan|libubsan"): UNDEFINED,
     re.compile(r"__msan"): "use-of-uninitialized-value",
 }
+# A server brings these about on purpose, perhaps in one function for all its checks.
+_DELIBERATE = "SIGABRT", "SIGTRAP", "SIGILL", ASSERTION, UNCAUGHT
+_LINE = re.compile(r" \([^()]*:\d+\)$")
 
 
 def name_crash(signal_number: int, stack: Stack, report: Report) -> tuple[str, Stack]:
@@ -38,7 +54,34 @@ def name_crash(signal_number: int, stack: Stack, report: Report) -> tuple[str, S
         own = report.stack or own or report.place
     if symptom in (STACK_OVERFLOW, "SIGSEGV") and (cycle := from_recursion(own)):
         symptom, own = STACK_OVERFLOW, cycle
+    if symptom in _DELIBERATE:
+        own = past_fatal_wrappers(own)
     return f"{symptom} in {own[0].name}" if own else symptom, own
+
+
+def placed_title(symptom: str, stack: Stack) -> str:
+    """Such as `KeyError in checkout (app.py:33)`."""
+    if not stack:
+        return symptom
+    top = stack[0]
+    if not top.file:
+        return f"{symptom} in {top.name}"
+    file = top.file.rpartition("/")[2]
+    return f"{symptom} in {top.function or file} ({file}:{top.line})"
+
+
+def without_line(title: str) -> str:
+    """What is left of a title when the source is edited."""
+    return _LINE.sub("", title)
+
+
+def failure_title(failure: Failure, outcome: Outcome, labels: Set[str] | None) -> str:
+    if failure.kind == Kind.OUTPUT:
+        return f"output matches {failure.symptom}"
+    if failure.kind == Kind.STATE:
+        label = next(each.label for each in outcome.exchanges if failure.symptom in each.states)
+        return f"state {failure.symptom} after {_known(label, labels)}"
+    return placed_title(failure.symptom, failure.stack)
 
 
 def _told_by(runtime: Stack) -> str:
@@ -56,14 +99,27 @@ def is_outage(outcome: Outcome) -> bool:
 def kind_of(outcome: Outcome) -> Kind:
     if outcome.verdict is Verdict.CRASH:
         return Kind.CRASH
+    if outcome.verdict is Verdict.FAILURE:
+        return Kind.EXIT
     return _STALLS.get(outcome.ending, _ANY_HANG)[0]
 
 
-def request_title(outcome: Outcome, labels: Set[str] | None) -> str:
-    """For a fault that leaves no stack."""
+def ending_title(outcome: Outcome, stack: Stack, labels: Set[str] | None) -> str:
+    """For a server that has stalled or is gone. Without a stack, it names the request."""
     is_down = outcome.verdict is Verdict.CRASH
     symptom = "server down" if is_down else _STALLS.get(outcome.ending, _ANY_HANG)[1]
+    if outcome.verdict is Verdict.FAILURE:
+        symptom = _exit_symptom(outcome.exit_status)
+    if stack:
+        return f"{symptom} in {stack[0].name}"
     return f"{symptom} after {last_request(outcome, labels)}"
+
+
+def _exit_symptom(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    names = (each.name for each in signal.Signals if each == -status)
+    return f"ended by {next(names, f'signal {-status}')}"
 
 
 def last_request(outcome: Outcome, labels: Set[str] | None) -> str:
@@ -71,7 +127,10 @@ def last_request(outcome: Outcome, labels: Set[str] | None) -> str:
     # Datagrams can still be sent to a server that an earlier one has ended.
     while is_outage(outcome) and len(exchanges) > 2 and not exchanges[-2].received:
         exchanges.pop()
-    label = exchanges[-1].label
+    return _known(exchanges[-1].label, labels)
+
+
+def _known(label: str, labels: Set[str] | None) -> str:
     # Where any word is a label, each mutated one would make a finding of its own.
     return label if labels is None or label in labels else MUTATED_REQUEST
 

@@ -15,6 +15,7 @@ from collections.abc import Callable
 DOWN = "it no longer listens"
 HUNG_UP = "it dropped the connection without a reply"
 SILENT = "it does not reply"
+BAD_REPLY = "it gave the reply that shows the fault"
 PATIENCE_S, PAUSE_S = 3.0, 0.03
 
 
@@ -30,6 +31,8 @@ class Client:
         self.channels: list[socket.socket] = []
         self.replies: list[bytes] = []
         self.expected = self.last_sender = 0
+        self.bad_reply = b""
+        """Set where the fault shows in the last reply, which then begins like this."""
 
     def connect(self) -> None:
         """Begin a conversation, as a new client."""
@@ -139,11 +142,13 @@ class Client:
 
     def symptom(self, time_to_die_s: float) -> str:
         """What ails the server after the last request, if anything."""
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + (0 if self.bad_reply else PATIENCE_S)
         while self.main and len(self.replies[-1]) <= self.expected and time.monotonic() < deadline:
             if not self._read(PAUSE_S) and self.udp_port and not self.is_up():
                 break
         symptom = "" if len(self.replies[-1]) > self.expected else SILENT if self.main else HUNG_UP
+        if self.bad_reply:
+            symptom = BAD_REPLY if self.replies[-1].startswith(self.bad_reply) else ""
         self.close()
         deadline = time.monotonic() + time_to_die_s
         while self.is_up():

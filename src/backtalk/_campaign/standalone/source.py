@@ -14,7 +14,7 @@ from backtalk._model.protocol import Dial, Dialogue, Listen, Protocol
 from backtalk._model.segments import Close, Echo, Length, Open, Segment
 from backtalk._model.target import Transport
 
-_SIGNS = {player.DOWN: "DOWN", player.HUNG_UP: "HUNG_UP", player.SILENT: "SILENT"}
+_SIGNS = {getattr(player, name): name for name in ("DOWN", "HUNG_UP", "SILENT", "BAD_REPLY")}
 _OPTIONAL_METHODS = "issued", "listen", "dial", "upload"
 _WIDTH, _ROW_BYTES, _SHOWN_BYTES = 100, 48, 60
 _RUN = re.compile(rb"(.)\1{23,}", re.S)
@@ -67,6 +67,9 @@ class Script:
             else:
                 continue
             self._lines += self._reply(exchange)
+
+    def fail_on_reply(self, start: bytes) -> None:
+        self._lines.append(f"client.bad_reply = {start[:_SHOWN_BYTES]!r}")
 
     @property
     def ends_with_a_reply_due(self) -> bool:

@@ -1,19 +1,23 @@
 """Making a finding's reproducer, which is offered only if it has been seen to work."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from backtalk._campaign.faults import describe, is_same_fault
+from backtalk._campaign.faults import FAULTS, describe_all, is_same_fault
 from backtalk._campaign.standalone import player
 from backtalk._campaign.standalone.liveness import with_echoes_only
 from backtalk._campaign.standalone.source import Script
 from backtalk._campaign.subject import Subject
 from backtalk._execute.connection import Address
-from backtalk._model.outcome import Exchange
+from backtalk._execute.failures import Failures
+from backtalk._model.outcome import Exchange, Outcome
 from backtalk._model.protocol import Dialogue
 from backtalk._model.records import Finding, Kind, Reproducer
 
-_VISIBLE_KINDS = Kind.CRASH, Kind.HANG, Kind.DEADLOCK
+_ENDING_KINDS = Kind.CRASH, Kind.EXCEPTION, Kind.EXIT
+_VISIBLE_KINDS = *_ENDING_KINDS, Kind.HANG, Kind.DEADLOCK, Kind.STATE
+_SIGNS: dict[str, str] = {Kind.EXIT: player.DOWN, Kind.STATE: player.BAD_REPLY}
 # No sanitizer looks up names here, so a dying server is soon gone.
 _TIME_TO_DIE_S = 0.3
 _UNTRIED = "It has not been tried."
@@ -30,6 +34,8 @@ def reproducer_of(
     if obstacle := _obstacle(subject, finding, runs[0]):
         return Reproducer(remark=obstacle)
     script = Script(subject.protocol, with_echoes_only(finding.case, runs), runs[0])
+    if bad_reply := _bad_reply(finding, runs[0][-1]):
+        script.fail_on_reply(bad_reply)
     sign, address = "", Address(subject.protocol.transport)
 
     def play(at: Address) -> None:
@@ -40,17 +46,37 @@ def reproducer_of(
         client, address = program["new_client"](), at
         sign = program["play"](program["conversation"], client, _TIME_TO_DIE_S)
 
-    if (outcome := subject.serve(play, until_rest=finding.kind == Kind.CRASH)) is None:
-        sign = player.DOWN if finding.kind == Kind.CRASH else player.SILENT
+    may_end = finding.kind in _ENDING_KINDS
+    if (outcome := subject.serve(play, until_rest=may_end)) is None:
+        sign = player.BAD_REPLY if bad_reply else player.DOWN if may_end else player.SILENT
         return Reproducer(script.source(finding.title, subject.address, sign), _UNTRIED)
-    if finding.kind == Kind.CRASH:
-        if not (outcome.crash and is_same_fault(describe(outcome, ()), finding)):
-            return Reproducer(remark=_FAILED)
-    elif sign != player.SILENT:
+    if not _has_come_about(subject, finding, outcome, sign):
         return Reproducer(remark=_FAILED)
-    if not sign or (sign != player.DOWN and not script.ends_with_a_reply_due):
+    is_unanswered = sign in (player.HUNG_UP, player.SILENT) and script.ends_with_a_reply_due
+    if not (is_unanswered or sign in (player.DOWN, player.BAD_REPLY)):
         return Reproducer(remark="The server goes on answering, so a client cannot see the fault.")
     return Reproducer(script.source(finding.title, address, sign))
+
+
+def _bad_reply(finding: Finding, last: Exchange) -> bytes:
+    """How the last reply begins, if it shows the fault."""
+    first_line = last.received.partition(b"\n")[0].rstrip()
+    if finding.kind == Kind.STATE:
+        # The text after a code may change from run to run.
+        up_to_code = b"".join(first_line.partition("".join(last.states[:1]).encode() or b"\n")[:2])
+        return up_to_code if any(f" {each} " in finding.title for each in last.states) else b""
+    # So frameworks answer an exception, in HTTP and SMTP alike.
+    is_error = finding.kind == Kind.EXCEPTION and any(each == "500" for each in last.states)
+    return first_line if is_error else b""
+
+
+def _has_come_about(subject: Subject, finding: Finding, outcome: Outcome, sign: str) -> bool:
+    if finding.kind not in (Kind.CRASH, Kind.EXCEPTION):
+        return sign == _SIGNS.get(finding.kind, player.SILENT)
+    # Which status it was does not matter to an exception that has ended the server.
+    outcome = Failures(subject.target).judge(replace(outcome, exit_status=sign == player.DOWN))
+    faults = describe_all(outcome, ()) if outcome.verdict in FAULTS else []
+    return any(is_same_fault(each, finding) for each in faults)
 
 
 def _obstacle(subject: Subject, finding: Finding, exchanges: Sequence[Exchange]) -> str:

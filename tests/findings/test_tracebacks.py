@@ -1,0 +1,116 @@
+"""Real reports of each runtime, and which of them are findings."""
+
+import os
+import signal
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from backtalk._campaign.faults import describe
+from backtalk._execute.failures import Failures
+from backtalk._execute.output import KEPT_BYTES, OutputPipe
+from backtalk._model.outcome import Crash, Exchange, Outcome, Verdict
+from backtalk._triage.grouping import fingerprint_of, is_ignored, is_same_bug, is_same_in_any_build
+from tests.support import target_for
+
+FOLDER = Path(__file__).parent / "tracebacks"
+REPORTS = {path.stem: path.read_bytes() for path in sorted(FOLDER.glob("*.txt"))}
+TITLES = {
+    "python-thread python-chained python-task python-group": "OSError in fail (thrown.py:10)",
+    "python-recursion": "RecursionError in recursion (thrown.py:49)",
+    "go-plain go-recovered go-again": "panic in main.fail (thrown.go:17)",
+    "go-map": "concurrent map writes in main.count (thrown.go:13)",
+    "rust-debug rust-release rust-abort": "panic in thrown::fail (thrown.rs:4)",
+    "rust-stripped": "panic in thrown.rs (thrown.rs:4)",
+    "node-plain node-promise": "Error in fail (thrown.js:3)",
+    "node-recursion": "RangeError in recursion (thrown.js:7)",
+    "jvm-thread": "NumberFormatException in Thrown.fail (Thrown.java:4)",
+    "jvm-chained": "IllegalStateException in Thrown.main (Thrown.java:16)",
+    "python-handled python-hangup python-library go-dump node-handled jvm-handled": None,
+}
+THREAD = REPORTS["python-thread-3.11"]
+
+
+def failures(**settings):
+    return Failures(target_for("server", Path(), **settings))
+
+
+def fault_in(output, sent=b"", verdict=Verdict.OK, ignore=(), **ending):
+    outcome = Outcome(verdict, [Exchange("GET", sent, b"", ())], output=output, **ending)
+    outcome = failures(ignore=ignore).judge(outcome)
+    return None if outcome.verdict is Verdict.OK else describe(outcome, ())
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_a_report_gives_its_title_unless_a_request_held_it(name):
+    kind, report = "-".join(name.split("-")[:2]), REPORTS[name]
+    (title,) = (title for kinds, title in TITLES.items() if kind in kinds.split())
+    died = {"verdict": Verdict.FAILURE, "exit_status": 1} if b"Node.js v" in report else {}
+    fault = fault_in(b"a line of the log\n" + report + b"and another\n", **died)
+    assert (fault and fault.title) == title
+    plain = report.replace(b"\x1b", b" \x1b")
+    assert fault_in(report, sent=quote(plain).encode()) is None
+
+
+@given(st.sampled_from(sorted(REPORTS.values())), st.integers(0, 1500), st.binary(max_size=9))
+def test_a_damaged_report_is_no_finding_or_has_a_title(report, at, junk):
+    for damaged in (report[:at] + junk, junk + report[at:], report[:at] + junk + report[at + 3 :]):
+        fault = fault_in(damaged)
+        assert fault is None or (fault.kind == "exception" and fault.title)
+
+
+def test_what_ends_the_server_is_an_exception_whoever_raised_it():
+    def title(output):
+        return fault_in(output, verdict=Verdict.FAILURE, exit_status=1).title
+
+    assert title(REPORTS["python-hangup-3.11"]) == "BrokenPipeError in write (thrown.py:61)"
+    assert title(REPORTS["python-handled-3.11"]) == "exit status 1 after GET"
+
+
+def test_a_panic_explains_an_abort_but_no_other_signal():
+    def title(name, number):
+        return fault_in(REPORTS[name], verdict=Verdict.CRASH, crash=Crash(number, ())).title
+
+    assert title("go-plain", signal.SIGABRT) == "panic in main.fail (thrown.go:17)"
+    assert title("go-plain", signal.SIGBUS) == "SIGBUS"
+    assert title("python-thread-3.11", signal.SIGABRT) == "SIGABRT"
+
+
+def test_an_installed_server_has_its_mistakes_found():
+    installed = THREAD.replace(b"/src/", b"/venv/lib/python3.11/site-packages/shop/")
+    assert fault_in(installed) is None
+    mistake = installed.replace(b"OSError", b"KeyError")
+    assert fault_in(mistake).title == "KeyError in fail (thrown.py:10)"
+
+
+def test_an_ignored_exception_hides_no_other():
+    both = THREAD + REPORTS["go-plain"]
+    assert fault_in(both).title.startswith("OSError")
+    assert fault_in(both, ignore=["OSError in fail"]).title.startswith("panic")
+
+
+def test_a_moved_line_is_another_finding_but_the_same_bug_in_another_build():
+    one, moved = fault_in(THREAD), fault_in(THREAD.replace(b"line 10", b"line 12"))
+    assert not is_same_bug(one, moved)
+    assert is_same_in_any_build(moved, one)
+    assert not is_same_in_any_build(fault_in(THREAD.replace(b"OSError", b"KeyError")), one)
+    assert fingerprint_of(one, set()) == fingerprint_of(moved, set())
+    assert is_ignored(one.title, [one.title])
+    assert not is_ignored(moved.title, [one.title])
+
+
+@pytest.mark.parametrize("before", [0, KEPT_BYTES - 100, 5 * KEPT_BYTES - 40])
+def test_a_report_in_a_flood_of_output_is_kept(before):
+    pipe = OutputPipe(failures().may_show)
+    flood = b"." * before + b"\n" + THREAD + b"more\n" * 200_000
+    for start in range(0, len(flood), 4000):
+        os.write(pipe.write_fd, flood[start : start + 4000])
+        pipe.drain()
+    output = pipe.take()
+    assert len(output) < 6 * KEPT_BYTES
+    assert THREAD in fault_in(output).output
+    os.close(pipe.fd)
+    os.close(pipe.write_fd)
