@@ -1,5 +1,6 @@
 """Saying from the seeds' replies what is wrong with a set-up, and how to put it right."""
 
+import re
 from collections.abc import Sequence
 
 from backtalk._campaign.subject import Subject
@@ -8,13 +9,19 @@ from backtalk._model.outcome import TRANSFER_LABEL, Exchange, Outcome, State, Ve
 from backtalk._model.protocol import Protocol
 from backtalk._model.records import Entry, Notice
 from backtalk._protocols.recognition import recognise
-from backtalk._protocols.tls.names import ALERT, NOT_TLS
+from backtalk._protocols.tls.names import ALERT, CLIENT_HELLO, NOT_TLS
 from backtalk._seeds.protocols import DESCRIBED
 
 _QUOTED_BYTES, _HEX_BYTES = 80, 12
 _NAMED_SEEDS = 3
 # Where the protocol names no login, a refusal is taken for one only this early in a seed.
 _OPENING_STEPS = 4
+_SHOWN_ALERT = re.compile(rb"\(TLS (alert \w+)\)")
+_HANDSHAKE_FIX = (
+    "Have it allow TLS 1.2 or 1.3 with AES-GCM and an X25519, X448, P-256, P-384 or P-521 key"
+    " exchange, for the name localhost."
+)
+_CERTIFICATE_FIX = "Have it accept clients that have no certificate."
 
 
 def shown(data: bytes) -> str:
@@ -42,6 +49,8 @@ def no_replies(subject: Subject, first: Outcome) -> SetupError:
             f"No seed could be played: {first.output.decode()}.",
             "Have the server listen on 127.0.0.1, and give its port with --port.",
         )
+    if failure := _failed_handshake(first):
+        return SetupError(*failure, first.output)
     said = f"It said {shown(b''.join(exchange.received for exchange in first.exchanges))}."
     hangs_up = first.is_final and not first.steps_run
     symptom = f"gave no {subject.protocol.name} reply to any seed"
@@ -65,10 +74,39 @@ def no_replies(subject: Subject, first: Outcome) -> SetupError:
     return SetupError(problem, f"{fix} {subject.other_endpoints()}".strip(), first.output)
 
 
+def _failed_handshake(outcome: Outcome) -> tuple[str, str] | None:
+    """With --tls or after an upgrade, if an alert is the last that the server sent."""
+    for step in reversed(outcome.exchanges):
+        if found := _SHOWN_ALERT.search(step.received):
+            return _handshake_failure(found[1].decode())
+        if step.states:
+            break
+    return None
+
+
+def _turned_away(outcomes: Sequence[Outcome]) -> tuple[str, str] | None:
+    """With `-p tls`, if no seed's first hello gets anything but an alert."""
+    hellos = [step for each in outcomes for step in each.exchanges[1:2]]
+    states = [state for step in hellos if step.label == CLIENT_HELLO for state in step.states]
+    is_refused = states and all(state.startswith("alert ") for state in states)
+    return _handshake_failure(states[0]) if is_refused else None
+
+
+def _handshake_failure(alert: str) -> tuple[str, str]:
+    fix = f"{_HANDSHAKE_FIX} {_CERTIFICATE_FIX}"
+    problem = f"The TLS handshake failed: the server sent {alert}."
+    return problem, _CERTIFICATE_FIX if alert == "alert certificate_required" else fix
+
+
 def _tls_advice(protocol: Protocol, outcome: Outcome) -> str:
     said = b"".join(exchange.received for exchange in outcome.exchanges)
     if said.startswith(NOT_TLS):
         return "It does not begin with TLS: leave --tls out. An upgrade needs no option."
+    if protocol.is_in_tls and not said:
+        return (
+            "If its log shows a failed TLS handshake, or it does not begin with TLS, correct that."
+            " Or else give -p the protocol that it speaks inside TLS."
+        )
     return "That is a TLS alert: give --tls." if said.startswith(bytes([ALERT, 3])) else ""
 
 
@@ -87,7 +125,9 @@ def refusal_notices(subject: Subject, outcomes: Sequence[Outcome]) -> list[Notic
     refused = len(answers(outcomes)) - accepted(protocol, outcomes)
     if hindrance := subject.hindrance():
         notices.append(Notice(" ".join(hindrance), warning=bool(refused)))
-    if refused > accepted(protocol, outcomes):
+    if failure := next(filter(None, map(_failed_handshake, outcomes)), _turned_away(outcomes)):
+        notices.append(Notice(" ".join(failure), warning=True))
+    elif refused > accepted(protocol, outcomes):
         other = outcomes[0].exchanges and _other_protocol(subject, outcomes[0])
         advice = "See them with `backtalk check`, and give -i seeds that it accepts."
         if other and protocol.server_speaks_first:

@@ -7,7 +7,7 @@ from backtalk._describe.fields import Field, Node
 from backtalk._describe.request import Request
 from backtalk._protocols.cursor import vector
 from backtalk._protocols.samples import handshakes
-from backtalk._protocols.samples.handshakes import P256, X25519, numbers
+from backtalk._protocols.samples.handshakes import GROUPS, X25519, numbers
 from backtalk._protocols.tls import ciphers, keys, names
 from backtalk._protocols.tls import supplied as live
 
@@ -74,7 +74,7 @@ _USUAL_EXTENSIONS = (
     *_extension(
         10,
         "supported_groups",
-        *_opaque("groups", 2, numbers(X25519, P256), *map(numbers, (P256, 24, 30, 256))),
+        *_opaque("groups", 2, numbers(*GROUPS), *map(numbers, (*GROUPS[1:], 256))),
     ),
     *_extension(11, "ec_point_formats", *_opaque("point formats", 1, b"\0")),
     *_extension(13, "signature_algorithms", *_opaque("schemes", 2, handshakes.SIGNATURE_SCHEMES)),
@@ -130,7 +130,7 @@ def _finished(name: str, size: int) -> Request:
     return _message(name, handshakes.FINISHED, verify_data)
 
 
-_SHARE = keys.SHARES[X25519]
+_SHARE = keys.share(X25519)
 _OWN_CERTIFICATE = _opaque("certificate", 3, keys.certificate())
 _CONTEXT = _supplied("context", 1, live.REQUEST_CONTEXT)
 

@@ -2,7 +2,7 @@
 
 from backtalk._protocols.cursor import vector
 from backtalk._protocols.samples import handshakes
-from backtalk._protocols.samples.handshakes import BOTH_GROUPS, KEY_EXCHANGE, PSK_SUITES, SUITES
+from backtalk._protocols.samples.handshakes import ALL_GROUPS, KEY_EXCHANGE, PSK_SUITES, SUITES
 
 _VERSION = b"\xfe\xfd"
 _COOKIE = bytes(16)
@@ -20,7 +20,7 @@ def _handshake(
 
 
 def _hello(cookie: bytes, suites: tuple[int, ...], *extensions: bytes) -> bytes:
-    return handshakes.client_hello(_VERSION, suites, BOTH_GROUPS, *extensions, cookie=cookie)
+    return handshakes.client_hello(_VERSION, suites, ALL_GROUPS, *extensions, cookie=cookie)
 
 
 def _hellos(suites: tuple[int, ...], *extensions: bytes) -> tuple[bytes, bytes]:

@@ -3,7 +3,9 @@
 from backtalk._protocols.cursor import vector
 from backtalk._protocols.samples.keys import P256_POINT, X25519_POINT
 
-X25519, P256 = 29, 23
+X25519, P256, P384, P521, X448 = 29, 23, 24, 25, 30
+# In TLS 1.2 these also name the curves that the server's certificate may be on.
+GROUPS = (X25519, P256, P384, P521, X448)
 # ECDHE with ECDSA and with RSA, then DHE, plain RSA, and pre-shared keys
 # fmt: off
 SUITES = (
@@ -47,8 +49,14 @@ def client_hello(
     )
 
 
-BOTH_GROUPS = supported_groups(X25519, P256)
-SIGNATURE_SCHEMES = numbers(0x0403, 0x0503, 0x0807, 0x0804, 0x0805, 0x0401, 0x0501)
+ALL_GROUPS = supported_groups(*GROUPS)
+SIGNATURE_SCHEMES = numbers(
+    *(0x0403, 0x0503, 0x0603),  # ECDSA
+    *(0x0807, 0x0808),  # Ed25519 and Ed448
+    *(0x0804, 0x0805, 0x0806),  # PSS, with an RSA key
+    *(0x0809, 0x080A, 0x080B),  # PSS, with an RSA-PSS key
+    *(0x0401, 0x0501, 0x0601),  # PKCS #1
+)
 _USUAL_EXTENSIONS = (
     extension(0, vector(2, b"\0", vector(2, b"localhost"))),
     extension(11, vector(1, b"\0")),

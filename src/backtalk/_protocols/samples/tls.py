@@ -3,7 +3,7 @@
 from backtalk._protocols.cursor import vector
 from backtalk._protocols.samples import handshakes
 from backtalk._protocols.samples.handshakes import (
-    BOTH_GROUPS,
+    ALL_GROUPS,
     P256,
     SUITES,
     X25519,
@@ -23,12 +23,12 @@ def _handshake(kind: int, body: bytes) -> bytes:
 
 
 def _hello(
-    *extensions: bytes, suites: tuple[int, ...] = SUITES, groups: bytes = BOTH_GROUPS
+    *extensions: bytes, suites: tuple[int, ...] = SUITES, groups: bytes = ALL_GROUPS
 ) -> bytes:
     return _handshake(1, handshakes.client_hello(_VERSION, suites, groups, *extensions))
 
 
-def _hello_of_1_3(*extensions: bytes, groups: bytes = BOTH_GROUPS) -> bytes:
+def _hello_of_1_3(*extensions: bytes, groups: bytes = ALL_GROUPS) -> bytes:
     versions, key_modes = extension(43, vector(1, b"\3\4\3\3")), extension(45, vector(1, b"\1"))
     suites = handshakes.SUITES_OF_1_3 + SUITES
     return _hello(versions, key_modes, *extensions, suites=suites, groups=groups)

@@ -41,7 +41,7 @@ class Handshake(Stateful):
         return keys.fixed_bytes(f"random {self._number} {self._hellos_answered}")
 
     def share(self) -> bytes:
-        return keys.SHARES.get(self.group, b"")
+        return keys.share(self.group)
 
     def key_exchange(self) -> bytes:
         if self._suite and self._suite.exchanges_by_rsa:

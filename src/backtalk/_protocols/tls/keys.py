@@ -7,10 +7,10 @@ from hashlib import sha256
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa, x25519
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa, x448, x25519
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from backtalk._protocols.samples.handshakes import P256, X25519
+from backtalk._protocols.samples.handshakes import P256, P384, P521, X448, X25519
 
 SIGNATURE_SCHEME = 0x0403
 """ECDSA with P-256 and SHA-256."""
@@ -21,11 +21,27 @@ def fixed_bytes(purpose: str) -> bytes:
 
 
 _X25519_KEY = x25519.X25519PrivateKey.from_private_bytes(fixed_bytes("X25519"))
-_P256_KEY = ec.derive_private_key(int.from_bytes(fixed_bytes("P-256")[:31]), ec.SECP256R1())
-SHARES = {
-    X25519: _X25519_KEY.public_key().public_bytes_raw(),
-    P256: _P256_KEY.public_key().public_bytes(Encoding.X962, PublicFormat.UncompressedPoint),
-}
+_X448_KEY = x448.X448PrivateKey.from_private_bytes((fixed_bytes("X448") * 2)[:56])
+_CURVES = {P256: ec.SECP256R1(), P384: ec.SECP384R1(), P521: ec.SECP521R1()}
+
+
+@cache
+def _key_on(group: int) -> ec.EllipticCurvePrivateKey:
+    return ec.derive_private_key(int.from_bytes(fixed_bytes("P-256")[:31]), _CURVES[group])
+
+
+_P256_KEY = _key_on(P256)
+
+
+@lru_cache(maxsize=16)
+def share(group: int) -> bytes:
+    """Empty for a group that the client lacks."""
+    if group in _CURVES:
+        point = _key_on(group).public_key()
+        return point.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)
+    if group in (X25519, X448):
+        return (_X25519_KEY if group == X25519 else _X448_KEY).public_key().public_bytes_raw()
+    return b""
 
 
 # A server whose randomness is fixed sends the same share in every case.
@@ -35,9 +51,11 @@ def shared_secret(group: int, server_share: bytes) -> bytes:
     try:
         if group == X25519:
             return _X25519_KEY.exchange(x25519.X25519PublicKey.from_public_bytes(server_share))
-        point = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), server_share)
-        return _P256_KEY.exchange(ec.ECDH(), point)
-    except ValueError:
+        if group == X448:
+            return _X448_KEY.exchange(x448.X448PublicKey.from_public_bytes(server_share))
+        point = ec.EllipticCurvePublicKey.from_encoded_point(_CURVES[group], server_share)
+        return _key_on(group).exchange(ec.ECDH(), point)
+    except (KeyError, ValueError):
         return b""
 
 

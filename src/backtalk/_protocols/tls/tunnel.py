@@ -3,7 +3,7 @@
 from backtalk._protocols.cursor import vector
 from backtalk._protocols.prefixed import ENCRYPTED, MALFORMED, Stateful
 from backtalk._protocols.samples import handshakes
-from backtalk._protocols.samples.handshakes import BOTH_GROUPS, extension, numbers
+from backtalk._protocols.samples.handshakes import ALL_GROUPS, extension, numbers
 from backtalk._protocols.tls import names
 from backtalk._protocols.tls.ciphers import SUITES
 from backtalk._protocols.tls.records import HEADER_BYTES
@@ -79,7 +79,7 @@ class Tunnel(Stateful):
         handshake = self.session.handshake
         share = extension(51, vector(2, numbers(handshake.group), vector(2, handshake.share())))
         versions = extension(43, vector(1, b"\3\4", _VERSION))
-        extensions = BOTH_GROUPS, versions, share, handshake.cookie_extension
+        extensions = ALL_GROUPS, versions, share, handshake.cookie_extension
         hello = handshakes.client_hello(_VERSION, tuple(SUITES), *extensions)
         self._put_message(_HELLO, _VERSION + handshake.random() + hello[34:])
 
