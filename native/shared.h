@@ -17,6 +17,9 @@
 #define MAX_GROUPS 63
 #define MAX_COMPARISONS 8192
 #define OPERAND_BYTES 32
+#define MAX_PERIODS 1024
+#define MAX_CHOSEN_TIMES 4096
+#define LIST_VARIABLE ':'
 
 struct frame {
     uint64_t offset; /* from the module's load address */
@@ -47,6 +50,20 @@ struct determinism {
     int64_t wall_origin_ns, elapsed_ns;
     int64_t real_origin_ns; /* on the real monotonic clock: when `elapsed_ns` should have been 0 */
     int64_t max_lag_ns;
+};
+
+/* preload/file_times.c explains these. A stamp is a time that the kernel has given a file. */
+struct period {
+    int64_t first_stamp_ns, elapsed_ns;
+};
+
+struct file_times {
+    int64_t first_stamp_ns; /* earlier ones are from before backtalk began */
+    uint32_t period_count;
+    uint32_t periods_seen; /* the most that there have been when the server read a new stamp */
+    uint32_t trial_waits;  /* left to make for a tick, although it has not read any */
+    struct period periods[MAX_PERIODS];
+    int64_t chosen_ns[MAX_CHOSEN_TIMES]; /* set by utime and its kin; placed by a hash */
 };
 
 /* What the sandbox did not let the server do. A slot is free while it is zero. */
@@ -105,6 +122,11 @@ struct shared {
     uint32_t identity_count;
     struct identity identities[MAX_IDENTITIES];
     struct comparisons comparisons;
+    struct file_times file_times;
+    /* For each program that the server runs: strings of NAME=VALUE, until an empty one. Each has
+     * one letter in front, which is LIST_VARIABLE if the program's own value can be joined to it. */
+    char variables[1 << 16];
+    struct crash last_exit; /* the stack of the last exit with a status; `signal` is the process's id */
 };
 
 _Static_assert(offsetof(struct shared, records_places) == MAP_BYTES + 24736,

@@ -25,33 +25,8 @@ static int disguise(int result, uint32_t *user, uint32_t *group)
     return result;
 }
 
-#define STAT_CALL(name, parameters, arguments)                                                     \
-    HOOK int name parameters                                                                       \
-    {                                                                                              \
-        return disguise(NEXT(name) arguments, &status->st_uid, &status->st_gid);                   \
-    }
-
-/* The names with an x are those of programs built before glibc 2.33. */
-#define STAT_CALLS(bits)                                                                           \
-    STAT_CALL(stat##bits, (const char *path, struct stat##bits *status), (path, status))           \
-    STAT_CALL(lstat##bits, (const char *path, struct stat##bits *status), (path, status))          \
-    STAT_CALL(fstat##bits, (int fd, struct stat##bits *status), (fd, status))                      \
-    STAT_CALL(fstatat##bits, (int fd, const char *path, struct stat##bits *status, int flags),     \
-              (fd, path, status, flags))                                                           \
-    OLD_STAT_CALL(__xstat##bits, const char *, bits, file, AT_FDCWD, 0)                            \
-    OLD_STAT_CALL(__lxstat##bits, const char *, bits, file, AT_FDCWD, AT_SYMLINK_NOFOLLOW)         \
-    OLD_STAT_CALL(__fxstat##bits, int, bits, "", file, AT_EMPTY_PATH)
-
-#define OLD_STAT_CALL(name, file_type, bits, path, fd, flags)                                      \
-    HOOK int name(int version, file_type file, struct stat##bits *status)                          \
-    {                                                                                              \
-        (void)version;                                                                             \
-        int result = (int)NEXT(syscall)(SYS_newfstatat, fd, path, status, flags);                  \
-        return disguise(result, &status->st_uid, &status->st_gid);                                 \
-    }
-
-STAT_CALLS()
-STAT_CALLS(64)
+#define ADJUST(status) disguise(0, &status->st_uid, &status->st_gid)
+#include "preload/stat_calls.h"
 
 HOOK int statx(int fd, const char *path, int flags, unsigned mask, struct statx *status)
 {

@@ -7,7 +7,6 @@
 
 #include <sys/time.h>
 
-#define SECOND_NS 1000000000
 #define TICK_NS 1000
 #define MONOTONIC_ORIGIN_NS (100000ll * SECOND_NS)
 /* Longer times stand for "never", and would overflow. */
@@ -19,7 +18,7 @@ static int64_t to_ns(const struct timespec *time)
     return time->tv_sec * SECOND_NS + time->tv_nsec;
 }
 
-static struct timespec from_ns(int64_t ns)
+struct timespec from_ns(int64_t ns)
 {
     return (struct timespec){ns / SECOND_NS, ns % SECOND_NS};
 }
@@ -52,26 +51,32 @@ static int64_t origin_ns(const struct determinism *state, clockid_t clock)
     }
 }
 
-static int64_t advance_to(struct determinism *state, int64_t elapsed_ns)
+static void advance_to(struct determinism *state, int64_t elapsed_ns, int64_t real_start_ns)
 {
     int64_t seen = __atomic_load_n(&state->elapsed_ns, __ATOMIC_RELAXED);
     while (seen < elapsed_ns && !__atomic_compare_exchange_n(&state->elapsed_ns, &seen, elapsed_ns,
                                                              1, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
         continue;
-    return seen < elapsed_ns ? elapsed_ns : seen;
+    if (seen < elapsed_ns)
+        begin_period(seen, elapsed_ns, real_start_ns);
+}
+
+int64_t catch_up(struct determinism *state)
+{
+    int64_t real_elapsed_ns = real_time_ns(CLOCK_MONOTONIC) - state->real_origin_ns;
+    advance_to(state, take_due_timers(real_elapsed_ns), 0);
+    int64_t lag_ns = real_elapsed_ns - state->elapsed_ns;
+    if (lag_ns > state->max_lag_ns)
+        advance_to(state, real_elapsed_ns, 0);
+    if (lag_ns < 0) /* a sleep was cut short, and real time need not make up for it */
+        state->real_origin_ns += lag_ns;
+    return state->elapsed_ns;
 }
 
 static int64_t read_elapsed_ns(struct determinism *state)
 {
-    int64_t real_elapsed_ns = real_time_ns(CLOCK_MONOTONIC) - state->real_origin_ns;
-    advance_to(state, take_due_timers(real_elapsed_ns));
-    int64_t elapsed_ns = __atomic_add_fetch(&state->elapsed_ns, TICK_NS, __ATOMIC_RELAXED);
-    int64_t lag_ns = real_elapsed_ns - elapsed_ns;
-    if (lag_ns > state->max_lag_ns)
-        return advance_to(state, real_elapsed_ns);
-    if (lag_ns < 0) /* a sleep was cut short, and real time need not make up for it */
-        state->real_origin_ns += lag_ns;
-    return elapsed_ns;
+    catch_up(state);
+    return __atomic_add_fetch(&state->elapsed_ns, TICK_NS, __ATOMIC_RELAXED);
 }
 
 void overwrite_time(clockid_t clock, struct timespec *time)
@@ -84,8 +89,10 @@ void overwrite_time(clockid_t clock, struct timespec *time)
 struct wait wait_for(const struct timespec *duration)
 {
     struct determinism *state = fixed_clock();
-    int has_end = state && is_finite(duration);
-    return (struct wait){.end_ns = has_end ? state->elapsed_ns + to_ns(duration) : ENDLESS};
+    if (!state || !is_finite(duration))
+        return (struct wait){.end_ns = ENDLESS};
+    return (struct wait){.end_ns = state->elapsed_ns + to_ns(duration),
+                         .real_start_ns = real_time_ns(CLOCK_REALTIME)};
 }
 
 void wait_until(struct wait *wait, clockid_t clock, const struct timespec **deadline)
@@ -99,6 +106,7 @@ void wait_until(struct wait *wait, clockid_t clock, const struct timespec **dead
     if (!origin_ns(state, clock))
         return;
     wait->end_ns = to_ns(*deadline) - origin_ns(state, clock);
+    wait->real_start_ns = real_time_ns(CLOCK_REALTIME);
     int64_t real_ns = real_time_ns(clock) + (wait->end_ns - state->elapsed_ns);
     wait->real_deadline = from_ns(real_ns > 0 ? real_ns : 1);
     *deadline = &wait->real_deadline;
@@ -107,7 +115,7 @@ void wait_until(struct wait *wait, clockid_t clock, const struct timespec **dead
 void end_wait(const struct wait *wait, int timed_out)
 {
     if (timed_out && wait->end_ns != ENDLESS)
-        advance_to(fixed_clock(), wait->end_ns);
+        advance_to(fixed_clock(), wait->end_ns, wait->real_start_ns);
 }
 
 HOOK int clock_gettime(clockid_t clock, struct timespec *time)

@@ -37,5 +37,5 @@ int64_t real_time_ns(clockid_t clock)
 {
     struct timespec now = {0};
     NEXT(clock_gettime)(clock, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
+    return now.tv_sec * SECOND_NS + now.tv_nsec;
 }

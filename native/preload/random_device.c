@@ -31,7 +31,7 @@ static int is_device(int fd)
     struct stat status;
     if (!is_suspect(fd))
         return 0;
-    int is = syscall(SYS_fstat, fd, &status) == 0 && S_ISCHR(status.st_mode) &&
+    int is = raw_syscall(SYS_fstat, fd, (long)&status, 0, 0) == 0 && S_ISCHR(status.st_mode) &&
              (status.st_rdev == makedev(1, 8) || status.st_rdev == makedev(1, 9));
     set_suspect(fd, is);
     return is;

@@ -1,10 +1,12 @@
-/* Fixes randomness and time for the libraries that make their system calls by number. */
+/* The same hooks, for the libraries that make their system calls by number. */
 #include "determinism.h"
 
 #include <errno.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+HOOK int execveat(int fd, const char *path, char *const argv[], char *const envp[], int flags);
 
 static long call(long number, const long *a)
 {
@@ -29,16 +31,40 @@ static long futex(long *arguments)
     return result;
 }
 
+static void fix_answer(long number, const long *arguments, long result)
+{
+    switch (number) {
+    case SYS_getrandom:
+        return overwrite_random((void *)arguments[0], (size_t)result);
+    case SYS_clock_gettime:
+        return overwrite_time((clockid_t)arguments[0], (struct timespec *)arguments[1]);
+#ifdef SYS_stat
+    case SYS_stat:
+    case SYS_lstat:
+#endif
+    case SYS_fstat:
+        return fix_stat((struct stat *)arguments[1]);
+    case SYS_newfstatat:
+        return fix_stat((struct stat *)arguments[2]);
+    case SYS_statx:
+        return fix_statx((struct statx *)arguments[4]);
+    case SYS_utimensat:
+        return note_chosen_times((struct timespec *)arguments[2]);
+    }
+}
+
 HOOK long syscall(long number, ...)
 {
-    long arguments[6];
-    READ_ARGUMENTS(number, arguments);
+    long a[6];
+    READ_ARGUMENTS(number, a);
     if (number == SYS_futex)
-        return futex(arguments);
-    long result = call(number, arguments);
-    if (number == SYS_getrandom && result > 0)
-        overwrite_random((void *)arguments[0], (size_t)result);
-    if (number == SYS_clock_gettime && result == 0)
-        overwrite_time((clockid_t)arguments[0], (struct timespec *)arguments[1]);
+        return futex(a);
+    if (number == SYS_execve)
+        return execve((char *)a[0], (char **)a[1], (char **)a[2]);
+    if (number == SYS_execveat)
+        return execveat((int)a[0], (char *)a[1], (char **)a[2], (char **)a[3], (int)a[4]);
+    long result = call(number, a);
+    if (result >= 0)
+        fix_answer(number, a, result);
     return result;
 }

@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "raw_syscall.h"
 #include "rewind.h"
 
 #ifndef SYS_close_range
@@ -106,7 +107,7 @@ int record_process(int highest_fd, int threads_folder)
     syscall(SYS_umask, creation_mask = syscall(SYS_umask, 0));
     for (int number = 1; number <= SIGNALS; number++)
         syscall(SYS_rt_sigaction, number, NULL, actions[number], sizeof(uint64_t));
-    if (folder_fd < 0 || syscall(SYS_fstat, root_fd, &root) ||
+    if (folder_fd < 0 || raw_syscall(SYS_fstat, root_fd, (long)&root, 0, 0) ||
         !(next_timer = spare_memory(sizeof *next_timer)))
         return 0;
     *next_timer = take_timer_number() + 1;
@@ -117,7 +118,7 @@ int record_process(int highest_fd, int threads_folder)
 static int is_alone(void)
 {
     struct stat threads; /* a folder with one more link for each */
-    return syscall(SYS_fstat, threads_fd, &threads) == 0 && threads.st_nlink == 3 &&
+    return raw_syscall(SYS_fstat, threads_fd, (long)&threads, 0, 0) == 0 && threads.st_nlink == 3 &&
            syscall(SYS_waitid, P_ALL, 0, NULL, WEXITED | WNOHANG | WNOWAIT | __WALL, NULL) < 0;
 }
 
@@ -149,7 +150,7 @@ static void restore_signals(void)
 static int restore_folders(void)
 {
     struct stat now;
-    int is_same_root = syscall(SYS_newfstatat, AT_FDCWD, "/", &now, 0) == 0 &&
+    int is_same_root = raw_syscall(SYS_newfstatat, AT_FDCWD, (long)"/", (long)&now, 0) == 0 &&
                        now.st_dev == root.st_dev && now.st_ino == root.st_ino;
     if (!is_same_root && (syscall(SYS_fchdir, root_fd) || syscall(SYS_chroot, ".")))
         return 0;

@@ -105,7 +105,7 @@ def test_a_certificate_made_for_a_day_just_now_is_valid(chance, tmp_path):
     made = time.time()
     (outcome,) = run_cases(target_for(chance, tmp_path), "fork", [case("TIME")])
     seconds, coarse, _, nanoseconds, _ = map(int, replies(outcome)[0].split()[1:])
-    assert made <= seconds == coarse == nanoseconds // 10**9 < made + 2 * 3600
+    assert made <= seconds == coarse == nanoseconds // 10**9 <= time.time() + 1
 
 
 def test_packets_are_stamped_by_the_same_clock(chance, tmp_path):

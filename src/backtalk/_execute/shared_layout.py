@@ -43,6 +43,21 @@ class _Determinism(Structure):
     )
 
 
+class _Period(Structure):
+    _fields_ = (("first_stamp_ns", c_int64), ("elapsed_ns", c_int64))
+
+
+class _FileTimes(Structure):
+    _fields_ = (
+        ("first_stamp_ns", c_int64),
+        ("period_count", c_uint32),
+        ("periods_seen", c_uint32),
+        ("trial_waits", c_uint32),
+        ("periods", _Period * 1024),
+        ("chosen_ns", c_int64 * 4096),
+    )
+
+
 class _Refusals(Structure):
     _fields_ = (
         ("users", c_uint32 * _MAX_REFUSALS),
@@ -79,4 +94,7 @@ class Control(Structure):
         ("identity_count", c_uint32),
         ("identities", c_uint64 * _IDENTITY_WORDS * 256),
         ("comparisons", Comparisons),
+        ("file_times", _FileTimes),
+        ("variables", c_uint8 * (1 << 16)),
+        ("last_exit", _Crash),
     )

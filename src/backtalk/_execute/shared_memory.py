@@ -97,10 +97,13 @@ class SharedMemory:
     def crash(self) -> Crash | None:
         if not self._crash.signal:
             return None
-        frames = self._crash.frames[: self._crash.frame_count]
-        return Crash(
-            self._crash.signal, tuple(Frame(os.fsdecode(f.module), f.offset) for f in frames)
-        )
+        return Crash(self._crash.signal, _frames_of(self._crash))
+
+    def take_exit_stack(self, process: int) -> tuple[Frame, ...]:
+        """Where this process called `exit`, if it was the last to do so with a status."""
+        record = self.control.last_exit
+        is_its, record.signal = record.signal == process, 0
+        return _frames_of(record) if is_its else ()
 
     def refusals(self) -> Refusals:
         """Since the server was last started. They outlast it."""
@@ -136,3 +139,8 @@ class SharedMemory:
                 self._features = ctypes.create_string_buffer(4 * used_bytes)
                 self._features_view = memoryview(self._features)
         return self._used_bytes
+
+
+def _frames_of(record: ctypes.Structure) -> tuple[Frame, ...]:
+    frames = record.frames[: record.frame_count]
+    return tuple(Frame(os.fsdecode(each.module), each.offset) for each in frames)
