@@ -16,6 +16,8 @@ _HANG_UP_NAME = re.compile(
 _HANG_UP_MESSAGE = re.compile(
     r"broken pipe|connection (reset|lost)|endpoint is not connected|kind: UnexpectedEof", re.I
 )
+# A framework parses a body only when the handler reads it, so its refusal passes through that.
+_BAD_REQUEST_NAME = re.compile(r"protocol|http_?exception", re.I)
 # Nobody raises these to turn input down: the language does, when code is wrong.
 _MISTAKE = re.compile(
     r"(Type|Attribute|Name|UnboundLocal|Index|Key|ZeroDivision|Assertion|Recursion|Range|Reference"
@@ -37,7 +39,7 @@ def read_exceptions(text: str, outcome: Outcome) -> Iterator[tuple[int, Failure]
     if has_died and tracebacks and not bugs and _is_last_word(tracebacks[-1], text):
         bugs = tracebacks[-1:]
     for each in bugs:
-        yield each.start, Failure(Kind.EXCEPTION, each.name, _stack_of(each))
+        yield each.start, Failure(Kind.EXCEPTION, _symptom_of(each), _stack_of(each))
 
 
 def is_echo(symptom: str, stack: Stack, outcome: Outcome) -> bool:
@@ -51,7 +53,7 @@ def is_echo(symptom: str, stack: Stack, outcome: Outcome) -> bool:
 
 
 def _is_echo(traceback: Traceback, outcome: Outcome) -> bool:
-    return is_echo(traceback.name, traceback.own or traceback.stack, outcome)
+    return is_echo(_symptom_of(traceback), traceback.own or traceback.stack, outcome)
 
 
 def _is_a_bug(traceback: Traceback) -> bool:
@@ -60,6 +62,8 @@ def _is_a_bug(traceback: Traceback) -> bool:
         return False
     if traceback.caught is Caught.PANICKED:
         return True
+    if traceback.is_from_package and _BAD_REQUEST_NAME.search(name):
+        return False
     if _MISTAKE.fullmatch(name):
         return bool(traceback.own) or traceback.is_from_package
     return bool(traceback.own) and traceback.caught is Caught.BY_LIBRARY
@@ -68,6 +72,10 @@ def _is_a_bug(traceback: Traceback) -> bool:
 def _is_last_word(traceback: Traceback, text: str) -> bool:
     """Whether the server died of it, rather than logging it and exiting for another reason."""
     return traceback.caught is not Caught.UNKNOWN or "\nNode.js v" in text[traceback.start :]
+
+
+def _symptom_of(traceback: Traceback) -> str:
+    return traceback.name.rpartition(".")[2]
 
 
 def _stack_of(traceback: Traceback) -> Stack:

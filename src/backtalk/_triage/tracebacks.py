@@ -28,6 +28,7 @@ class Traceback(NamedTuple):
     start: int
     """Where it is in the text."""
     name: str
+    """With its module, in Python."""
     message: str
     stack: Stack
     """Innermost first."""
@@ -92,9 +93,7 @@ def _python(text: str) -> Iterator[Traceback]:
         name, is_from_package = found["name"], bool(_PYTHON_PACKAGE.search(stack[0].file))
         # The margins of a group are gone from `text`, so its positions are a little early.
         start = max(found.start(), whole.find("Traceback (", found.start()))
-        yield Traceback(
-            start, name.rpartition(".")[2], found["message"], stack, own, caught, is_from_package
-        )
+        yield Traceback(start, name, found["message"], stack, own, caught, is_from_package)
 
 
 # Go

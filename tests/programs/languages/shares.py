@@ -15,11 +15,7 @@ def on_aiohttp():
     from aiohttp import web
 
     async def post(request):
-        try:
-            body = await request.read()
-        except web.RequestPayloadError:
-            raise web.HTTPBadRequest from None
-        return web.Response(text=share(body))
+        return web.Response(text=share(await request.read()))
 
     app = web.Application()
     app.add_routes([web.post("/", post)])
