@@ -1,8 +1,10 @@
 """Coverage as JSON, as an lcov tracefile, and as ProFuzzBench's cov_over_time.csv."""
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 
-from backtalk._coverage.figures import Coverage, SourceFile, Totals
+from backtalk._coverage.figures import Coverage, Function, SourceFile, Totals
 
 
 def as_json(coverage: Coverage) -> dict[str, object]:
@@ -41,6 +43,7 @@ def as_lcov(coverage: Coverage) -> str:
 
 
 def _record(path: str, file: SourceFile) -> Iterator[str]:
+    file = SourceFile(_consistent_functions(file), file.lines, _consistent_branches(file))
     totals = Totals.of([file])
     functions = sorted(file.functions.values(), key=lambda function: function.line)
     yield from ("TN:", f"SF:{path}")
@@ -52,3 +55,28 @@ def _record(path: str, file: SourceFile) -> Iterator[str]:
     yield from (f"BRF:{totals.branches.total}", f"BRH:{totals.branches.covered}")
     yield from (f"DA:{line},{count}" for line, count in sorted(file.lines.items()))
     yield from (f"LF:{totals.lines.total}", f"LH:{totals.lines.covered}", "end_of_record")
+
+
+def _consistent_branches(file: SourceFile) -> Counter[tuple[int, int]]:
+    """lcov 2 refuses a line that ran with none of its branches taken, and the reverse."""
+    taken = {line for (line, _), count in file.branches.items() if count}
+    agreed = {line for line, count in file.lines.items() if bool(count) == (line in taken)}
+    return Counter({key: count for key, count in file.branches.items() if key[0] in agreed})
+
+
+def _consistent_functions(file: SourceFile) -> dict[str, Function]:
+    """It also refuses a function that was called though none of its lines ran, and the reverse.
+
+    It takes those that begin on one line for one function, which goes on until the next begins.
+    """
+    kept: dict[str, Function] = {}
+    lines, counts = sorted(file.lines), []
+    last_first = sorted(file.functions.values(), key=lambda function: -function.line)
+    for start, group in groupby(last_first, key=lambda function: function.line):
+        functions = {function.name: function for function in group}
+        while lines and lines[-1] >= start:
+            counts.append(file.lines[lines.pop()])
+        if counts and any(counts) == any(function.calls for function in functions.values()):
+            kept |= functions
+            counts = []
+    return kept
