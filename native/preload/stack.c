@@ -1,12 +1,15 @@
 /* The stack of a task that crashes, and samples of one that hangs.
  * _execute/hang_stacks.py asks for the samples. */
+#include "hooks.h"
 #include "stack.h"
 
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 #include <unwind.h>
@@ -113,6 +116,24 @@ static uintptr_t *walk_stack(struct crash *record)
 void record_stack(struct crash *record)
 {
     walk_stack(record);
+}
+
+static void record_exit(int status, void *record)
+{
+    if (status & 0xff) {
+        struct walk walk = {.record = record, .past_handler = 1};
+        walk.record->frame_count = 0;
+        _Unwind_Backtrace(record_frame, &walk);
+        walk.record->signal = (int32_t)syscall(SYS_getpid);
+    }
+}
+
+/* Registered after rewind.c's handler, which may not return, and so run before it. */
+__attribute__((constructor)) static void watch_for_exits(void)
+{
+    struct shared *shared = shared_memory();
+    if (shared)
+        on_exit(record_exit, &shared->last_exit);
 }
 
 /* A loop may spend nearly all its time in a function that it calls, and so in every sample. To find

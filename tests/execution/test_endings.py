@@ -7,6 +7,7 @@ import pytest
 from backtalk._execute.linux import IS_ARM
 from backtalk._execute.restart import RestartExecutor
 from backtalk._execute.symbols import symbolize
+from backtalk._execute.tasks import EXACT_IS_FAST
 from backtalk._model.outcome import Ending, Verdict
 from backtalk._model.target import Transport
 from tests.support import PROGRAMS, case, compile_program, in_worker, run_cases, target_for
@@ -50,6 +51,19 @@ def test_only_a_wait_that_nothing_can_end_is_a_deadlock(shapes, tmp_path, traits
     expected = dict.fromkeys(["SILENT", "DATA", "CHILD 60000", "PATIENT"], Ending.SILENT)
     expected["DEADLOCK"] = Ending.BLOCKED
     assert endings(shapes, tmp_path, "restart", traits, expected) == expected
+
+
+@pytest.mark.parametrize("traits", ["blocking", "threads"])
+def test_every_kind_of_lock_can_be_a_deadlock(shapes, tmp_path, traits):
+    requests = ["SEMAPHORE", "MESSAGE", "FLOCK", "PIPE", *["STALL"] * EXACT_IS_FAST]
+    expected = dict.fromkeys(requests, Ending.BLOCKED)
+    assert endings(shapes, tmp_path, "restart", traits, expected) == expected
+
+
+@pytest.mark.parametrize("traits", ["polls", "polls never-blocks", "udp never-blocks"])
+def test_a_server_that_polls_hangs_only_in_another_loop(shapes, tmp_path, traits):
+    expected = {"COUNT": Ending.ANSWERED, "SILENT": Ending.SILENT, "SPIN": Ending.SPINNING}
+    assert endings(shapes, tmp_path, "restart", traits, expected, timeout_s=0.3) == expected
 
 
 @pytest.mark.parametrize("executor", ["restart", "snapshot"])

@@ -1,14 +1,19 @@
 """The ways to tell that a reply is complete when the usual one is not to be had."""
 
+import time
+
 import pytest
 
 from backtalk._campaign.calibration import calibrate
 from backtalk._campaign.subject import subject_of
-from backtalk._execute import sockets, tasks
+from backtalk._execute import patience, sockets, tasks
 from backtalk._execute.auto import AutoExecutor
+from backtalk._execute.conversation import Conversation
 from backtalk._execute.linux import IS_ARM
+from backtalk._execute.server import Start
+from backtalk._model.outcome import Verdict
 from backtalk._model.records import Entry
-from tests.support import case, in_worker, target_for
+from tests.support import case, in_worker, run_cases, target_for
 
 pytestmark = pytest.mark.both_users
 
@@ -70,3 +75,42 @@ def test_a_kernel_that_hides_things_still_gives_each_reply(program, tmp_path, hi
     states, _, name = in_worker(target, calibrate_and_run, seed, hidden)
     assert states == [[("220",), ("201",), ("200",), ("150", "226"), ("221",)]] * 3
     assert name == executor
+
+
+def test_a_fault_after_a_timer_that_no_seed_has_started_is_waited_for(shapes, tmp_path):
+    cases = [case("SILENT"), case("LATER 300"), case("LATER 300")]
+    outcomes = run_cases(target_for(shapes, tmp_path, "ill"), "fork", cases)
+    assert [each.verdict for each in outcomes] == [Verdict.OK, Verdict.CRASH, Verdict.CRASH]
+
+
+def test_countless_labels_leave_time_for_one_that_recurs(monkeypatch):
+    monkeypatch.setattr(patience, "monotonic", lambda: 0)
+    silences, checked = patience.Silences(), 0
+    for label in range(10_000):
+        if silences.is_to_check(label):
+            silences.note_wait(label, patience.LONG_WAIT_S, was_answered=False)
+            checked += 1
+    assert 1 < checked < 10
+    assert [n for n in range(1, 200) if silences.is_to_check("WAIT")] == [2, 16, 128]
+
+
+def run_starved(server):
+    """As /proc shows a task that is runnable, but gets no CPU for fifty timeouts."""
+    read, until = tasks.Task.read, time.monotonic() + 50 * server.timeout_s
+    starved = {"syscall": b"running\n", "wchan": b"0", "stat": b"1 (server) R"}
+
+    def read_starved(task, name):
+        return (time.monotonic() < until and starved.get(name)) or read(task, name)
+
+    server.start(Start())
+    conversation = Conversation(server)
+    tasks.Task.read = read_starved
+    conversation.greet()
+    conversation.play(case("COUNT"))
+    outcome = conversation.outcome(conversation.hang_up())
+    return outcome.verdict, outcome.path
+
+
+def test_a_starved_server_does_not_hang(shapes, tmp_path):
+    target = target_for(shapes, tmp_path, timeout_s=0.02)
+    assert in_worker(target, run_starved) == (Verdict.OK, ["220", "201"])

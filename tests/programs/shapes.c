@@ -13,7 +13,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/msg.h>
+#include <sys/sem.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -121,8 +124,15 @@ static __attribute__((noinline)) void churn(void)
 /* Those that eat memory and tasks stop by themselves, far short of harming the machine. */
 static int handle_ill_request(struct session *session, const char *verb, int amount)
 {
+    int ends[2];
     if (!strcmp(verb, "SPIN")) for (;;) sink++;
     else if (!strcmp(verb, "DEADLOCK")) pthread_mutex_lock(&lock), pthread_mutex_lock(&lock);
+    else if (!strcmp(verb, "STALL")) say(session, 200, 0), pthread_mutex_lock(&lock), pthread_mutex_lock(&lock);
+    else if (!strcmp(verb, "SEMAPHORE")) semop(semget(IPC_PRIVATE, 1, 0600), &(struct sembuf){0, -1, 0}, 1);
+    else if (!strcmp(verb, "MESSAGE")) msgrcv(msgget(IPC_PRIVATE, 0600), ends, 0, 0, 0);
+    else if (!strcmp(verb, "FLOCK")) flock(creat("lock", 0600), LOCK_EX), flock(creat("lock", 0600), LOCK_EX);
+    else if (!strcmp(verb, "PIPE")) sink = pipe(ends) || read(ends[0], ends, 1);
+    else if (!strcmp(verb, "LATER")) poll(&(struct pollfd){session->fd, 0, 0}, 1, amount), abort();
     else if (!strcmp(verb, "SILENT")) return 1;
     else if (!strcmp(verb, "SLEEP")) sleep(600);
     else if (!strcmp(verb, "EXIT")) exit(amount);
@@ -185,7 +195,8 @@ static struct session welcome(int fd)
 static int read_and_handle(struct session *session)
 {
     char text[2048] = "";
-    long size = read(session->fd, text, sizeof text - 1);
+    long size = has("polls") ? recv(session->fd, text, sizeof text - 1, MSG_DONTWAIT)
+                             : read(session->fd, text, sizeof text - 1);
     return size < 0 ? errno == EAGAIN : size && handle(session, text);
 }
 
@@ -205,7 +216,13 @@ static void *serve(void *fd)
     return NULL;
 }
 
-static void *next_client(void) { return (void *)(long)accept(listener, NULL, NULL); }
+static void poll_listener(void)
+{
+    while (has("never-blocks") && !poll(&(struct pollfd){listener, POLLIN, 0}, 1, 0)) {
+    }
+}
+
+static void *next_client(void) { return poll_listener(), (void *)(long)accept(listener, NULL, NULL); }
 
 static void *accept_and_serve(void *unused)
 {
@@ -220,6 +237,7 @@ static void serve_datagrams(void)
     for (struct session session = {.logged_in = has("prefork")};;) {
         struct pollfd both[] = {{listener, POLLIN, 0}, {other_port, POLLIN, 0}};
         char text[4096] = "";
+        poll_listener();
         if (other_port >= 0)
             poll(both, 2, -1);
         session.fd = both[1].revents ? other_port : listener;

@@ -21,6 +21,7 @@ _UNCONFINED = (
 
 class RemoteSubject:
     steadiers = frozenset[str]()
+    random_key = 0
     takes_both_transports = False
 
     def __init__(self, server: RemoteServer) -> None:
@@ -47,6 +48,9 @@ class RemoteSubject:
 
     def serve(self, client: Callable[[Address], None], until_rest: bool) -> Outcome | None:
         return None
+
+    def instrumentation(self) -> frozenset[str]:
+        return frozenset()
 
     def hindrance(self) -> tuple[str, str] | None:
         return None

@@ -66,6 +66,7 @@ class Client:
         self._ended_key_log: list[str] = []
         self._fd = -1
         self._label = ""
+        self._request = b""
         self._plain_request: bytes | None = None
         """Of a request that went out encrypted."""
         self._received = b""
@@ -75,6 +76,11 @@ class Client:
     def is_shaking_hands(self) -> bool:
         """The server owes a part of the TLS handshake that carries the protocol."""
         return self._tunnel is not None and self._tunnel.is_shaking_hands
+
+    @property
+    def request_kind(self) -> tuple[str, bool]:
+        """The last request's label, and whether it ends a line: if not, silence is usual."""
+        return self._label, self._request.endswith(b"\n")
 
     def key_log(self) -> tuple[str, ...]:
         current = self._tunnel.session.handshake.key_log if self._tunnel else ()
@@ -132,7 +138,7 @@ class Client:
         if message.has_echoes:
             message = message.with_echoes([each.received for each in self.exchanges])
         self._label, data = self.dialogue.send(message)
-        plain = self.dialogue.readable(data)
+        plain = self._request = self.dialogue.readable(data)
         if self._tunnel:
             self._tunnel.write(data)
             data = self._tunnel.take_outgoing()

@@ -2,13 +2,19 @@
 
 import os
 import select
-from time import monotonic
+import time
+from contextlib import suppress
 
 from backtalk._execute.client import UNBLOCKING_BYTES, Bookmark, Client
 from backtalk._execute.hang_stacks import sample_stacks
 from backtalk._execute.limits import CaseLimits, abandoned_sockets, is_still_locked_up
+from backtalk._execute.patience import SHORTEST_WAIT_S
+from backtalk._execute.polling import Polling
 from backtalk._execute.server import MAX_WAKE_UPS, Server, ServerLost
-from backtalk._execute.tasks import BUSY, HIDDEN, IDLE, SLEEPING
+from backtalk._execute.silence import Silence
+from backtalk._execute.sockets import is_neglected
+from backtalk._execute.stopwatch import Stopwatch
+from backtalk._execute.tasks import BUSY, IDLE, SLEEPING
 from backtalk._model.case import Case, Message, Reconnect, Send
 from backtalk._model.outcome import (
     GREETING_LABEL,
@@ -28,7 +34,9 @@ UDP_PORT = 20999
 _SKIPPED = Exchange(SKIPPED_LABEL, b"", b"", ())
 _QUICK_LOOKS = 16
 _SPIN_S = 0.002
-_BLIND_REPLY_S = 0.05
+_MOST_TIMEOUTS = 10
+_POLLING_TURN_S = 0.0005
+_LOCK_CHECK_SHARES = (1 / 64, 1 / 16, 1 / 4, 43 / 64)
 
 
 class Conversation:
@@ -60,6 +68,10 @@ class Conversation:
     def is_well(self) -> bool:
         """So far there is neither a crash nor a hang."""
         return not (self._hung or self._server.memory.has_crash)
+
+    @property
+    def is_spinning(self) -> bool:
+        return self._hung is Ending.SPINNING
 
     def _has_failed(self) -> bool:
         server = self._server
@@ -117,13 +129,15 @@ class Conversation:
         else:
             exit_status = server.service.exit_status
             verdict = Verdict.FAILURE if exit_status else Verdict.OK
-        output = server.output.take(drained=verdict is Verdict.OK)
+        output = server.output.take(drained=verdict is Verdict.OK and not server.polling)
         is_final = self._stopped or verdict is not Verdict.OK
         ending = Ending.ANSWERED if crash else self._hung or self._ending
         exchanges, key_log = self.client.exchanges, self.client.key_log()
         outcome = Outcome(verdict, exchanges, features, is_final, crash, output, ending, key_log)
         outcome.exit_status, outcome.hang_stacks = exit_status, tuple(self._hang_stacks or ())
-        return server.failures.judge(outcome)
+        if exit_status:
+            outcome.exit_stack = server.memory.take_exit_stack(server.service.process)
+        return server.judge(outcome)
 
     def _how_it_stands(self) -> Ending:
         if not self._server.tasks.watched:
@@ -139,6 +153,9 @@ class Conversation:
         abandoned = None
         if client.connection and not self._hung and self._owes_reply():
             abandoned = abandoned_sockets(server, client.connection)
+            if server.polling and client.has_datagrams:
+                with suppress(OSError):  # to see whether it still reads
+                    client.send(b"")
         self._hung_up = for_good
         # One at a time, or the scheduler would decide which end the server notices first.
         for _ in range(_QUICK_LOOKS):
@@ -149,7 +166,20 @@ class Conversation:
         client.close()
         if not self._hung:
             self._settle()
-        if abandoned and not self._hung and is_still_locked_up(server, abandoned):
+        if not self._hung and (abandoned or server.tasks.has_lock_waiter()):
+            self._look_for_deadlock(abandoned)
+
+    def _look_for_deadlock(self, abandoned: set[int] | None) -> None:
+        """A timer may yet release it, so where there is one, the deadlock must last the timeout."""
+        server = self._server
+        for share in _LOCK_CHECK_SHARES:
+            if self._hung or not is_still_locked_up(server, abandoned):
+                return
+            if server.pending_timer_s() is None:
+                break
+            time.sleep(share * self._timeout_s)
+            self._settle()
+        if not self._hung and is_still_locked_up(server, abandoned):
             self._hung = Ending.BLOCKED
 
     def _reconnect(self) -> None:
@@ -211,6 +241,8 @@ class Conversation:
     def _settle(self) -> None:
         """Wait until the server has nothing more to do, taking in all that it sends."""
         tasks = self._server.tasks
+        if self._server.polling and self._settle_polling():
+            return
         for _ in range(_QUICK_LOOKS):
             os.sched_yield()
             activity = tasks.scan()
@@ -231,50 +263,87 @@ class Conversation:
         return (is_asked or client.is_shaking_hands) and client.is_open and not self._hung_up
 
     def _settle_slowly(self) -> None:
-        tasks, patience = self._server.tasks, self._server.patience
-        started, cpu_before_s = monotonic(), tasks.cpu_s()
-        idle_since: float | None = None
-        pauses_ms: list[int] = []
+        server, tasks = self._server, self._server.tasks
+        stopwatch = Stopwatch(tasks)
+        silence: Silence | None = None
         wake_ups = 0
         while True:
-            activity, now = tasks.scan(exact=True), monotonic()
-            waited_s = now - started
+            waited_s = stopwatch.waited_s  # from before the scan, or a timer could slip between
+            stopwatch.note(activity := tasks.scan(exact=True))
             woken, owed = self._collect(), self._owes_reply()
             if exceeded := self._limits.exceeded(activity):
                 self._hung = exceeded
                 return
             if woken or activity is BUSY:
-                # By CPU time, so that a busy machine does not make hangs.
-                spent_s = tasks.cpu_s() - cpu_before_s if waited_s > self._timeout_s else 0
-                if spent_s > self._timeout_s or waited_s > 10 * self._timeout_s:
-                    self._note_spinning()
+                if self._has_overrun(stopwatch, woken):
                     return
-            elif activity is SLEEPING or (owed and self._server.pausing_tasks()):
-                if wake_ups < MAX_WAKE_UPS and self._server.wake_sleepers():
+            elif activity is SLEEPING or (owed and server.pausing_tasks()):
+                if wake_ups < MAX_WAKE_UPS and server.wake_sleepers():
                     wake_ups += 1
                     os.sched_yield()
                     continue
-                if waited_s > self._server.teardown_sleep_s if self._hung_up else not owed:
+                if waited_s > server.teardown_sleep_s if self._hung_up else not owed:
                     return
                 if waited_s > self._timeout_s:
                     self._stopped = self._overslept = True
                     return
+            elif not owed:
+                if silence:
+                    silence.note_reply()
+                return
             else:
-                if not owed:
-                    if idle_since:
-                        patience.note_reply(now - idle_since, pauses_ms)
+                silence = silence or Silence(server, self.client.request_kind, activity, waited_s)
+                if silence.is_final(waited_s):
                     return
-                if patience.is_learning and not idle_since:
-                    pauses_ms += self._server.rest.pauses_ms().values()
-                idle_since = idle_since or now
-                blind_s = _BLIND_REPLY_S if activity is HIDDEN else 0
-                if now - idle_since >= max(patience.wait_s, blind_s):
-                    patience.note_silence()
-                    return
-            if waited_s > _SPIN_S:
+            if stopwatch.wall_s > _SPIN_S:
                 self.client.poller.poll(1)
             else:
                 os.sched_yield()
+
+    def _has_overrun(self, stopwatch: Stopwatch, is_sending: bool) -> bool:
+        """By CPU time, so that a starved machine makes no hangs. Nor does a slow disk."""
+        if stopwatch.wall_s <= self._timeout_s:
+            return False
+        is_endless = stopwatch.waited_s > _MOST_TIMEOUTS * self._timeout_s
+        if stopwatch.cpu_s > self._timeout_s or (is_endless and is_sending):
+            self._note_spinning()
+        elif is_endless:
+            self._stopped = self._overslept = True
+        return is_endless or bool(self._hung)
+
+    def _settle_polling(self) -> bool:
+        """By framing and a deadline. False if the server is not polling now, and will be idle."""
+        server, client = self._server, self.client
+        stopwatch, heard_s = Stopwatch(server.tasks), 0.0
+        silence: Silence | None = None
+        while (client.is_open or server.polling is Polling.ALWAYS) and not server.memory.has_crash:
+            os.sched_yield()
+            stopwatch.note(activity := server.tasks.scan())
+            if exceeded := self._limits.exceeded(activity):
+                self._hung = exceeded
+                return True
+            if activity is not BUSY:
+                return False
+            spent_s = stopwatch.total_s
+            # If it does not notice that the client has left, its loop is not the one that polls.
+            if self._collect() or (not client.connection and is_neglected(server.addresses[0])):
+                heard_s = spent_s
+                if self._has_overrun(stopwatch, is_sending=True):
+                    return True
+            elif self._owes_reply():
+                silence = silence or Silence(server, client.request_kind, activity, heard_s)
+                if silence.is_final(spent_s):
+                    return True
+            elif spent_s - heard_s > self._polling_turn_s():
+                if silence:
+                    silence.note_reply()
+                return True
+        return False
+
+    def _polling_turn_s(self) -> float:
+        """A server that has closed the connection may be on its way out."""
+        has_closed = self.client.connection and not self.client.is_open
+        return SHORTEST_WAIT_S if has_closed else _POLLING_TURN_S
 
     def _note_spinning(self) -> None:
         self._hung = Ending.SPINNING

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from backtalk._execute.patience import Silences
+
 _MARGIN_S = 0.02
 _SHORTEST_LINGER_S, _LONGEST_LINGER_S = 0.001, 0.05
 
@@ -12,6 +14,7 @@ class Deadlines:
         self.timeout_s = timeout_s
         self.greets = greets
         """Whether the server speaks first, where its protocol does not say."""
+        self.silences = Silences()
         self._latest_due_s = self._latest_unasked_s = 0.0
         self._learning_wait_s: float | None = None
 

@@ -19,6 +19,7 @@ from typing import NamedTuple, NoReturn
 
 from backtalk._execute import linux
 from backtalk._execute.conversation import Conversation
+from backtalk._execute.restart import RestartExecutor
 from backtalk._execute.server import FATAL_SIGNALS, Server, ServerLost, Start
 from backtalk._execute.tasks import BUSY
 from backtalk._model.case import Case
@@ -68,6 +69,7 @@ def held_at_fault(
     server: Server, start: Start, case: Case, options: Sequence[str], streams: tuple[int, int]
 ) -> Iterator["Session"]:
     """`options` are gdb's, and `streams` its input and output. A server that hangs is held too."""
+    RestartExecutor(server).run(())  # to learn whether it polls
     session = Session(options, streams)
     try:
         server.start(replace(start, before_exec=session.fork_off))

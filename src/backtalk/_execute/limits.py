@@ -6,7 +6,7 @@ from backtalk._execute.connection import Connection
 from backtalk._execute.descriptors import open_descriptors
 from backtalk._execute.listeners import find_waiter
 from backtalk._execute.server import Server
-from backtalk._execute.sockets import server_ends, sockets_at
+from backtalk._execute.sockets import is_neglected, server_ends, sockets_at
 from backtalk._execute.tasks import BUSY, Activity
 from backtalk._model.outcome import Ending
 from backtalk._model.target import Transport
@@ -50,11 +50,15 @@ def abandoned_sockets(server: Server, connection: Connection) -> set[int]:
         return set()
 
 
-def is_still_locked_up(server: Server, sockets: set[int]) -> bool:
-    """Whether the client's leaving has changed nothing."""
+def is_still_locked_up(server: Server, abandoned: set[int] | None) -> bool:
+    """Call once the client has left, with the sockets that were abandoned before, if any."""
+    if not abandoned:  # with no reply due, only a lock that keeps it from its work counts
+        return server.rest.is_locked_up(only_by_lock=True) and (
+            is_neglected(server.addresses[0]) or not server.awaits_clients()
+        )
     try:
         return server.rest.is_locked_up() and any(
-            each.socket_inode in sockets
+            each.socket_inode in abandoned
             for process in server.tasks.processes()
             for each in open_descriptors(process)
         )

@@ -3,12 +3,67 @@
 Mostly not at all. But a server that answers from a timer looks idle too soon, so while the seeds
 are first played, the client waits on and learns a deadline from any reply that comes late. If
 it comes at the end of a pause in `poll`, that pause is learned instead, and counts as a sleep.
+Other requests than the seeds' may start a timer too, so some later silences are waited out.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from time import monotonic
 
-_SHORTEST_S = 0.02
+SHORTEST_WAIT_S = 0.02
+LONG_WAIT_S = 0.1
+_MAX_KINDS = 4096
+_GAP_FACTOR = 8
+# The shares of all time up to which a silence is waited out: for a kind that is new, one that has
+# come before, and one that has been answered late. Mutated labels are countless, but seldom recur.
+_SHARE_IF_NEW, _SHARE_IF_RECURRING, _SHARE_IF_LATE = 0.02, 0.05, 0.2
+_HEAD_START_S = 40
+_LEAST_COST_S = 0.005
+
+
+@dataclass(slots=True)
+class _Kind:
+    silences: int = 0
+    next_check: int = 1
+    deadline_s: float = 0
+
+
+class Silences:
+    """Which silences to wait out: the 1st, 8th, 64th and so on after each kind of request."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[Hashable, _Kind] = {}
+        self._began = monotonic() - _HEAD_START_S
+        self._spent_s = 0.0
+
+    def is_to_check(self, request: Hashable) -> bool:
+        """Call once for each silence."""
+        if (kind := self._kinds.get(request)) is None:
+            if len(self._kinds) >= _MAX_KINDS:
+                self._kinds = {key: each for key, each in self._kinds.items() if each.deadline_s}
+            kind = self._kinds[request] = _Kind()
+        kind.silences += 1
+        share = _SHARE_IF_NEW if kind.silences == 1 else _SHARE_IF_RECURRING
+        if kind.silences < kind.next_check or not self._can_afford(share):
+            return False
+        kind.next_check = _GAP_FACTOR * kind.silences
+        self._spent_s += _LEAST_COST_S
+        return True
+
+    def deadline_s(self, request: Hashable, at_any_cost: bool) -> float:
+        """0 unless this kind has been answered late."""
+        deadline_s = self._kinds[request].deadline_s
+        return deadline_s if deadline_s and (at_any_cost or self._can_afford(_SHARE_IF_LATE)) else 0
+
+    def note_wait(self, request: Hashable, waited_s: float, was_answered: bool) -> None:
+        self._spent_s += waited_s
+        if was_answered:
+            kind = self._kinds[request]
+            kind.deadline_s = max(kind.deadline_s, 2 * waited_s + SHORTEST_WAIT_S)
+
+    def _can_afford(self, share: float) -> bool:
+        return self._spent_s < share * (monotonic() - self._began)
 
 
 class Patience:
@@ -16,6 +71,7 @@ class Patience:
         self.wait_s = 0.0
         self.pauses_ms: set[int] = set()
         self.is_learning = False
+        self.silences = Silences()
         self._latest_reply_s = 0.0
 
     @contextmanager
@@ -40,4 +96,4 @@ class Patience:
             self.wait_s = max(self.wait_s / 2, self._deadline_s())
 
     def _deadline_s(self) -> float:
-        return 2 * self._latest_reply_s + _SHORTEST_S
+        return 2 * self._latest_reply_s + SHORTEST_WAIT_S

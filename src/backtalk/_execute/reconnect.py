@@ -90,7 +90,7 @@ class ReconnectExecutor:
         verdict = Verdict.CRASH if crash else Verdict.FAILURE if exit_status else Verdict.OK
         nothing = Exchange(GREETING_LABEL, b"", b"", ())
         outcome = Outcome(verdict, [nothing], b"", True, crash, output, exit_status=exit_status)
-        if (outcome := server.failures.judge(outcome)).verdict is Verdict.OK:
+        if (outcome := server.judge(outcome)).verdict is Verdict.OK:
             return None
         self.stop()
         return outcome

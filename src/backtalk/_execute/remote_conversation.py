@@ -7,6 +7,7 @@ from time import monotonic
 from backtalk._execute.client import Client
 from backtalk._execute.connection import Address, is_loopback
 from backtalk._execute.deadlines import Deadlines
+from backtalk._execute.patience import LONG_WAIT_S
 from backtalk._execute.side_channel import SideChannel
 from backtalk._model.case import Case, Message, Reconnect, Send
 from backtalk._model.outcome import (
@@ -150,13 +151,27 @@ class RemoteConversation:
             dialogue = client.dialogue
             is_due = may_be_due and dialogue.awaits_reply and not dialogue.awaits_upload
             is_due |= client.is_shaking_hands
-            if not self._read(deadlines.reply_s if is_due else deadlines.linger_s):
+            if not (self._await_reply() if is_due else self._read(deadlines.linger_s)):
                 if is_due:
                     deadlines.note_silence()
                 break
             deadlines.note_arrival(monotonic() - since, is_due)
         client.record(label, sent)
         self.is_unanswered = (is_due or not client.is_open) and not client.exchanges[-1].states
+
+    def _await_reply(self) -> bool:
+        """Some silences are waited out, as other requests than the seeds' may take longer."""
+        deadlines, began = self._deadlines, monotonic()
+        if self._read(deadlines.reply_s):
+            return True
+        silences, request = deadlines.silences, self._client.request_kind
+        checked_s = deadlines.reply_s + LONG_WAIT_S if silences.is_to_check(request) else 0
+        longer_s = max(checked_s, silences.deadline_s(request, at_any_cost=False))
+        if (left_s := min(longer_s, deadlines.timeout_s) - deadlines.reply_s) <= 0:
+            return False
+        has_come = self._read(left_s)
+        silences.note_wait(request, monotonic() - began, has_come)
+        return has_come
 
     def _read(self, wait_s: float) -> bool:
         ready = self._client.poller.poll(wait_s * 1000)

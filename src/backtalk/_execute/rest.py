@@ -1,23 +1,13 @@
 """How a server looks when it has no client, and so what a case has done to it."""
 
+import os
+import signal
 from contextlib import suppress
-from enum import Enum, auto
 
 from backtalk._execute import syscalls
+from backtalk._execute.descriptors import open_descriptors
+from backtalk._execute.syscalls import Wait
 from backtalk._execute.tasks import BlockedCall, Task, Tasks
-
-_FUTEX_OPERATION = 0x7F
-_FUTEX_WAIT, _FUTEX_LOCK_PI, _FUTEX_WAIT_BITSET = 0, 6, 9
-_CONTENDED = 2
-
-
-class _Wait(Enum):
-    LOCK = auto()
-    EVENT = auto()
-    """A condition, a semaphore or a thread's end: how a pool waits for work, too."""
-    CHILD = auto()
-    OTHER = auto()
-    """For the network or with a timeout, so it can end without the help of another task."""
 
 
 class Rest:
@@ -25,7 +15,9 @@ class Rest:
 
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
-        self._places = {place for call in self._calls() if call for place in _places(call)}
+        calls = self._calls()
+        self._places = {place for call in calls if call for place in _places(call)}
+        self._ticks_ms = _timeouts_ms(calls)
         self._largest_kb = max(self._peaks_kb(), default=0)
 
     def calls_away(self) -> list[BlockedCall | None]:
@@ -40,17 +32,29 @@ class Rest:
             if call and call.number in syscalls.POLLS_IN_MS and not self._is_resting(call)
         }
 
-    def is_locked_up(self) -> bool:
+    def pending_timer_s(self, longest_s: float) -> float | None:
+        """None if no timer can wake the server. Else its longest new timeout that is seen, or 0."""
+        calls = self._calls()
+        if not any(call is None or syscalls.has_timeout(*call[:2]) for call in calls):
+            return 0 if any(map(_has_timer, self._tasks.processes().values())) else None
+        timeouts_s = (each / 1000 for each in _timeouts_ms(calls) - self._ticks_ms)
+        return max((each for each in timeouts_s if each <= longest_s), default=0)
+
+    def is_locked_up(self, only_by_lock: bool = False) -> bool:
         """Whether all that a client has set going waits, with no timeout, for another task."""
         calls = self._calls()
-        waits = {_wait_of(call) for call in calls if not self._is_resting(call)}
-        if _Wait.OTHER in waits:
+        waits = {
+            _wait_of(task, call)
+            for task, call in zip(self._tasks.watched, calls, strict=True)
+            if not self._is_resting(call)
+        }
+        if Wait.OTHER in waits:
             return False
-        if _Wait.LOCK in waits:
-            return True
+        if Wait.LOCK in waits or only_by_lock:
+            return Wait.LOCK in waits
         # An event loop may yet have work for them, from a timer or another socket.
         has_loop = any(call and call.number in syscalls.MULTIPLEXERS for call in calls)
-        return _Wait.EVENT in waits and not has_loop
+        return Wait.EVENT in waits and not has_loop
 
     def growth_mb(self) -> int:
         """Peak resident memory. What a new process shares with its parent is not counted."""
@@ -82,17 +86,26 @@ def _places(call: BlockedCall) -> tuple[tuple[int, int], ...]:
     return (call.number, call.stack_pointer), (call.number, call.arguments[0])
 
 
-def _wait_of(call: BlockedCall | None) -> _Wait:
+def _wait_of(task: int, call: BlockedCall | None) -> Wait:
     if call is None:
-        return _Wait.OTHER
-    if call.number in syscalls.CHILD_WAITS:
-        return _Wait.CHILD
-    if call.number in syscalls.LOCKS:
-        return _Wait.LOCK
-    _, operation, value, timeout = call.arguments[:4]
-    if call.number not in syscalls.FUTEXES or timeout:
-        return _Wait.OTHER
-    operation &= _FUTEX_OPERATION
-    if operation == _FUTEX_LOCK_PI or (operation == _FUTEX_WAIT and value == _CONTENDED):
-        return _Wait.LOCK
-    return _Wait.EVENT if operation in (_FUTEX_WAIT, _FUTEX_WAIT_BITSET) else _Wait.OTHER
+        return Wait.OTHER
+    if call.number in syscalls.TRANSFERS:
+        with suppress(OSError):
+            if os.readlink(f"/proc/{task}/fd/{call.arguments[0]}").startswith("pipe:"):
+                return Wait.EVENT
+    return syscalls.wait_of(call.number, call.arguments)
+
+
+def _timeouts_ms(calls: list[BlockedCall | None]) -> set[int]:
+    return {ms for call in calls if call and (ms := syscalls.timeout_ms(*call[:2]))}
+
+
+def _has_timer(threads: list[Task]) -> bool:
+    """Whether this process may have an alarm, a POSIX timer or a timerfd."""
+    task = threads[0]
+    try:
+        if task.catches(signal.SIGALRM) or task.read("timers"):
+            return True
+        return any("timerfd" in each.name for each in open_descriptors(task.id))
+    except OSError:
+        return True

@@ -3,12 +3,14 @@
 import time
 
 from backtalk._execute.conversation import Conversation
+from backtalk._execute.polling import Polling
 from backtalk._execute.server import Server, ServerLost, Start
 from backtalk._model.case import Case, Message, Send
 from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.target import Transport
 
 _MAX_PAUSES = 16
+_SHARE_TO_STOP_POLLING = 0.05
 _LEAST_DATAGRAM = (Send(Message.of(b"\n")),)
 
 
@@ -41,10 +43,18 @@ class RestartExecutor:
             server.memory.reset()
             conversation = Conversation(server)
             conversation.greet()
+            if server.polling is None and conversation.is_spinning:
+                # Only a server that is polling for a request stops when the client leaves.
+                conversation.close()
+                polls = server.comes_to_rest(_SHARE_TO_STOP_POLLING * server.timeout_s)
+                server.polling = Polling.WITH_CLIENT if polls else Polling.NEVER
+                return self._play(case, pause_s)
             for index in range(len(case) + 1):
                 if pause_s and index < _MAX_PAUSES:
                     time.sleep(pause_s)
                 conversation.play(case[index : index + 1])
+            if server.patience.is_learning:  # a seed may have made it load a plug-in
+                server.build.add_loaded(server.tasks.processes())
             features = conversation.hang_up()
             self._note_survival(conversation)
             server.tasks.kill(depth=0)

@@ -5,7 +5,6 @@ import resource
 import select
 import signal
 import subprocess
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,14 +26,17 @@ from backtalk._execute.listeners import (
 )
 from backtalk._execute.output import OutputPipe
 from backtalk._execute.patience import Patience
+from backtalk._execute.polling import BusyStart, Polling
+from backtalk._execute.rebuilds import Build
 from backtalk._execute.rest import Rest
 from backtalk._execute.service import Service
 from backtalk._execute.shared_memory import SharedMemory
 from backtalk._execute.sockets import Socket, sockets_at
+from backtalk._execute.stopwatch import Stopwatch
 from backtalk._execute.syscalls import SIGNAL_WAITS
 from backtalk._execute.tasks import BUSY, GONE, KERNEL, Task, Tasks
 from backtalk._model.errors import SetupError
-from backtalk._model.outcome import Crash
+from backtalk._model.outcome import Crash, Outcome, Verdict
 from backtalk._model.protocol import Protocol
 from backtalk._model.target import Target
 
@@ -78,8 +80,8 @@ class Server:
         self.files = files
         self.memory = SharedMemory()
         self.adjustments = Adjustments(target, self.memory)
-        self.output = OutputPipe()
         self.failures = Failures(target)
+        self.output = OutputPipe(self.failures.may_show)
         self.tasks = Tasks(own_namespace=target.sandbox)
         self.service = Service(self.tasks)
 
@@ -92,6 +94,10 @@ class Server:
         """Where the server waits for a client, if that can be seen."""
         self.rest = Rest(self.tasks)
         self.patience = Patience()
+        self.polling: Polling | None = None
+        """None until it has given cause to find out."""
+        self.build = Build(target)
+        self.is_untouched = False
         self.timeout_s = target.timeout_s
         self.teardown_sleep_s = _TEARDOWN_SLEEP_S
 
@@ -101,7 +107,7 @@ class Server:
         self._root: subprocess.Popen[bytes] | None = None
         self._fatal_signal = 0
         self._exits = Exits()
-        self._shows_acceptor = True
+        self._shows_acceptor = self._may_try_client = True
         self._has_started = self._has_no_port = False
         self._shortens_sleeps = self._detects_leaks = False
         _set_resource_limits(target)
@@ -109,6 +115,8 @@ class Server:
     def start(self, how: Start) -> None:
         """Return once the server is blocked, waiting for a client."""
         self.stop()
+        self.build.check()
+        self.is_untouched = how.untouched
         keeps_sleeps = how.untouched and "shorten_sleeps" not in how.keeping
         self.teardown_sleep_s = self.target.timeout_s if keeps_sleeps else _TEARDOWN_SLEEP_S
         self._shortens_sleeps = self.target.shorten_sleeps and not keeps_sleeps
@@ -116,7 +124,8 @@ class Server:
         self._detects_leaks = self.target.detect_leaks and not how.before_exec
         self.memory.reset()
         self.output.take()
-        environment = server_environment(self._environment, self._detects_leaks)
+        reads_output = bool(self.target.fail_on_output)
+        environment = server_environment(self._environment, self._detects_leaks, reads_output)
         environment |= self.memory.environment()
         if how.park_socket or self._shortens_sleeps or self._detects_leaks:
             environment["BACKTALK_PARK_SOCKET"] = how.park_socket
@@ -136,11 +145,16 @@ class Server:
                 preexec_fn=how.before_exec,
             )
         except OSError as error:
+            self.build.check()
             raise startup_errors.cannot_execute(self.target, error) from None
         try:
-            self._await_listening(how.any_transport)
+            if not self._await_listening(how.any_transport):
+                self._may_try_client = False
+                self.start(how)
+                return
         except SetupError as error:
             self.stop()
+            self.build.check()
             if self._has_started:  # so its set-up is right, and the next start may succeed
                 raise ServerLost(error.problem.rstrip(".")) from None
             raise
@@ -149,6 +163,8 @@ class Server:
                 leaks.require_sanitizer(self.tasks)
             leaks.order(self.tasks, leaks.BEGIN_COUNTING)
             self.await_rest()
+        if not self._has_started:
+            self.build.add_loaded(self.tasks.processes())
         self._has_started = True
         self.adjustments.when_ready()
         self.tasks.ignore_sleepers()
@@ -156,29 +172,49 @@ class Server:
         self._watch_exits()
         self.output.take()
 
-    def _await_listening(self, any_transport: bool) -> None:
-        started = time.monotonic()
-        listening_since = None
+    def _await_listening(self, any_transport: bool) -> bool:
+        """False if it must be started anew, as it has had a client to see whether it polls."""
+        stopwatch, busy_start = Stopwatch(self.tasks), BusyStart(self.tasks)
+        listening_since_s = None
         while True:
             os.sched_yield()
-            activity, now = self.tasks.scan(), time.monotonic()
-            if activity is GONE:
+            stopwatch.note(activity := self.tasks.scan())
+            if activity is GONE and not busy_start.had_client:
                 self.reap()
                 status = self._root.returncode if self._root else None
                 raise startup_errors.exited(self.target, status, self.output.take())
-            overdue = now - started > self.target.startup_s
-            if activity is not BUSY or overdue:
+            now_s = stopwatch.total_s
+            overdue = now_s > self.target.startup_s
+            may_be_ready = activity is not BUSY or self.polling is Polling.ALWAYS
+            if may_be_ready and busy_start.had_client:
+                return False
+            if may_be_ready or overdue:
                 self.listeners = listeners_of(self.tasks, self.target.sandbox)
-                listening_since = (listening_since or now) if self.listeners else None
-                overdue |= now - (listening_since or now) > _GRACE_S
-                if activity is not BUSY and self._is_ready(overdue, any_transport):
-                    return
+                listening_since_s = (listening_since_s or now_s) if self.listeners else None
+                overdue |= now_s - (listening_since_s or now_s) > _GRACE_S
+                if may_be_ready and self._is_ready(overdue, any_transport):
+                    return True
             elif not self._choose_listener(any_transport):
-                listening_since = None  # its other sockets may come long before the one for us
+                listening_since_s = None  # its other sockets may come long before the one for us
+            is_due = self._may_try_client and not may_be_ready and busy_start.is_due(now_s)
+            if (is_due or overdue) and self._polls(busy_start, overdue, any_transport):
+                self.polling = Polling.ALWAYS
+                return False
             if overdue:
                 raise startup_errors.not_ready(self.target, self.listeners, self.output.take())
-            if select.select([self.output.fd], [], [], min((now - started) / 20, 0.01))[0]:
+            if select.select([self.output.fd], [], [], min(stopwatch.wall_s / 20, 0.01))[0]:
                 self.output.drain()
+
+    def _polls(self, busy_start: BusyStart, overdue: bool, any_transport: bool) -> bool:
+        self.listeners = listeners_of(self.tasks, self.target.sandbox)
+        if self._has_started or not (listener := self._choose_listener(any_transport)):
+            return False
+        if not busy_start.polls(addresses_of(listener, self.target, None)[0]):
+            return False
+        # Beside a thread that waits for clients, a busy one is mostly just warming up.
+        with suppress(OSError):
+            return overdue or not find_waiter(self.tasks.processes(), {listener.inode})
+        return overdue
 
     def _choose_listener(self, any_transport: bool) -> Socket | None:
         usual = [each for each in self.listeners if each.transport is self.protocol.transport]
@@ -198,6 +234,8 @@ class Server:
             return False
         try:
             self.acceptor = find_waiter(self.tasks.processes(), {listener.inode})
+            if self.polling is Polling.ALWAYS:  # one of its threads may block, but no fork works
+                self.acceptor, overdue = None, True
         except OSError:
             self.acceptor, overdue = None, True
         process = self.acceptor.process if self.acceptor else None
@@ -229,9 +267,18 @@ class Server:
 
     def await_rest(self) -> None:
         """Wait, within the timeout, for work that no client has asked for."""
-        deadline = time.monotonic() + 10 * self.target.timeout_s
-        while self.tasks.scan() is BUSY and time.monotonic() < deadline:
+        if self.polling is not Polling.ALWAYS or self.memory.has_crash:
+            self.comes_to_rest(10 * self.target.timeout_s)
+
+    def comes_to_rest(self, within_s: float) -> bool:
+        stopwatch = None
+        while (activity := self.tasks.scan()) is BUSY:
+            stopwatch = stopwatch or Stopwatch(self.tasks)
+            stopwatch.note(activity)
+            if stopwatch.wall_s > within_s and stopwatch.total_s > within_s:
+                return False
             os.sched_yield()
+        return True
 
     def await_idle(self) -> None:
         """Like `await_rest`, but also through the sleeps that can be cut short."""
@@ -240,6 +287,11 @@ class Server:
             if not self.wake_sleepers(was_sleeping=False):
                 return
             self.await_rest()
+
+    def pending_timer_s(self) -> float | None:
+        """None if only a client can wake the server. See `Rest.pending_timer_s`."""
+        timer_s = self.rest.pending_timer_s(self.timeout_s)
+        return timer_s if self.target.sandbox else timer_s or 0  # it may await another service
 
     def pausing_tasks(self) -> list[Task]:
         """Those in a `poll` after which this server is known to answer."""
@@ -293,6 +345,13 @@ class Server:
             self.service.note_wrapper_exit(self._root.returncode)
         number, self._fatal_signal = self._fatal_signal, 0
         return self.memory.crash() or (Crash(number, ()) if number else None)
+
+    def judge(self, outcome: Outcome) -> Outcome:
+        """The final verdict. Raises SetupError for a fault that may have come of a rebuild."""
+        outcome = self.failures.judge(outcome)
+        if outcome.verdict is not Verdict.OK:
+            self.build.check()
+        return outcome
 
     def stop(self) -> None:
         self.tasks.on_new = None

@@ -14,7 +14,7 @@ from backtalk._model.target import Transport
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY = 4, 20
 _REQUEST, _DUMP = 0x1, 0x300
 _ERROR, _DONE = 2, 3
-_ESTABLISHED, _UNCONNECTED, _LISTEN = 1, 7, 10
+_ESTABLISHED, _UNCONNECTED, _CLOSE_WAIT, _LISTEN = 1, 7, 8, 10
 _LISTENING = {Transport.TCP: _LISTEN, Transport.UDP: _UNCONNECTED}
 _IP_PROTOCOLS = {Transport.TCP: socket.IPPROTO_TCP, Transport.UDP: socket.IPPROTO_UDP}
 _UNIX_TYPES = {b"0001": Transport.TCP, b"0002": Transport.UDP}
@@ -34,6 +34,7 @@ class Socket(NamedTuple):
     peer_port: int = 0
     path: str = ""
     ipv6_only: bool = False
+    has_unread: bool = False
 
 
 def listening_sockets() -> list[Socket]:
@@ -70,6 +71,15 @@ def server_ends(connection: Connection) -> set[int]:
         found = list(_read_proc(Transport.TCP, states))
     wanted = ends[0][1], ends[1][1]
     return {each.inode for each in found if (each.port, each.peer_port) == wanted}
+
+
+def is_neglected(address: Address) -> bool:
+    """Once all clients have left: whether a connection is not closed, or a datagram not read."""
+    if address.path:
+        return bool(_unix_sockets_at(address, listening=False))
+    is_stream = address.transport is Transport.TCP
+    found = _ip_sockets(address.transport, 1 << (_CLOSE_WAIT if is_stream else _UNCONNECTED))
+    return any(each.port == address.port and (is_stream or each.has_unread) for each in found)
 
 
 def _unix_sockets_at(address: Address, listening: bool) -> list[Socket]:
@@ -130,8 +140,9 @@ def _decode(answer: bytes, transport: Transport) -> Socket:
     family = answer[0]
     port, peer_port = struct.unpack_from("!HH", answer, 4)
     host = socket.inet_ntop(family, answer[8 : 12 if family == socket.AF_INET else 24])
-    (inode,) = struct.unpack_from("I", answer, 68)
-    return Socket(inode, transport, host, port, peer_port, ipv6_only=_IPV6_ONLY in answer[72:])
+    unread, inode = struct.unpack_from("I8xI", answer, 56)
+    ipv6_only = _IPV6_ONLY in answer[72:]
+    return Socket(inode, transport, host, port, peer_port, "", ipv6_only, bool(unread))
 
 
 def _read_proc(transport: Transport, states: int) -> Iterator[Socket]:
@@ -147,4 +158,7 @@ def _read_proc(transport: Transport, states: int) -> Iterator[Socket]:
                     for i in range(0, len(words), 8)
                 )
                 host, peer_port = socket.inet_ntop(family, address), fields[2].split(":")[1]
-                yield Socket(int(fields[9]), transport, host, int(port, 16), int(peer_port, 16))
+                ports, unread = (int(port, 16), int(peer_port, 16)), fields[4].split(":")[1]
+                yield Socket(
+                    int(fields[9]), transport, host, *ports, has_unread=int(unread, 16) > 0
+                )

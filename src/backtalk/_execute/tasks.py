@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
+from operator import attrgetter
 from typing import NamedTuple
 
 from backtalk._execute import syscalls
@@ -42,6 +43,8 @@ EXACT_IS_FAST = not (6, 12) <= KERNEL < (6, 16)
 _WCHAN_SLEEPING = re.compile(rb"nanosleep|sigsuspend")
 _WCHAN_WAITING = re.compile(rb"poll|select|accept|wait_woken|futex|do_wait")
 _NO_STACK = b"-1 0x0 0x0\n"
+_NO_WAIT = b"none yet"
+_AWAITS_LOCK = attrgetter("awaits_lock")
 _MAX_IDS_TO_TRY = 64
 # Or a server that forks in a loop would use up the worker's descriptors.
 _MAX_TASKS_HELD_OPEN = 48
@@ -56,10 +59,12 @@ class Task:
         self.sleeps_in_background = False
         self.is_resting: object = False
         """Turns true when a child has rewound itself, and so is as good as gone."""
+        self.awaits_lock = False
+        """As of the last exact look."""
         self._files: dict[str, int] = {}
         self._hidden: set[str] = set()
         self._last_counters = b""
-        self._last_wait = b"none yet"
+        self._last_wait = _NO_WAIT
 
     def close(self) -> None:
         if self.is_resting:  # it will be watched again
@@ -104,7 +109,8 @@ class Task:
         if text == _NO_STACK:
             return GONE
         fields = text.split(None, 3)
-        number = int(fields[0])
+        number, self._last_wait = int(fields[0]), _NO_WAIT
+        self.awaits_lock = number in syscalls.MAY_LOCK and _awaits_lock(number, text)
         if number in syscalls.SLEEPS or syscalls.waits_on_nothing(number, fields):
             return SLEEPING
         if number not in syscalls.WAITS:
@@ -162,6 +168,11 @@ class Task:
 
     def catches(self, signal_number: int) -> bool:
         return bool(self.status("SigCgt", 16) >> (signal_number - 1) & 1)
+
+
+def _awaits_lock(number: int, text: bytes) -> bool:
+    arguments = tuple(int(field, 16) for field in text.split()[1:7])
+    return syscalls.wait_of(number, arguments) is syscalls.Wait.LOCK
 
 
 class Tasks:
@@ -247,6 +258,9 @@ class Tasks:
 
     def cpu_s(self) -> float:
         return sum(task.cpu_s() for task in self.watched.values())
+
+    def has_lock_waiter(self) -> bool:
+        return any(map(_AWAITS_LOCK, self.watched.values()))
 
     def has_runnable(self) -> bool:
         return any(task.stat()[0] == b"R" for task in self.watched.values())
