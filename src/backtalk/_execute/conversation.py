@@ -48,6 +48,7 @@ class Conversation:
         self._limits = CaseLimits(server)
         self._hung: Ending | None = None
         self._hang_stacks: list[tuple[Frame, ...]] | None = None
+        self._output_before_sampling = b""
         self._ending = Ending.ANSWERED
         self._stopped = self._overslept = self._hung_up = self._unasked = False
         self._skipped = 0
@@ -122,14 +123,14 @@ class Conversation:
         """The verdict, once the server's processes have been ended or are idle."""
         server = self._server
         crash, exit_status = server.take_crash(), 0
-        if self._hang_stacks is not None:  # the record is a sample, or comes of the sampling
-            crash = None
+        output = server.output.take(drained=not (crash or self._hung or server.polling))
+        if self._hang_stacks is not None:  # what came after is the sampling's doing
+            crash, output = None, self._output_before_sampling
         if crash or self._hung:
             verdict = Verdict.CRASH if crash else Verdict.HANG
         else:
             exit_status = server.service.exit_status
             verdict = Verdict.FAILURE if exit_status else Verdict.OK
-        output = server.output.take(drained=verdict is Verdict.OK and not server.polling)
         is_final = self._stopped or verdict is not Verdict.OK
         ending = Ending.ANSWERED if crash else self._hung or self._ending
         exchanges, key_log = self.client.exchanges, self.client.key_log()
@@ -348,6 +349,7 @@ class Conversation:
     def _note_spinning(self) -> None:
         self._hung = Ending.SPINNING
         if not self._server.memory.has_crash:
+            self._output_before_sampling = self._server.output.take()
             self._hang_stacks = sample_stacks(self._server, self._collect)
 
     def _collect(self) -> bool:
