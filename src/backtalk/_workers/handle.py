@@ -14,6 +14,7 @@ from backtalk._model.records import Progress
 from backtalk._model.sharing import Batch, Cursor, News, Order, Report
 from backtalk._workers.coordinator import Briefing
 from backtalk._workers.messages import Done, Failed
+from backtalk._workers.receiving import receive
 from backtalk._workers.worker import TIME_TO_STOP_S, assignment_for, start_keeper
 
 _CLOSED = object()
@@ -57,7 +58,7 @@ class WorkerHandle:
         try:
             while not self.has_ended and self._connection.poll(timeout_s):
                 timeout_s = 0.0
-                message = self._connection.recv()
+                message = receive(self._connection)
                 if isinstance(message, Done | Failed):
                     self.is_done = isinstance(message, Done)
                     self.error = message.error if isinstance(message, Failed) else None

@@ -15,6 +15,7 @@ from backtalk._model.errors import SetupError
 from backtalk._model.records import Event
 from backtalk._model.target import Target
 from backtalk._workers.messages import Assignment, Done, Failed
+from backtalk._workers.receiving import receive
 
 if TYPE_CHECKING:
     from backtalk._campaign.job import Job
@@ -85,7 +86,7 @@ def _follow(
         if not connection.poll(_POLL_S):
             continue
         try:
-            message = connection.recv()
+            message = receive(connection)
         except (EOFError, OSError):
             if should_stop():
                 break
