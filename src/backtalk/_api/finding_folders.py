@@ -15,7 +15,7 @@ from backtalk._model.wording import confirmation, counted, printable
 from backtalk._seeds.transcript import transcript_lines, transcript_of
 from backtalk._store.files import write_file
 from backtalk._triage.grouping import context_of
-from backtalk._triage.masking import NO_MASK, Mask
+from backtalk._triage.masking import Mask
 
 REPRODUCER = "reproduce.py"
 
@@ -24,7 +24,7 @@ def folder_of(campaign: Path, finding: Finding) -> Path:
     return campaign / "findings" / f"{finding.id:d}"
 
 
-def write_folder(campaign: Path, target: Target, finding: Finding, mask: Mask = NO_MASK) -> None:
+def write_folder(campaign: Path, target: Target, finding: Finding, mask: Mask) -> None:
     """Only the files that replay the finding keep its credentials."""
     original, reproducer = finding.original, finding.reproducer or Reproducer()
     shown, shown_target = (

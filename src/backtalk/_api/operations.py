@@ -90,10 +90,11 @@ def resume(
             store.change_settings(settings)
         require_roles_filled(crew)
         crew = with_whole_commands(crew, settings.target).over(settings.crew)
-        target = checked(permitted_target(settings.target, permissions))
+        with masked_errors(mask := mask_of(store, show_secrets)):
+            target = checked(permitted_target(settings.target, permissions))
         _require_fit(crew, target, pool)
         settings = replace(settings, search=change(settings.search), crew=crew)
-        _run(store, settings, target, limits, observer, pool, mask_of(store, show_secrets))
+        _run(store, settings, target, limits, observer, pool, mask)
 
 
 def _run(
@@ -107,7 +108,7 @@ def _run(
 ) -> None:
     observer = replace(observer, on_event=masked_events(mask, observer.on_event))
     with masked_errors(mask):
-        run_campaign(store, settings, target, limits, observer, pool)
+        run_campaign(store, settings, target, limits, observer, pool, mask)
 
 
 def _require_fit(crew: Crew, target: Target, pool: Pool | None) -> None:

@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 from backtalk._describe.loading import is_program
 from backtalk._model.errors import SetupError
@@ -64,7 +65,8 @@ def _connected(stored: Target, remote: Remote, given: Permissions) -> Target:
         restart_command=given.restart_command or "",
         probe_command=given.probe_command or "",
     )
-    return replace(stored, remote=remote, sandbox=False, share=())
+    # The commands run where they were typed, or the folder would choose what `./restart` is.
+    return replace(stored, remote=remote, directory=Path.cwd(), sandbox=False, share=())
 
 
 def _not_obeyed(flags: str, fix: str) -> SetupError:

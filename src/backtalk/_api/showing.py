@@ -27,8 +27,8 @@ def masked_errors(mask: Mask) -> Iterator[None]:
     try:
         yield
     except SetupError as error:
-        problem, output = mask.text(error.problem), mask.data(error.server_output)
-        raise SetupError(problem, error.fix, output) from None
+        problem, fix = mask.text(error.problem), mask.text(error.fix)
+        raise SetupError(problem, fix, mask.data(error.server_output)) from None
 
 
 def masked_check(mask: Mask, report: CheckReport) -> CheckReport:

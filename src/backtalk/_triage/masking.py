@@ -87,7 +87,7 @@ class Mask:
         return replace(
             finding,
             title=mask.title(finding),
-            origin=finding.origin if finding.stack else mask.text(finding.origin),
+            origin=mask.text(finding.origin),
             exchanges=exchanges,
             output=mask.data(finding.output),
             build=self.command(finding.build),
