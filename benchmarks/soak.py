@@ -105,7 +105,8 @@ def measure(example: Example, seconds: float, window: int) -> dict[str, Any]:
                 if isinstance(event, Progress):
                     sampler.on_status(event.status)
 
-            ends = run_job(target, TimedCampaign(job, window), on_event, leave_out=output)
+            rows = run_job(target, TimedCampaign(job, window), on_event, leave_out=output)
+        ends = {end: list(map(Timed._make, each)) for end, each in rows.items()}
         costs = {
             end: _costs(cases, run_job(target, TimedReplay(seeds, cases), _show_notice))
             for end, cases in ends.items()

@@ -29,7 +29,8 @@ class TimedCampaign:
     window: int
     """How many cases to keep from each end."""
 
-    def run(self, server: AnyServer, link: Link) -> dict[str, list[Timed]]:
+    def run(self, server: AnyServer, link: Link) -> dict[str, list[tuple[Case, int, float, float]]]:
+        """As plain tuples, since a worker may send no class but backtalk's own."""
         first: list[Timed] = []
         last: deque[Timed] = deque(maxlen=self.window)
         run = AutoExecutor.run
@@ -44,7 +45,7 @@ class TimedCampaign:
 
         with patch.object(AutoExecutor, "run", timed):
             self.job.run(server, link)
-        return {"first": first, "last": list(last)}
+        return {"first": [each[:] for each in first], "last": [each[:] for each in last]}
 
 
 @dataclass(frozen=True)

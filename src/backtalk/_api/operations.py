@@ -60,9 +60,10 @@ def fuzz(
     (target, seeds, dictionary), mask = _load(inputs, observer, show_secrets)
     random_seed = secrets.randbits(32) if random_seed is None else random_seed
     settings = Settings(target, dictionary, random_seed, search, crew)
-    with CampaignWriter.create(folder, settings, seeds) as store:
+    observer = _masked(observer, mask)
+    with CampaignWriter.create(folder, settings, seeds) as store, masked_errors(mask):
         try:
-            _run(store, settings, checked(target), limits, observer, pool, mask)
+            run_campaign(store, settings, checked(target), limits, observer, pool, mask)
         except SetupError:
             if not store.has_begun:
                 store.discard()
@@ -94,21 +95,12 @@ def resume(
             target = checked(permitted_target(settings.target, permissions))
         _require_fit(crew, target, pool)
         settings = replace(settings, search=change(settings.search), crew=crew)
-        _run(store, settings, target, limits, observer, pool, mask)
+        with masked_errors(mask):
+            run_campaign(store, settings, target, limits, _masked(observer, mask), pool, mask)
 
 
-def _run(
-    store: CampaignWriter,
-    settings: Settings,
-    target: Target,
-    limits: Limits,
-    observer: Observer,
-    pool: Pool | None,
-    mask: Mask,
-) -> None:
-    observer = replace(observer, on_event=masked_events(mask, observer.on_event))
-    with masked_errors(mask):
-        run_campaign(store, settings, target, limits, observer, pool, mask)
+def _masked(observer: Observer, mask: Mask) -> Observer:
+    return replace(observer, on_event=masked_events(mask, observer.on_event))
 
 
 def _require_fit(crew: Crew, target: Target, pool: Pool | None) -> None:

@@ -91,6 +91,7 @@ class Mask:
             exchanges=exchanges,
             output=mask.data(finding.output),
             build=self.command(finding.build),
+            variants=tuple(map(self.finding, finding.variants)),
         )
 
     def outcome(self, outcome: Outcome) -> Outcome:
