@@ -4,9 +4,12 @@ import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from backtalk._native import installed_file
 
+_DEFAULT_COMPILERS = {"BACKTALK_CC": "cc", "BACKTALK_CXX": "c++"}
 _NO_LINK = frozenset({"-c", "-S", "-E", "-M", "-MM", "-r", "-fsyntax-only"})
 _TAKES_VALUE = frozenset({"-o", "-x", "-I", "-L", "-D", "-U", "-MF", "-MT", "-MQ", "-include"})
 _HEADERS = (".h", ".hh", ".hpp", ".hxx")
@@ -15,26 +18,58 @@ _WATCHED = ("strcmp", "strncmp", "strcasecmp", "strncasecmp", "memcmp", "bcmp", 
 
 
 def cc() -> None:
-    _run("BACKTALK_CC", "cc")
+    _compile("BACKTALK_CC")
 
 
 def cxx() -> None:
-    _run("BACKTALK_CXX", "c++")
+    _compile("BACKTALK_CXX")
 
 
-def _run(variable: str, default: str) -> None:
-    compiler = shlex.split(os.environ.get(variable, "")) or [default]
+def companion() -> None:
+    """CMake takes `backtalk-` for a toolchain's prefix, and looks for `backtalk-gcc-ar` and such.
+
+    Each runs the tool that belongs to the real compiler, as only that one can read its objects.
+    """
+    tool = os.path.basename(sys.argv[0]).removeprefix("backtalk-")
+    variable = next(filter(os.environ.get, _DEFAULT_COMPILERS), "BACKTALK_CC")
+    with _running(variable) as compiler:
+        command = [_ask(compiler, f"-print-prog-name={tool.removeprefix('gcc-')}")]
+        if tool.startswith("gcc-"):  # all that gcc-ar does, whose own name gcc cannot tell us
+            command += ["--plugin", _ask(compiler, "-print-file-name=liblto_plugin.so")]
+        _become(command + sys.argv[1:])
+
+
+def _compile(variable: str) -> None:
+    with _running(variable) as compiler:
+        is_clang = "clang" in _ask(compiler, "--version")
+        _become(compiler + with_coverage(sys.argv[1:], is_clang))
+
+
+@contextmanager
+def _running(variable: str) -> Iterator[list[str]]:
+    """Gives the command of the real compiler, and explains a failure to run it or its tools."""
     try:
-        version = subprocess.run([*compiler, "--version"], capture_output=True, check=False).stdout
-        arguments = with_coverage(sys.argv[1:], is_clang=b"clang" in version)
-        os.execvp(compiler[0], compiler + arguments)
+        yield shlex.split(os.environ.get(variable, "")) or [_DEFAULT_COMPILERS[variable]]
     except OSError as error:
         print(
-            f"error: Cannot run the compiler {compiler[0]}: {error.strerror}.\n"
-            f"fix: Install gcc or clang, or name one in {variable}.",
+            f"error: Cannot run {error.filename}: {error.strerror}.\n"
+            f"fix: Install it, or name another gcc or clang in {variable}.",
             file=sys.stderr,
         )
         sys.exit(2)
+
+
+def _ask(compiler: list[str], option: str) -> str:
+    answer = subprocess.run([*compiler, option], capture_output=True, check=False).stdout
+    return os.fsdecode(answer).strip()
+
+
+def _become(command: list[str]) -> None:
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        error.filename = command[0]  # and not the last folder of PATH that was tried
+        raise
 
 
 def with_coverage(arguments: list[str], is_clang: bool) -> list[str]:
