@@ -102,14 +102,6 @@ def with_earlier_cases(
             id = new_ids[entry.id] = id_of_case.setdefault(entry.case, len(entries) + 1)
             if id > len(entries):
                 parent = new_ids.get(entry.parent)
-                entries.append(
-                    Entry(
-                        id,
-                        entry.case,
-                        parent,
-                        f"{name}, case {entry.id}",
-                        random_key=entry.random_key,
-                    )
-                )
+                entries.append(Entry(id, entry.case, parent, f"{name}, case {entry.id}"))
         notify(Notice(f"Taking over the corpus of {campaign.folder} ({len(campaign.entries):,})."))
     return entries

@@ -41,9 +41,7 @@ def masked_check(mask: Mask, report: CheckReport) -> CheckReport:
 
 def masked_replay(mask: Mask, finding: Finding, replayed: Replayed) -> tuple[Finding, Replayed]:
     outcome, fault = mask.outcome(replayed.outcome), replayed.fault and mask.finding(replayed.fault)
-    return mask.finding(finding), replace(
-        replayed, outcome=outcome, fault=fault, doubt=mask.text(replayed.doubt)
-    )
+    return mask.finding(finding), replace(replayed, outcome=outcome, fault=fault)
 
 
 def masked_regression(mask: Mask, regression: Regression) -> Regression:

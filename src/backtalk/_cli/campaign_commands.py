@@ -8,7 +8,6 @@ import typer
 
 from backtalk._api import demo as demonstration
 from backtalk._api import operations
-from backtalk._api.campaigns import exit_status_of
 from backtalk._api.showing import masked_check
 from backtalk._campaign.masked_reader import MaskedReader
 from backtalk._cli import (
@@ -29,7 +28,9 @@ from backtalk._cli.text import console, notice_text
 from backtalk._model.errors import SetupError
 from backtalk._model.records import Event, Notice
 from backtalk._store.reader import CampaignReader
+from backtalk._triage.grouping import is_ignored
 
+_FOUND = 1
 _LIMIT_FLAGS = {"--time", "--execs", "--stop-on-finding"}
 _CREW_FLAGS = {"--jobs", "--also-build", "--also-method"}
 _RESUME_FLAGS = {*_LIMIT_FLAGS, *_CREW_FLAGS, *PERMISSION_FLAGS, "--ignore"}
@@ -64,7 +65,8 @@ def check(
     for event in events:
         if isinstance(event, Notice):
             console().print(notice_text(event))
-    raise typer.Exit(report.exit_status)
+    titles = [played.finding.title for played in report.seeds if played.finding]
+    raise typer.Exit(_FOUND * any(not is_ignored(title, inputs.target.ignore) for title in titles))
 
 
 @with_option_groups
@@ -121,7 +123,7 @@ def fuzz(
     with MaskedReader(folder, show_secrets) as store:
         views.show_summary(store)
         views.show_findings(store)
-        raise typer.Exit(exit_status_of(store))
+        raise typer.Exit(_exit_status(store))
 
 
 def _refuse_with_resume(flags: list[str]) -> None:
@@ -131,3 +133,7 @@ def _refuse_with_resume(flags: list[str]) -> None:
                 f"--resume uses the campaign's own settings, so {flag} cannot be given with it.",
                 "Give only limits such as --time, -j, and search options, or start a new campaign.",
             )
+
+
+def _exit_status(store: CampaignReader) -> int:
+    return _FOUND * any(finding.stands for finding in store.findings())
