@@ -88,6 +88,7 @@ def test_a_killed_coordinator_leaves_no_server_and_is_resumed_there_or_here(lab)
 
     execs = lab.read("status").execs
     ended(lab.backtalk("fuzz", "--resume", "out", "-j", "1", "--execs", "100"), 1)
-    assert lab.read("status").execs == execs + 100
+    status = lab.read("status")
+    assert status.execs - execs > status.fuzzing_execs == 100
     assert lab.confirmed() == two.findings
     assert lab.read("entries")[: len(corpus)] == corpus

@@ -47,11 +47,12 @@ def test_the_example_passes_and_its_campaign_goes_on_in_a_thread(example, tmp_pa
     write_seeds(tmp_path, ["COUNT", "TWICE"])
     example(tmp_path)
     campaign, stop = backtalk.Campaign(folder=tmp_path / "campaign"), threading.Event()
-    assert (campaign.status().execs, campaign.status().running) == (200, False)
+    first = campaign.status()
+    assert (200 < first.execs < 210, first.running) == (True, False)
     with ThreadPoolExecutor() as pool:
         run = pool.submit(campaign.resume, seconds=120, stop=stop)
         try:
-            wait_until(lambda: run.done() or campaign.status().execs > 200)
+            wait_until(lambda: run.done() or campaign.status().execs > first.execs)
             assert campaign.status().running
         finally:
             stop.set()

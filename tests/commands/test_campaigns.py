@@ -80,7 +80,11 @@ def test_a_crashing_seed_is_a_finding_that_replays(program, tmp_path):
 
     folder = tmp_path / "backtalk-out"
     status, finding = backtalk_json("status", folder), backtalk_json("findings", folder)[0]
-    assert (status["execs"], status["executor"], status["running"]) == (300, "snapshot", False)
+    assert (status["fuzzing_execs"], status["executor"], status["running"]) == (
+        300,
+        "snapshot",
+        False,
+    )
     assert min(status[name] for name in ("edges", "states", "transitions", "execs_per_sec")) > 0
     assert status["corpus"] > 1, "the campaign did not go on"
     (greeting,) = (each for each in status["state_machine"] if each["source"] == "start")
@@ -104,7 +108,7 @@ def test_resuming_keeps_to_the_limits_in_the_config(program, tmp_path):
     (tmp_path / "backtalk.toml").write_text("execs = 40\n")
     backtalk("fuzz", *write_seeds(tmp_path, ["COUNT"]), "--", program, cwd=tmp_path)
     backtalk("fuzz", "--resume", "backtalk-out", cwd=tmp_path)
-    assert backtalk_json("status", tmp_path / "backtalk-out")["execs"] == 80
+    assert backtalk_json("status", tmp_path / "backtalk-out")["fuzzing_execs"] == 40
 
 
 def test_a_hang_is_confirmed_too(program, tmp_path):
@@ -113,7 +117,7 @@ def test_a_hang_is_confirmed_too(program, tmp_path):
     (finding,) = backtalk_json("findings", tmp_path / "backtalk-out")
     assert (finding["kind"], finding["title"], finding["reproduced"]) == (
         "hang",
-        "hang after SPIN",
+        "hang in handle_fault_request",
         3,
     )
 
@@ -140,7 +144,7 @@ def test_resuming_loses_nothing(program, tmp_path, ending):
     stopped = backtalk_json("status", folder)
     backtalk("fuzz", "--resume", folder, "--execs", 500, cwd="/", expect=1)
     after = backtalk_json("status", folder)
-    assert after["execs"] == stopped["execs"] + 500
+    assert after["execs"] - stopped["execs"] > after["fuzzing_execs"] == 500
     assert after["corpus"] >= stopped["corpus"] >= before["corpus"]
     assert after["states"] >= before["states"]
     assert backtalk_json("findings", folder)[0]["messages"] == found[0]["messages"]

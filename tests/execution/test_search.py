@@ -41,7 +41,7 @@ def test_the_planted_faults_are_found_and_reproduce(tmp_path):
 
 def test_a_campaign_repeats_itself(tmp_path):
     (status, first, _), (_, second, _) = demo(tmp_path, execs=1200), demo(tmp_path, execs=1200)
-    assert status.execs == 1200
+    assert status.fuzzing_execs == 1200
     assert len(first) > 50
     assert [each.case for each in first] == [each.case for each in second]
 
@@ -66,7 +66,7 @@ def test_an_uninstrumented_server_is_fuzzed_on_its_states(tmp_path):
 
 def test_a_start_that_fails_now_and_then_does_not_end_the_campaign(program, tmp_path):
     target = target_for(program, tmp_path, "flaky", executor=ExecutorKind.RESTART)
-    assert campaign(target, [Entry(1, case("COUNT"))], execs=80)[0].execs == 80
+    assert campaign(target, [Entry(1, case("COUNT"))], execs=80)[0].fuzzing_execs == 80
 
 
 class Unasked:

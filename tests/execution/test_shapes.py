@@ -36,7 +36,7 @@ def fuzz(target):
 
 def assert_fuzzable(target, rung):
     status, findings = fuzz(target)
-    assert (status.executor, status.execs, findings) == (rung, BUDGET, [])
+    assert (status.executor, status.fuzzing_execs, findings) == (rung, BUDGET, [])
     _, (finding,) = fuzz(replace(target, command=(*target.command, "faulty")))
     assert (finding.kind, finding.reproduced) == ("crash", finding.attempts)
     return finding

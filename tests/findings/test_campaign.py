@@ -120,7 +120,7 @@ def test_an_ignored_finding_is_not_tried_and_does_not_count(folder):
     backtalk("fuzz", *ARGUMENTS, *known, *limits, "--", "./server", cwd=folder)
     findings = backtalk_json("findings", folder / "known")
     assert [(each["ignored"], each["attempts"]) for each in findings] == [(True, 0)] * 3
-    assert backtalk_json("status", folder / "known")["execs"] == 60
+    assert backtalk_json("status", folder / "known")["fuzzing_execs"] == 60
 
 
 def test_resuming_finishes_what_was_pending(folder, found):

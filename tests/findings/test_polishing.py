@@ -7,7 +7,7 @@ from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 
 def _polished(server, steps):
     subject = subject_of(server)
-    finding, _ = Confirmer(subject, set()).confirm(describe(subject.play(steps), steps), [steps])
+    finding, *_ = Confirmer(subject, set()).confirm(describe(subject.play(steps), steps), [steps])
     return polished(subject, finding, set(), 600, lambda: False)
 
 

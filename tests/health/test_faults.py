@@ -6,11 +6,13 @@ from backtalk._campaign.history import conversations, joined, needed_cases
 from backtalk._campaign.loop import FuzzJob
 from backtalk._campaign.pulse import Suspicion
 from backtalk._campaign.replay import ReplayJob
+from backtalk._campaign.streams import Streams
+from backtalk._execute.restart import RestartExecutor
 from backtalk._model.outcome import Exchange, Outcome, Verdict
 from backtalk._model.records import Entry, Finding, Notice, Progress
 from backtalk._model.target import ExecutorKind, Limits
 from backtalk._workers.worker import run_job
-from tests.support import PROGRAMS, case, compile_program, replies, run_cases, target_for
+from tests.support import PROGRAMS, case, compile_program, in_worker, replies, target_for
 
 LOGIN = ("USER a", "PASS secret")
 
@@ -39,7 +41,7 @@ def replayed(target, finding):
 @pytest.mark.parametrize(
     ("request_", "kind", "title"),
     [
-        ("SPIN", "hang", "hang after SPIN"),
+        ("SPIN", "hang", "hang in handle_ill_request"),
         ("DEADLOCK", "deadlock", "blocked for ever after DEADLOCK"),
         ("EAT 100", "memory", "memory limit passed after EAT"),
         ("BREED 60", "tasks", "task limit passed after BREED"),
@@ -81,7 +83,7 @@ def test_a_wedged_server_is_restarted_and_nothing_is_learned_from_it(ailing, tmp
     assert "restarted" in warnings(events)
 
     progress = [event for event in events if isinstance(event, Progress)]
-    assert progress[-1].status.execs == 120
+    assert progress[-1].status.fuzzing_execs == 120
     assert "421" not in {each.target for event in progress for each in event.transitions}
 
 
@@ -94,9 +96,14 @@ def test_a_crash_that_needs_an_earlier_case_gets_it(ailing, tmp_path):
     assert [each[-1] for each in conversations(finding.case)] == [arm[-1], fire[-1]]
 
 
+def _roll_as_in_the_campaign(server):
+    server.adjustments.random_key = Streams(1, 0, by_clock=False).first_key
+    return RestartExecutor(server).run(case(*LOGIN, "ROLL"))
+
+
 def test_a_crash_that_needs_fixed_randomness_says_so_and_names_faked_ids(ailing, tmp_path):
     target = target_for(ailing, tmp_path, fake_ids=True, executor=ExecutorKind.RESTART)
-    number = replies(run_cases(target, "restart", [case(*LOGIN, "ROLL")])[0])[-1].split()[1]
+    number = replies(in_worker(target, _roll_as_in_the_campaign))[-1].split()[1]
     (finding,), _ = campaign(target, [case(*LOGIN, f"ROLL {number}")], execs=1)
     assert (finding.needs, finding.reproduced) == (("fix_randomness", "fake_ids"), 5)
     assert replayed(target, finding)

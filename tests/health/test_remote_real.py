@@ -57,4 +57,6 @@ def test_seeds_get_the_same_replies_and_a_campaign_finds_nothing(name, tmp_path)
     assert unwatched == watched
     assert not any("login" in event.text for event in events if isinstance(event, Notice))
     assert [event.title for event in events if isinstance(event, Finding)] == []
-    assert [event for event in events if isinstance(event, Progress)][-1].status.execs == EXECS
+    assert [event for event in events if isinstance(event, Progress)][
+        -1
+    ].status.fuzzing_execs == EXECS

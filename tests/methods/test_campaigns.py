@@ -91,7 +91,7 @@ def test_a_filter_learns_from_what_it_passes_and_the_rest_are_no_executions(targ
         figures.update({c.figure: n for c, n in report.counts.items() if c.topic is Topic.FILTER})
     status = events[-1].status
     assert (figures["taught"], figures["invalid"]) == (status.mutants, status.invalid)
-    assert 0 < status.invalid < status.mutants < status.execs == 150
+    assert 0 < status.invalid < status.mutants <= status.fuzzing_execs == 150
     assert figures["offered"] // 10 - status.mutants in (0, 1)
 
 

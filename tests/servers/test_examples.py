@@ -69,7 +69,7 @@ def test_it_is_fuzzed_past_its_login_on_an_executor_that_agrees_with_restart(exa
     with CampaignReader(output) as store:
         status, target, notices = store.status(), store.settings().target, store.notices()
         seeds = [entry.case for entry in store.entries() if entry.parent is None]
-    assert status.execs == budget
+    assert status.fuzzing_execs == budget
     assert status.corpus > len(seeds)
     assert (status.edges > 500) == example.is_instrumented
     assert [*LADDER].index(status.executor) >= [*LADDER].index(slowest_executor), notices

@@ -25,7 +25,7 @@ def test_it_finds_new_behaviour(name, method, tmp_path):
         status, seeds = store.status(), store.seeds()
         statistics = statistics_of(store.counts())
     known = {state for seed in seeds if seed.initial for each in seed.replies for state in each}
-    assert status.execs == BUDGETS[name]
+    assert status.fuzzing_execs == BUDGETS[name]
     assert set(statistics.states) - known
     assert sum(row["finds"] for row in statistics.states.values()) > 0
     assert status.invalid_rate > 0.5

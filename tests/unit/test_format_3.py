@@ -60,4 +60,6 @@ def test_it_replays_and_resumes(folder, tmp_path):
     assert after["status"].execs >= before["status"].execs + 12
     for old, new in zip(before["findings"], after["findings"], strict=False):
         assert (new.fingerprint, new.reproducer) == (old.fingerprint, old.reproducer)
-        assert new.hits > old.hits, "its seed is played again"
+        # By title, as the lines of planted.c may have moved since.
+        hits = sum(each.hits for each in after["findings"] if each.title == old.title)
+        assert hits > old.hits, "its seed is played again"

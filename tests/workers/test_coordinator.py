@@ -79,7 +79,7 @@ def find(request, *edges, id=OWN, parent=1):
 
 
 def progress(execs=0, **details):
-    return Progress(Status(execs=execs, phase="fuzzing"), **details)
+    return Progress(Status(execs=execs, fuzzing_execs=execs, phase="fuzzing"), **details)
 
 
 def test_a_case_gets_a_lasting_id_and_reaches_each_other_worker_once():

@@ -104,7 +104,7 @@ def test_a_bug_that_every_worker_meets_is_triaged_once(program, tmp_path, monkey
     operations.fuzz(inputs, tmp_path / "out", Limits(execs=3), 1, observer, crew=Crew(jobs=3))
     with CampaignReader(tmp_path / "out") as store:
         (finding,), status = store.findings(), store.status()
-    assert (finding.id, finding.hits, finding.reproduced, status.execs) == (1, 3, 5, 3)
+    assert (finding.id, finding.hits, finding.reproduced, status.fuzzing_execs) == (1, 3, 5, 3)
     assert finding.requests == [b"CRASH\r\n"]
     assert len(triagers) == 1
     assert (tmp_path / "out/findings/1/reproduce.py").exists()
@@ -115,9 +115,10 @@ def test_the_limits_are_the_campaigns_and_it_resumes_with_any_number(tmp_path):
     folder = tmp_path / "out"
     campaign = api.fuzz(target=target, seeds=NOTES_SEEDS, output=folder, execs=151, jobs=2)
     first = campaign.status()
-    campaign.resume(execs=first.corpus + 20, jobs=1)
+    assert backtalk_json("status", folder)["fuzzing_execs"] == 151
+    campaign.resume(execs=20, jobs=1)
     alone = campaign.status()
-    assert (first.execs, alone.execs) == (151, 171 + first.corpus)
+    assert alone.execs == first.execs + first.corpus + 20
     assert alone.edges >= first.edges > 0, "the workers claimed more than their corpus covers"
     assert alone.transitions >= first.transitions > 0
 
@@ -125,7 +126,8 @@ def test_the_limits_are_the_campaigns_and_it_resumes_with_any_number(tmp_path):
     flags = "--resume", folder, "-j", 2, "--also-method", "aflnet"
     assert "2 workers" in backtalk("fuzz", *flags, cwd=tmp_path, expect=(0, 1)).stdout
     shown = backtalk("status", folder, cwd=tmp_path).stdout
-    assert re.search(rf"execs +{alone.execs + 30}\n.*workers +2\nalso method +aflnet", shown, re.S)
+    assert backtalk_json("status", folder)["fuzzing_execs"] == 30
+    assert re.search(r"workers +2\nalso method +aflnet", shown, re.S)
 
 
 def test_ctrl_c_stops_every_worker_and_saves(tmp_path):

@@ -13,6 +13,7 @@ from backtalk._model.records import Event, Finding, Notice, Progress
 from backtalk._model.target import Limits, Target
 from backtalk._model.wording import counted
 from backtalk._store.encoding import Settings
+from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
 from backtalk._triage.masking import NO_MASK, Mask
 from backtalk._workers.coordinator import Coordinator, Pool
@@ -50,10 +51,14 @@ def run_campaign(
             write_folder(store.folder, settings.target, event, mask)
         observer.on_event(event)
 
+    store.begin_run()
     for finding in store.findings():
         write_folder(store.folder, settings.target, finding, mask)
+    entries = store.entries()
+    if all(entry.parent is not None for entry in entries):
+        raise SetupError(f"The campaign in {store.folder} has no seed.", "Start a new one.")
     job = FuzzJob(
-        entries=store.entries(),
+        entries=entries,
         dictionary=settings.dictionary,
         findings=store.findings(),
         earlier=store.status(),
@@ -76,6 +81,24 @@ def run_campaign(
         pool.run(coordinator, observer.should_stop, leave_out)
     finally:
         coordinator.report(last=True)
+
+
+def exit_status_of(store: CampaignReader) -> int:
+    """Of the run that has just ended. Raises SetupError if that has shown nothing either way."""
+    findings, resume = store.findings(), f"`backtalk fuzz --resume {store.folder}`"
+    if any(each.stands for each in findings):
+        return 1
+    if untried := sum(not (each.attempts or each.ignored) for each in findings):
+        raise SetupError(
+            f"The run was stopped with {counted(untried, 'finding')} still to be confirmed.",
+            f"Go on with {resume}.",
+        )
+    if store.is_untested():
+        raise SetupError(
+            "The run ended before its first mutated case, so it has tested nothing.",
+            f"If it was stopped early, go on with {resume}. Otherwise see `backtalk check`.",
+        )
+    return 0
 
 
 def require_room(crew: Crew, target: Target) -> None:

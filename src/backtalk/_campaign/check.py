@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 
 from backtalk._campaign.calibration import calibrate
+from backtalk._campaign.confirming import INVENTED, Confirmer
 from backtalk._campaign.diagnosis import login_notices
-from backtalk._campaign.faults import FAULTS, describe
+from backtalk._campaign.faults import FAULTS
 from backtalk._campaign.job import AnyServer, Link
-from backtalk._campaign.subject import subject_of
+from backtalk._campaign.replay import telling_fault
+from backtalk._campaign.subject import Subject, subject_of
 from backtalk._execute.connection import Address
 from backtalk._feedback.coverage import Coverage
 from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome, Verdict
-from backtalk._model.records import Entry, Finding
+from backtalk._model.records import Entry, Finding, Notice
 from backtalk._model.search import Executor
 from backtalk._model.target import Target
 
@@ -38,6 +40,12 @@ class CheckReport:
     setting: dict[str, str]
     """How the server is confined and changed, by topic."""
 
+    @property
+    def exit_status(self) -> int:
+        if any(each.finding and not each.finding.ignored for each in self.seeds):
+            return 1
+        return 2 if any(each.outcome.verdict is Verdict.COULD_NOT_RUN for each in self.seeds) else 0
+
 
 @dataclass(frozen=True)
 class CheckJob:
@@ -56,14 +64,12 @@ class CheckJob:
         subject.watch_edges()
         executor = subject.executor([seed.case for seed in calibrated.seeds], link.emit)
         covering = [seed.case for seed, run in played if run.verdict is Verdict.OK and run.features]
-        coverage = _rerun(executor, covering)
+        coverage, failed = _rerun(executor, covering)
         executor.stop()
+        seeds = [_judged(subject, seed, failed.get(seed.case, run), link) for seed, run in played]
         return CheckReport(
             target=subject.target,
-            seeds=[
-                PlayedSeed(seed, run, describe(run, seed.case) if run.verdict in FAULTS else None)
-                for seed, run in played
-            ],
+            seeds=seeds,
             address=subject.address,
             executor=executor.name,
             edges=coverage.edge_count,
@@ -73,11 +79,24 @@ class CheckJob:
         )
 
 
-def _rerun(executor: Executor, cases: list[Case]) -> Coverage:
-    coverage = Coverage()
+def _judged(subject: Subject, seed: Entry, outcome: Outcome, link: Link) -> PlayedSeed:
+    if outcome.verdict not in FAULTS:
+        return PlayedSeed(seed, outcome, None)
+    fault = telling_fault(subject, outcome, seed.case, subject.steadiers)
+    if not fault.ignored and Confirmer(subject).is_invented(fault):
+        link.emit(Notice(f"In the seed {seed.name}, {fault.title} {INVENTED}", warning=True))
+        return PlayedSeed(seed, outcome, None)
+    return PlayedSeed(seed, outcome, fault)
+
+
+def _rerun(executor: Executor, cases: list[Case]) -> tuple[Coverage, dict[Case, Outcome]]:
+    """Also the cases that fail now, though they did not at first."""
+    coverage, failed = Coverage(), {}
     for case in cases:
-        first = executor.run(case).features
-        coverage.add(first)
-        for _ in range(_STABILITY_RERUNS):
-            coverage.compare(first, executor.run(case).features)
-    return coverage
+        runs = [executor.run(case) for _ in range(1 + _STABILITY_RERUNS)]
+        coverage.add(runs[0].features)
+        for run in runs:
+            coverage.compare(runs[0].features, run.features)
+            if run.verdict in FAULTS:
+                failed[case] = run
+    return coverage, failed

@@ -123,6 +123,7 @@ def _report(verdicts: list[Verdict], link: Link) -> None:
     for verdict, fate in (
         (Verdict.CRASH, "crashed the server"),
         (Verdict.HANG, "hung the server"),
+        (Verdict.FAILURE, "made the server fail"),
         (Verdict.COULD_NOT_RUN, "could not be played"),
     ):
         if count := verdicts.count(verdict):

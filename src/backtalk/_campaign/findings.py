@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from time import monotonic
 
-from backtalk._campaign.confirming import Confirmer
-from backtalk._campaign.faults import describe
+from backtalk._campaign.confirming import INVENTED, Confirmer
+from backtalk._campaign.faults import describe, describe_all
 from backtalk._campaign.history import conversations
-from backtalk._campaign.polishing import LONGEST_SHRINKING_S, polished
+from backtalk._campaign.polishing import LONGEST_SHRINKING_S, polished, with_fewer_steps
+from backtalk._campaign.streams import drawing_from
 from backtalk._campaign.subject import Subject
 from backtalk._model.case import Case
 from backtalk._model.crew import Command
@@ -20,6 +21,7 @@ from backtalk._model.sharing import FIRST_PROVISIONAL_ID, Ruling
 from backtalk._triage.frames import Stack
 from backtalk._triage.grouping import find_same_bug, fingerprint_of, is_ignored
 from backtalk._triage.titles import last_request
+from backtalk._triage.variants import Route, adds_variety, route_of, with_variants
 
 # Another case of the same bug may reproduce where the first did not.
 _CASES_TO_TRY = 5
@@ -27,6 +29,9 @@ _SHARE, _HEAD_START_S = 0.2, 5.0
 _SHRINKING_AT_THE_END_S = 60.0
 # Each try at a hang takes the whole timeout, so shrinking one always takes all that it may.
 _SHARE_FOR_HANGS = 0.05
+_VARIANTS_TO_TRY = 12
+# Of triage's time, so that variants never keep a new finding waiting.
+_SHARE_FOR_VARIANTS = 0.5
 
 
 class Findings:
@@ -53,6 +58,8 @@ class Findings:
         self._to_polish: deque[int] = deque()
         self._hangs_put_off: deque[int] = deque()
         self._hangs_begun = 0
+        self._variants: deque[tuple[Finding, Sequence[Case]]] = deque()
+        self._routes_tried: dict[int, set[Route]] = {}
         self._traced: dict[object, tuple[int, Stack]] = {}
         self._started, self._spent_s = monotonic(), 0.0
         for finding in list(self._by_id.values()):
@@ -62,6 +69,10 @@ class Findings:
 
     def __len__(self) -> int:
         return len(self._by_id)
+
+    @property
+    def any_stands(self) -> bool:
+        return any(each.stands for each in self._by_id.values())
 
     def share(self, build: Command) -> None:
         """From now on a new fault waits for a ruling, so that only one worker takes it up."""
@@ -81,8 +92,9 @@ class Findings:
         history = self._claims.pop(claim, None)
         fault = None if history is None else self._by_id.pop(claim)
         known = self._by_id.get(finding.id)
-        if known and known.triage_stage > finding.triage_stage:
-            finding = known
+        if known:
+            later = max(finding, known, key=lambda each: each.triage_stage)
+            finding = with_variants(later, (*known.variants, *finding.variants))
         self._by_id[finding.id] = finding
         if is_mine:
             self._queue(finding, history or conversations(finding.case))
@@ -111,7 +123,9 @@ class Findings:
     def describe(self, outcome: Outcome, case: Case) -> Finding:
         """A crash that left no stack is run again under gdb, unless one like it lately was."""
         if not outcome.crash or outcome.crash.frames:
-            return describe(outcome, case, self._labels)
+            # Or a race that comes in every case would hide the others.
+            faults = describe_all(outcome, case, self._labels)
+            return next((each for each in faults if not self._known_as(each)), faults[0])
         likeness = outcome.crash.signal, last_request(outcome, self._labels), *outcome.path[-1:]
         count, stack = self._traced.get(likeness, (0, ()))
         if not count or (count.bit_count() == 1 and self._has_time()):
@@ -122,15 +136,17 @@ class Findings:
 
     def report(self, fault: Finding, history: Sequence[Case]) -> Finding:
         """`history` is all that the server had been sent, up to and with the case that failed."""
-        fault = replace(fault, build=self._build)
+        fault = replace(fault, build=self._build, random_key=self._subject.random_key)
         # With no restart there is no telling whether two deaths are one, so each keeps its cases.
-        if not (known := self._known_as(fault)) or not self._subject.can_restart:
+        is_death = not self._subject.can_restart and fault.kind != Kind.STATE
+        if not (known := self._known_as(fault)) or is_death:
             self._last_id += 1
             # Stored before it is confirmed, which takes time in which the campaign may be killed.
             new = self._keep(replace(fault, id=self._last_id, ignored=self._ignores(fault)))
             if self._is_shared:
                 self._claims[new.id] = history
             else:
+                self.confirmed_count += new.stands
                 self._queue(new, history)
             return new
         known = self._by_id[known.id] = replace(known, hits=known.hits + 1)
@@ -139,9 +155,22 @@ class Findings:
         return known
 
     def _try_again(self, known: Finding, fault: Finding, history: Sequence[Case]) -> None:
+        if not self._subject.can_restart:
+            return
         is_in_hand = self._is_shared and not known.attempts
         if not (known.reproduced or known.ignored or is_in_hand) and known.hits <= _CASES_TO_TRY:
             self._to_confirm.append((replace(fault, id=known.id), history))
+        else:
+            self._offer_variant(known, fault, history)
+
+    def _offer_variant(self, known: Finding, fault: Finding, history: Sequence[Case]) -> None:
+        # From outside, and so for a wedge, all faults look alike.
+        if known.ignored or known.probe is not None or known.build != self._build:
+            return
+        route, tried = route_of(fault), self._routes_tried.setdefault(known.id, set())
+        if route not in tried and len(tried) < _VARIANTS_TO_TRY and adds_variety(known, fault):
+            tried.add(route)
+            self._variants.append((replace(fault, id=known.id), history))
 
     def _known_as(self, fault: Finding) -> Finding | None:
         return find_same_bug(self._by_id.values(), fault)
@@ -158,8 +187,8 @@ class Findings:
         self._emit(finding)
         return finding
 
-    def _has_time(self) -> bool:
-        return self._spent_s < _HEAD_START_S + _SHARE * (monotonic() - self._started)
+    def _has_time(self, share: float = 1.0) -> bool:
+        return self._spent_s < share * (_HEAD_START_S + _SHARE * (monotonic() - self._started))
 
     def _has_time_for_a_hang(self) -> bool:
         earned_s = _SHARE_FOR_HANGS * (monotonic() - self._started)
@@ -181,6 +210,9 @@ class Findings:
         while (self._to_confirm or self._to_polish) and self._has_time() and not should_stop():
             self._do_next(LONGEST_SHRINKING_S, should_stop)
             has_worked = True
+        while self._variants and self._has_time(_SHARE_FOR_VARIANTS) and not should_stop():
+            self._try_variant(*self._variants.popleft())
+            has_worked = True
         return has_worked
 
     def finish(self, should_stop: Callable[[], bool]) -> None:
@@ -189,33 +221,64 @@ class Findings:
         if pending > 1 and not should_stop():
             text = "Findings are still to be confirmed or shrunk. Ctrl-C leaves that to --resume."
             self._emit(Notice(text))
-        while (self._to_confirm or self._to_polish) and not should_stop():
-            self._do_next(min(LONGEST_SHRINKING_S, _SHRINKING_AT_THE_END_S / pending), should_stop)
-            self._stop_putting_off()
+        shrinking_s = min(LONGEST_SHRINKING_S, _SHRINKING_AT_THE_END_S / max(1, pending))
+        for_variants_s = _SHRINKING_AT_THE_END_S
+        while not should_stop():
+            began = monotonic()
+            if self._to_confirm or self._to_polish:
+                self._do_next(shrinking_s, should_stop)
+                self._stop_putting_off()
+            elif self._variants and for_variants_s > 0:
+                self._try_variant(*self._variants.popleft())
+                for_variants_s -= monotonic() - began
+            else:
+                return
 
     def _stop_putting_off(self) -> None:
         self._to_polish += self._hangs_put_off
         self._hangs_put_off.clear()
 
     def _do_next(self, shrinking_s: float, should_stop: Callable[[], bool]) -> None:
-        with self._on_the_clock():
-            if self._to_confirm:
-                self._confirm(*self._to_confirm.popleft())
+        if self._to_confirm:
+            candidate, history = self._to_confirm.popleft()
+            with self._on_the_clock(), drawing_from(self._subject, candidate.random_key):
+                self._confirm(candidate, history)
+            return
+        finding = self._by_id[self._to_polish.popleft()]
+        with self._on_the_clock(), drawing_from(self._subject, finding.random_key):
+            done = polished(self._subject, finding, self._labels, shrinking_s, should_stop)
+        if done:
+            self._keep(done)
+            # Shrinking may have led from one bug to another that is grouped with it.
+            self._offer_variant(done, replace(finding, variants=()), [finding.case])
+
+    def _try_variant(self, fault: Finding, history: Sequence[Case]) -> None:
+        known = self._by_id[fault.id]
+        if not adds_variety(known, fault):
+            return
+        with self._on_the_clock(), drawing_from(self._subject, fault.random_key):
+            tried = self._confirmer.confirm(fault, history).finding
+            if not tried.reproduced:
                 return
-            finding = self._by_id[self._to_polish.popleft()]
-            if done := polished(self._subject, finding, self._labels, shrinking_s, should_stop):
-                self._keep(done)
+            if known.attempts and not known.reproduced:  # then this is the case to show
+                self._to_confirm.append((tried, [tried.case]))
+                return
+            variant = with_fewer_steps(self._subject, tried, self._labels)
+        self._keep(with_variants(known, [variant]))
 
     def _confirm(self, candidate: Finding, history: Sequence[Case]) -> None:
         known = self._by_id[candidate.id]
         if known.reproduced:
+            self._offer_variant(known, candidate, history)
             return
-        tried, others = self._confirmer.confirm(candidate, history)
+        tried, others, is_invented = self._confirmer.confirm(candidate, history)
         if tried.reproduced or not known.attempts:
-            ignored = self._ignores(tried)
-            tried = self._keep(replace(tried, hits=known.hits, fingerprint="", ignored=ignored))
+            tried = replace(tried, hits=known.hits, variants=known.variants, fingerprint="")
+            tried = self._keep(replace(tried, ignored=self._ignores(tried)))
             self.confirmed_count += tried.stands
             self._queue(tried, history)
+        if is_invented and not known.attempts:
+            self._emit(Notice(f"Finding {known.id} {INVENTED}"))
         # A fresh server may fail in another way, and that is a finding of its own.
         for outcome, fault in others:
             if outcome.crash and not outcome.crash.frames:

@@ -4,13 +4,15 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 
 from backtalk._execute import debugger, startup_errors
 from backtalk._execute.auto import AutoExecutor
 from backtalk._execute.connection import Address
 from backtalk._execute.edge_places import locate_edges, record_places
+from backtalk._execute.host_ipc import pipes_in_use
 from backtalk._execute.restart import RestartExecutor
-from backtalk._execute.server import Server, ServerLost, Start
+from backtalk._execute.server import Server, ServerLost, Start, has_preload
 from backtalk._execute.symbols import symbolize
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
@@ -26,6 +28,15 @@ _CHANGES = {
     "fix_randomness": ("randomness", "the same bytes and addresses each time", "--keep-randomness"),
     "fix_clock": ("clock", "the same time in each case", "--keep-clock"),
     "fake_ids": ("ids", "it believes that it is root, and can be any user", "omit --fake-ids"),
+}
+PRELOADED = "preloaded"
+"""Every process of the server has our library, so none can crash unseen."""
+# What shows a sanitizer, among a process's libraries or in its program.
+_SANITIZER_SIGNS = {
+    "ASan": (b"/libasan.", b"clang_rt.asan", b"__asan_report_load"),
+    "MSan": (b"__msan_warning",),
+    "TSan": (b"/libtsan.", b"clang_rt.tsan", b"__tsan_read"),
+    "UBSan": (b"/libubsan.", b"clang_rt.ubsan", b"__ubsan_handle_"),
 }
 _UNINSTRUMENTED = (
     "The server is not instrumented: no edge is seen, so only its replies guide the search."
@@ -44,6 +55,15 @@ class LocalSubject:
             name for name in ("fix_randomness", "fix_clock") if getattr(self.target, name)
         )
         self._hindrance: tuple[str, str] | None = None
+        self._pipes: list[str] = []
+
+    @property
+    def random_key(self) -> int:
+        return self._server.adjustments.random_key
+
+    @random_key.setter
+    def random_key(self, key: int) -> None:
+        self._server.adjustments.random_key = key
 
     @property
     def address(self) -> Address:
@@ -60,6 +80,8 @@ class LocalSubject:
     def play(self, case: Case, untouched: bool = False) -> Outcome:
         # Until the protocol is settled, so is not its transport.
         start = Start(untouched=untouched, any_transport=self.target.transport is None)
+        tasks = self._server.tasks
+        tasks.before_kill = lambda: self._pipes.extend(pipes_in_use(tasks))
         try:
             return RestartExecutor(self._server, start).run(case)
         except startup_errors.DidNotStart as error:
@@ -68,10 +90,13 @@ class LocalSubject:
             problem, fix = f"{error.problem} {refused[0]}", refused[1]
             raise SetupError(problem, fix + startup_errors.OR_ELSE, error.server_output) from None
         finally:
+            tasks.before_kill = None
             self._hindrance = self._hindrance or self._refused()
 
     def _refused(self) -> tuple[str, str] | None:
-        return startup_errors.refused(self.target, self._server.memory.refusals())
+        refusals, files = self._server.memory.refusals(), self._server.files
+        peers = dict.fromkeys([*refusals.peers, *self._pipes])
+        return startup_errors.refused(self.target, refusals, list(filter(files.cuts_off, peers)))
 
     def executor(self, seeds: list[Case], notify: Callable[[Notice], None]) -> Executor:
         return AutoExecutor(self._server, seeds, notify)
@@ -102,6 +127,24 @@ class LocalSubject:
             return None
         finally:
             server.stop()
+
+    def instrumentation(self) -> frozenset[str]:
+        server, found = self._server, set()
+        with suppress(ServerLost):
+            server.start(Start(untouched=True))
+            processes = server.tasks.processes()
+            if all(map(has_preload, processes)):
+                found.add(PRELOADED)
+            for file in (
+                Path(f"/proc/{id}/{name}") for id in processes for name in ("maps", "exe")
+            ):
+                with suppress(OSError):
+                    content = file.read_bytes()
+                    for name, signs in _SANITIZER_SIGNS.items():
+                        if any(sign in content for sign in signs):
+                            found.add(name)
+        server.stop()
+        return frozenset(found)
 
     def hindrance(self) -> tuple[str, str] | None:
         return self._hindrance
@@ -137,6 +180,10 @@ class LocalSubject:
             copies = [f"a copy of {folder}" for folder in self._server.files.copied]
             fields["sandbox"] = f"loopback only, user id {os.getuid()}"
             fields["writable"] = ", ".join([*copies, "/tmp, /run, /dev/shm, /var/log, /var/spool"])
+            if target.share:
+                fields["shared"] = ", ".join(map(str, target.share))
+            if hidden := ", ".join(map(str, self._server.files.hidden)):
+                fields["hidden"] = f"{hidden}, which no overlay can show (--share shows a folder)"
         if executor in (ExecutorKind.FORK, ExecutorKind.SNAPSHOT):
             text = "LD_BIND_NOW is set, the server stays dumpable"
             fields["forking"] = f"{text} (off: --executor restart)"

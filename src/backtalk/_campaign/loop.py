@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from random import Random
 from time import monotonic
@@ -16,6 +15,7 @@ from backtalk._campaign.pace import Meter, Rounds
 from backtalk._campaign.parts import Parts, build_parts
 from backtalk._campaign.pulse import Replies
 from backtalk._campaign.saving import Saver
+from backtalk._campaign.streams import Streams
 from backtalk._campaign.subject import Subject, subject_of
 from backtalk._campaign.supervisor import Supervisor, Unfit
 from backtalk._campaign.teamwork import team_of
@@ -25,8 +25,9 @@ from backtalk._execute.server import Server
 from backtalk._execute.shared_memory import SharedMemory
 from backtalk._feedback.tally import Tally
 from backtalk._model.case import Case
+from backtalk._model.errors import SetupError
 from backtalk._model.method import Search
-from backtalk._model.outcome import Outcome, Verdict
+from backtalk._model.outcome import Features, Outcome, Verdict
 from backtalk._model.protocol import Protocol
 from backtalk._model.records import Entry, Finding, Notice, Progress, Status
 from backtalk._model.search import PROBE, Choice, Seed
@@ -38,6 +39,7 @@ from backtalk._model.validity import is_valid
 _GAIN_WITHOUT_NEW_EDGES = 0.03
 _FIRST_TURNS_S = 30.0
 _STABILITY_RERUNS = 2
+_SEEDS_FOR_EACH_STREAM = 4
 _REPORT_EVERY_S = 0.25
 
 
@@ -76,7 +78,7 @@ class _Campaign:
         self._memory = memory
         self._protocol = subject.protocol
         self._started = self._next_report = monotonic()
-        self._execs = 0
+        self._execs = self._fuzzing_execs = self._loaded = 0
         self._must_stop = False
         self._last_find_s = job.earlier.last_find_s
         self._entry_count = len(job.entries)
@@ -86,7 +88,14 @@ class _Campaign:
         # A server that backtalk did not start shows nothing of what it compares.
         search = job.search if memory else replace(job.search, comparisons=False)
         self._parts = job.build(search, subject.protocol, job.dictionary)
-        self._meter = Meter(by_clock=job.limits.execs is None and job.round_s < math.inf)
+        by_clock = job.limits.execs is None and job.round_s < math.inf
+        self._meter = Meter(by_clock)
+        stream_seeds = job.place.stream_seeds if job.place else (job.random_seed, job.earlier.execs)
+        self._streams = Streams(*stream_seeds, by_clock)
+        self._has_streams = "fix_randomness" in subject.steadiers
+        self._first_features: list[tuple[Case, Features]] = []
+        """What some of the seeds covered with the first stream."""
+        subject.random_key = self._streams.first_key
         self._rounds = Rounds(by_cost=search.long_rounds)
         self._corpus = Corpus(self._parts)
         self._link = link = team_of(link, job.entries, job.place, self._corpus)
@@ -104,32 +113,50 @@ class _Campaign:
         self._findings = self._supervisor.findings
         self._link.begin(self._findings)
         self._enough_findings = job.limits.findings or math.inf
-        # From here, so that a server that is slow to calibrate is still fuzzed.
-        self._deadline = monotonic() + (job.limits.seconds or math.inf)
+        self._deadline = math.inf
 
     def run(self) -> None:
+        is_cut_short = False
         try:
             self._report()
-            with suppress(_Finished, Unfit):
-                self._supervisor.begin()
-                self._load()
-                self._fuzz()
+            self._supervisor.begin()
+            self._load()
+            self._fuzz()
+        except (_Finished, Unfit) as reason:
+            is_cut_short = isinstance(reason, Unfit)
         finally:
             self._report(last=True)
         self._link.finish()
+        if is_cut_short and not self._findings.any_stands:
+            raise SetupError(
+                "The server stopped serving, so the campaign ended early.",
+                "Bring the server back, then go on with --resume.",
+            )
 
     def _load(self) -> None:
         """Coverage is measured anew, not stored, so a campaign can go on with a rebuilt server."""
         kept = [entry for entry in self._job.entries if entry.parent is not None]
-        played = [
-            (seed, self._admit(seed, _STABILITY_RERUNS * (not kept))) for seed in self._initial
-        ]
+        played = []
+        for seed in self._initial:
+            played.append((seed, self._admit(seed, _STABILITY_RERUNS * (not kept))))
+            self._loaded += 1
+        self._supervisor.report_sampled_faults()
         for notice in login_notices(self._protocol, played):
             self._link.emit(notice)
-        for entry in kept:
+        well = [
+            (seed.case, run.features) for seed, run in played if run.steps_run == len(seed.case)
+        ]
+        self._first_features = well[:: len(well) // _SEEDS_FOR_EACH_STREAM + 1]
+        # Stream by stream, as each change is a restart.
+        first_ids = {entry.random_key: entry.id for entry in reversed(kept)}
+        for entry in sorted(kept, key=lambda entry: first_ids[entry.random_key]):
+            self._supervisor.use_random_key(entry.random_key)
             self._admit(entry, reruns=0)
+            self._loaded += 1
+        self._supervisor.use_random_key(self._streams.key)
         self._saver.restore(self._job.saved, self._link.emit)
         self._phase = "fuzzing"
+        self._deadline = monotonic() + (self._job.limits.seconds or math.inf)
         if not self._corpus.seeds:
             text = "The server fails even on an empty conversation, so there is nothing to mutate."
             self._link.emit(Notice(text, warning=True))
@@ -144,6 +171,8 @@ class _Campaign:
                 self._link.loaded(outcome)
                 self._measure_stability(seed, 0, outcome, reruns)
                 return outcome
+            if outcome.verdict is Verdict.COULD_NOT_RUN and not outcome.exchanges:
+                continue  # until it has been played, or the supervisor gives up
             if not outcome.steps_run:
                 return outcome
             entry = replace(entry, case=entry.case[: outcome.steps_run - 1])
@@ -162,7 +191,17 @@ class _Campaign:
     def _any_position(self, seed: Seed) -> Choice:
         return Choice(seed, self._rng.randrange(max(1, len(seed.replies) - seed.is_final)))
 
+    def _move_stream_on(self) -> None:
+        """Hit counts that follow the random bytes would else be news with each stream."""
+        with self._streams.moving_on(self._fuzzing_execs):
+            self._supervisor.use_random_key(self._streams.key)
+            for case, features in self._first_features:
+                if (outcome := self._execute(case, 0)).verdict is Verdict.OK:
+                    self._corpus.coverage.ignore_counts(features, outcome.features)
+
     def _round(self, choice: Choice, seconds: float) -> None:
+        if self._has_streams and self._streams.is_due(self._fuzzing_execs):
+            self._move_stream_on()
         deadline = monotonic() + seconds
         self._tally.selected(choice.state)
         count, began = self._rounds.begin(choice.start), self._meter.read()
@@ -182,7 +221,9 @@ class _Campaign:
             if outcome:
                 self._corpus.add(entry, outcome, None)
             else:
+                self._supervisor.use_random_key(entry.random_key)
                 self._admit(entry, reruns=0)
+        self._supervisor.use_random_key(self._streams.key)
 
     def _try(self, mutant: Mutant, choice: Choice) -> Outcome | None:
         """The outcome, if it looks new."""
@@ -213,7 +254,13 @@ class _Campaign:
             edges = self._corpus.coverage.new_edges(rerun.features)
             case, rerun = self._trimmer.trim(case, self._free_steps(choice.start), rerun, edges)
         self._last_find_s = self._elapsed_s()
-        entry = Entry(self._next_id, case, choice.seed.id, found_s=self._last_find_s)
+        entry = Entry(
+            self._next_id,
+            case,
+            choice.seed.id,
+            found_s=self._last_find_s,
+            random_key=self._streams.key,
+        )
         self._next_id += 1
         self._entry_count += 1
         self._link.found(entry, rerun)
@@ -240,7 +287,9 @@ class _Campaign:
         self._keep_to_limits()
         outcome = self._supervisor.run(case, prefix, expected)
         self._meter.count(case, self._free_steps(prefix), outcome)
-        self._execs += outcome.verdict is not Verdict.COULD_NOT_RUN
+        if outcome.verdict is not Verdict.COULD_NOT_RUN:
+            self._execs += 1
+            self._fuzzing_execs += self._phase == "fuzzing"
         return outcome
 
     def _report_when_due(self) -> bool:
@@ -254,7 +303,7 @@ class _Campaign:
     def _keep_to_limits(self) -> None:
         limits = self._job.limits
         if self._report_when_due() or (
-            (limits.execs is not None and self._execs >= limits.execs)
+            (limits.execs is not None and self._fuzzing_execs >= limits.execs)
             or self._link.is_over
             or monotonic() >= self._deadline
             or self._findings.confirmed_count >= self._enough_findings
@@ -283,6 +332,9 @@ class _Campaign:
             phase=self._phase,
             mutants=earlier.mutants + self._tally.mutants,
             invalid=earlier.invalid + self._tally.invalid,
+            loaded=self._loaded,
+            to_load=len(self._job.entries),
+            fuzzing_execs=self._fuzzing_execs,
         )
         self._findings.emit_hit_counts()
         if self._parts.filter:

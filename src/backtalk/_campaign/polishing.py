@@ -12,11 +12,13 @@ from backtalk._model.case import Case
 from backtalk._model.records import Finding, Kind, Original
 from backtalk._triage.grouping import is_same_bug, symptom_of
 from backtalk._triage.shrinking import Enough, Margins, shrink
+from backtalk._triage.variants import route_of
 
 LONGEST_SHRINKING_S = 30.0
 # On a device, each restart may be a reboot.
 _REMOTE_TRIALS = 20
 _LOCAL_TRIALS = 600
+_VARIANT_TRIALS, _VARIANT_S = 40, 2.0
 
 
 def polished(
@@ -44,7 +46,8 @@ def polished(
                 break
             runs = []
         # What the server issues anew each time shows only between runs.
-        if not (runs or subject.target.remote or finding.kind != Kind.CRASH):
+        ends_a_request = finding.kind in (Kind.CRASH, Kind.EXCEPTION, Kind.EXIT)
+        if ends_a_request and not (runs or subject.target.remote):
             runs = confirmer.attempt(finding, finding.case, keeping)
     others = [run.outcome.exchanges for run in runs if run.is_same]
     others = [each for each in others if tuple(each) != finding.exchanges] or others[1:]
@@ -57,7 +60,32 @@ def _ways_to_shrink(subject: Subject) -> Iterator[Margins]:
     yield subject.protocol.margins
     if not subject.target.remote:
         # The shortest overflow may change only part of a pointer, and then fails by chance.
-        yield lambda request: (len(request), 0)
+        yield _whole_request
+
+
+def _whole_request(request: bytes) -> tuple[int, int]:
+    return len(request), 0
+
+
+def with_fewer_steps(subject: Subject, variant: Finding, labels: Set[str]) -> Finding:
+    """Or a fix that changes the reply to a needless step would leave the fault unreached."""
+    keeping = subject.steadiers.intersection(variant.needs)
+    retrial, deadline = Retrial(subject, variant, keeping, labels), monotonic() + _VARIANT_S
+    label, stack = route_of(variant)
+
+    def holds(case: Case) -> bool:
+        nonlocal variant
+        if monotonic() > deadline:
+            raise Enough
+        run = retrial.run(case)
+        # Outside gdb, a static server shows no stack.
+        if not (run.fault and run.is_same and route_of(run.fault) in ((label, stack), (label, ()))):
+            return False
+        variant = replace(variant, case=run.fault.case, exchanges=run.fault.exchanges)
+        return True
+
+    shrink(variant.case, holds, _whole_request, _VARIANT_TRIALS)
+    return variant
 
 
 def _shrunk(

@@ -24,6 +24,8 @@ class Subject(typing.Protocol):
     can_restart: bool
     steadiers: frozenset[str]
     """The fields of `target` that are on, and that fix what the server would leave to chance."""
+    random_key: int
+    """Chooses the fixed random bytes of the servers that are started from now on."""
 
     @property
     def address(self) -> Address:
@@ -49,6 +51,9 @@ class Subject(typing.Protocol):
 
     def serve(self, client: Callable[[Address], None], until_rest: bool) -> Outcome | None:
         """How a fresh server fares with another client than ours. None if that cannot be tried."""
+
+    def instrumentation(self) -> frozenset[str]:
+        """The sanitizers that the server is built with, such as "ASan", and perhaps `PRELOADED`."""
 
     def hindrance(self) -> tuple[str, str] | None:
         """What the server was refused while cases were played, and the fix."""

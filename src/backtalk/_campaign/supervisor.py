@@ -15,7 +15,7 @@ from backtalk._campaign.subject import Subject
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.outcome import RECONNECT_LABEL, Exchange, Outcome, Verdict
-from backtalk._model.records import Event, Finding, Notice
+from backtalk._model.records import Event, Finding, Kind, Notice
 from backtalk._model.target import ExecutorKind
 from backtalk._triage.titles import is_outage
 
@@ -51,6 +51,8 @@ class Supervisor:
         self._remarks = Remarks(calibrated, emit)
         self._history: deque[tuple[Case, Outcome]] = deque(maxlen=_HISTORY_CASES)
         self._failures = 0
+        self._sampled_faults = {c: o for c, o in calibrated.played if o.verdict in FAULTS}
+        """Those of the calibration that have not come again."""
 
     def _new_suspicion(self) -> Suspicion:
         return Suspicion(self.executor.name in (ExecutorKind.FORK, ExecutorKind.SNAPSHOT))
@@ -60,7 +62,24 @@ class Supervisor:
             # No later run can show again what a seed has done to it.
             for case, outcome in self._calibrated.played:
                 self._note(case, outcome)
-        self._probes = list(map(self._repeatable, self._probes))
+        self._probes = self._first_probes = list(map(self._repeatable, self._probes))
+
+    def report_sampled_faults(self) -> None:
+        """Call once the seeds are loaded. One that failed only at first may do so by chance."""
+        for case, outcome in list(self._sampled_faults.items()):
+            self._restart()
+            self._note(case, outcome)
+
+    def use_random_key(self, key: int) -> None:
+        if key == self._subject.random_key or "fix_randomness" not in self._subject.steadiers:
+            return
+        self._subject.random_key = key
+        self._restart()
+        # A request that these random bytes have the server refuse is no sign of a wedge.
+        self._probes = [
+            probe._replace(when_well=min(probe.when_well, self._vigour(self._play(probe.case))))
+            for probe in self._first_probes
+        ]
 
     def _repeatable(self, probe: Probe) -> Probe:
         """Expect no more than a second run gets: a request that creates a thing succeeds once."""
@@ -161,11 +180,14 @@ class Supervisor:
         self._history.append((case, Outcome(outcome.verdict, outcome.exchanges)))
         if outcome.verdict is Verdict.OK:
             return
+        self._sampled_faults.pop(case, None)
         fault, history = self.findings.describe(outcome, case), list(self._history)
         if is_outage(outcome):
             saved, exchanges = _as_one(history[-_SAVED_CASES:])
             probe = self._probes[0].case
             fault = replace(fault, case=saved, exchanges=exchanges, probe=probe)
+        elif not self._subject.can_restart:  # it cannot be confirmed, and the reply is proof enough
+            fault = replace(fault, reproduced=1, attempts=1)
         self._report(
             fault, history if self.executor.name == ExecutorKind.RECONNECT else history[-1:]
         )
@@ -175,7 +197,8 @@ class Supervisor:
         self._suspicion = self._new_suspicion()
         cases = [case[: outcome.steps_run] for case, outcome in history]
         finding = self.findings.report(replace(fault, found_s=self._elapsed_s()), cases)
-        if not self._subject.can_restart:
+        # After a reply that --fail-on-state names, the server is still up.
+        if not self._subject.can_restart and fault.kind != Kind.STATE:
             self._give_up(
                 f"Finding {finding.id} ({finding.title}) holds the last cases. With"
                 " --restart-command, backtalk would find those that matter, and go on."

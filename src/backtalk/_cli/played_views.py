@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from backtalk._campaign.check import CheckReport, PlayedSeed
-from backtalk._campaign.replay import Regression, Replayed, Standing, changed_reply, standing_of
+from backtalk._campaign.replay import Regression, Replayed, Standing
 from backtalk._cli.exchanges import show_exchanges
-from backtalk._cli.text import console, notice_text
+from backtalk._cli.text import console
 from backtalk._cli.views import show_fields
 from backtalk._model.outcome import Ending, Verdict
-from backtalk._model.records import Finding, Notice
+from backtalk._model.records import Finding
 from backtalk._model.target import Transport
 from backtalk._model.wording import counted, output_lines, printable
 from backtalk._triage.titles import listed_states
@@ -45,12 +45,23 @@ def show_replay(original: Finding, replayed: Replayed) -> None:
         _show_fault(fault)
         out.print(f"Reproduced: {printable(fault.title)}", style="bold red")
         return
-    if changed := changed_reply(original, replayed.outcome):
-        text = (
-            f"The reply to {changed.label} differs from the finding's: the fault may lie unreached."
-        )
-        out.print(notice_text(Notice(text, warning=True)))
-    out.print("Not reproduced: the server neither crashed, hung nor wedged.", style="bold green")
+    if replayed.doubt:
+        out.print(f"Cannot tell: {printable(replayed.doubt)}.", style="bold yellow")
+    else:
+        out.print(f"Not reproduced: {_evidence(original, replayed)}.", style="bold green")
+
+
+def _evidence(finding: Finding, replayed: Replayed) -> str:
+    text = f"no fault in {replayed.tries} tries"
+    if finding.variants:
+        text += f" of {1 + len(finding.variants)} cases"
+    if finding.probe is None:
+        last = replayed.outcome.exchanges[-1]
+        reply = "a reply" if last.received else "no reply"
+        text += f", and {last.label} gets {listed_states(last.states) or reply}"
+        if replayed.outcome.ending is Ending.CLOSED and not last.received:
+            text += " as the server hangs up"
+    return printable(text)
 
 
 def _show_seed(played: PlayedSeed) -> None:
@@ -93,12 +104,12 @@ def show_check(report: CheckReport) -> None:
 def show_regression(regression: Regression, with_findings: bool) -> None:
     out, fixed = console(), 0
     for finding, replayed in regression.findings:
-        standing, detail = standing_of(finding, replayed), " (ignored)" * finding.ignored
+        standing, detail = replayed.standing, " (ignored)" * finding.ignored
         fixed += standing is Standing.FIXED
         if replayed.fault and standing is Standing.FAILS_OTHERWISE:
-            detail = f": now {replayed.fault.title}" + " (ignored)" * replayed.fault.ignored
-        elif standing is Standing.UNREACHED and (then := changed_reply(finding, replayed.outcome)):
-            detail = f": no fault, but the reply to {then.label} has changed"
+            detail += f": now {replayed.fault.title}"
+        elif not replayed.fault:
+            detail += f": {replayed.doubt or _evidence(finding, replayed)}"
         label = f"{standing:<17}", _STYLES.get(standing, "yellow")
         out.print(Text.assemble(f"{finding.id:>3}  ", label, printable(finding.title + detail)))
     if with_findings:
@@ -106,6 +117,9 @@ def show_regression(regression: Regression, with_findings: bool) -> None:
     for entry, fault in regression.failing_cases:
         name = f"Case {entry.id}" + f" ({entry.name})" * bool(entry.name)
         out.print(printable(f"{name}: {fault.title}" + " (ignored)" * fault.ignored), style="red")
-    if played := regression.cases_played:
+    if regression.doubt:
+        text = f"Cannot tell of the corpus: {regression.doubt}. See what `backtalk check` says."
+        out.print(text, style="yellow")
+    elif played := regression.cases_played:
         passed = played - len(regression.failing_cases)
         out.print(f"Passed: {passed:,} of the corpus's {counted(played, 'case')}.")

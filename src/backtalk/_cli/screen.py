@@ -15,7 +15,7 @@ from backtalk._api.operations import Observer
 from backtalk._cli.crew_text import fields_with_workers
 from backtalk._cli.text import console, notice_text
 from backtalk._model.records import Event, Finding, Notice, Progress, Status
-from backtalk._model.wording import confirmation, duration, printable
+from backtalk._model.wording import confirmation, counted, duration, printable
 
 _FIELD_COLUMNS = (
     ("time", "execs", "rate", "executor"),
@@ -69,7 +69,10 @@ class _Screen:
         if status.elapsed_s >= self._next_line_s:
             gap_s = max(_SHORTEST_GAP_S, _GAP_SHARE * (status.elapsed_s - self._first_s))
             self._next_line_s = status.elapsed_s + gap_s
-            self._console.print("  ".join(map(" ".join, fields_with_workers(status).items())))
+            fields = fields_with_workers(status)
+            if status.phase == "loading":
+                fields = {"loading": _loading(status)} | fields
+            self._console.print("  ".join(map(" ".join, fields.items())))
 
     def _panel(self, status: Status) -> Panel:
         fields, oldest = fields_with_workers(status), self._recent[0]
@@ -85,7 +88,14 @@ class _Screen:
                 cells += [Text(name, "dim"), value]
             grid.add_row(*cells)
         title = Text(f"backtalk: {status.phase} {printable(self._title, 50)}")
-        return Panel(grid, title=title, subtitle="Ctrl-C stops and saves", expand=False)
+        subtitle = "Ctrl-C stops and saves"
+        if status.phase == "loading":
+            subtitle = f"{_loading(status)} played; {subtitle}"
+        return Panel(grid, title=title, subtitle=subtitle, expand=False)
+
+
+def _loading(status: Status) -> str:
+    return f"{status.loaded:,} of {counted(status.to_load, 'case')}"
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from backtalk._model.records import Finding
 from backtalk._model.wording import confirmation, counted, duration, printable
 from backtalk._store.reader import CampaignReader
 from backtalk._triage.grouping import context_of
+from backtalk._triage.titles import without_line
 
 
 def status_json(store: CampaignReader) -> dict[str, object]:
@@ -82,7 +83,7 @@ def show_findings(store: CampaignReader, with_requests: bool = False) -> None:
     for finding in findings:
         _show_finding(finding, with_requests)
     if not findings:
-        out.print("No findings.")
+        out.print("Nothing has been fuzzed in this run." if store.is_untested() else "No findings.")
         return
     first = next((each for each in findings if each.stands), findings[0])
     leave = printable(flags_to_repeat(store.settings().target))
@@ -96,6 +97,8 @@ def show_findings(store: CampaignReader, with_requests: bool = False) -> None:
 def _show_finding(finding: Finding, with_requests: bool) -> None:
     out = console()
     place = [f"{PurePath(e.file).name}:{e.line}" for e in finding.stack[:1] if e.file]
+    if without_line(finding.title) != finding.title:  # the title says it already
+        place = []
     build = [f"on {program}" for program in finding.build[:1]]
     details = printable(", ".join(filter(None, (*place, context_of(finding), *build))))
     title = f"{finding.id:>3}  {printable(finding.title)}", "dim" if finding.ignored else "bold"

@@ -78,6 +78,13 @@ class Coverage:
             self._make_room(differing)
             self._varying[differing >> 3] = True
 
+    def ignore_counts(self, one: Features, other: Features) -> None:
+        """Where two runs differ in an edge that is covered, no hit count of it is new any more."""
+        differing = np.setxor1d(words_of(one), words_of(other), assume_unique=True)
+        self._make_room(differing)
+        edges = differing >> 3
+        self._seen[edges[self._covered[edges]]] = 0xFF
+
     def new_edges(self, features: Features) -> Words:
         self._make_room(words_of(features))
         edges = edges_of(features)

@@ -92,7 +92,7 @@ class LearnedFilter:
     ) -> None:
         if outcome.verdict is Verdict.COULD_NOT_RUN:
             return
-        label = valid or new or outcome.verdict is Verdict.CRASH
+        label = valid or new or outcome.verdict in (Verdict.CRASH, Verdict.FAILURE)
         judged = self._judged.pop(id(mutant), None)
         if judged:
             self._count(judged, label, new)

@@ -20,6 +20,8 @@ class Place:
     build: Command = ()
     is_first: bool = False
     """What would be alike from every worker, or can be stored only once, comes from this one."""
+    stream_seeds: tuple[int, int] = (0, 0)
+    """The campaign's random seed and earlier executions, which choose the server's random bytes."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import is_dataclass
 from functools import cache
@@ -87,7 +88,7 @@ def well_typed(record: Value, largest: float = _LARGEST_NUMBER) -> Value:
     return record
 
 
-_hints = cache(get_type_hints)
+_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def _is_a(value: Any, hint: Any, largest: float) -> bool:  # noqa: ANN401

@@ -112,7 +112,7 @@ class Coordinator:
         return (
             self._is_ended
             or self._has_enough_findings()
-            or self._progress.execs >= (self.limits.execs or math.inf)
+            or self._progress.fuzzing_execs >= (self.limits.execs or math.inf)
             or self._clock() >= self._deadline
         )
 
@@ -146,7 +146,7 @@ class Coordinator:
             random_seed=Random(f"{job.random_seed}/{job.earlier.execs}/{number}").getrandbits(64),
             search=role.search,
             saved=job.saved if role.search == job.search else {},
-            place=Place(role.build, is_first=seat == 0),
+            place=Place(role.build, seat == 0, (job.random_seed, job.earlier.execs)),
         )
         return Briefing(
             number, replace(self.target, command=role.build or self.target.command), job
@@ -188,7 +188,8 @@ class Coordinator:
         cursor = Cursor(position, len(member.rulings))
         order = Order.FINISH if self.is_over else Order.FUZZ
         if order is Order.FINISH and member.role.build:
-            more_may_come = self._on_own_build or cursor.shared < len(self._log)
+            is_loading = member.status.phase != "fuzzing"
+            more_may_come = is_loading or self._on_own_build or cursor.shared < len(self._log)
             order = Order.CHECK if more_may_come and not self._has_enough_findings() else order
         return News(member.received, since, cursor, shared, member.rulings[since.rulings :], order)
 
@@ -256,6 +257,7 @@ class Coordinator:
         # Not before each role is seen to work, so that a wrong command leaves no campaign behind.
         if not self.has_begun and all(e.status.phase != "starting" for e in self._seats.values()):
             self.has_begun = True
+        if self.has_begun and self._progress.is_loaded and self._deadline == math.inf:
             self._deadline = self._clock() + (self.limits.seconds or math.inf)
 
     def _take_notice(self, notice: Notice, member: _Member) -> None:
@@ -286,6 +288,7 @@ class Coordinator:
         known = Status(
             elapsed_s=self._active_s,
             corpus=self._entry_count,
+            to_load=len(self._job.entries),
             findings=len(self._findings.by_id),
             last_find_s=self._last_find_s,
             workers=self._most_present if last or self.is_over else len(self._present),

@@ -40,7 +40,7 @@ class _Seat:
     @property
     def execs_left(self) -> int | None:
         share = self.briefing.job.limits.execs
-        return share and max(0, share - (self.status.execs if self.status else 0))
+        return share and max(0, share - (self.status.fuzzing_execs if self.status else 0))
 
     @property
     def build(self) -> Command:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from backtalk._model.crew import Command
 from backtalk._model.records import Finding
 from backtalk._triage.grouping import find_same_bug, fingerprint_of, is_ignored
+from backtalk._triage.variants import with_variants
 
 
 class MergedFindings:
@@ -39,10 +40,17 @@ class MergedFindings:
         return self.by_id[id]
 
     def improve(self, id: int, tried: Finding) -> bool:
-        """Take the result of a worker's triage, unless another has got as far."""
+        """Take the result of a worker's triage, unless another has got as far.
+
+        Variants are taken from any worker.
+        """
         known = self.by_id[id]
         if tried.triage_stage <= known.triage_stage:
-            return False
+            if (varied := with_variants(known, tried.variants)) == known:
+                return False
+            self._keep(varied)
+            return True
+        tried = with_variants(tried, known.variants)
         self.confirmed_count += tried.stands and not known.reproduced
         self._keep(replace(tried, id=id, hits=known.hits, found_s=known.found_s))
         return True

@@ -18,10 +18,12 @@ class MergedProgress:
 
     def __init__(self, earlier: Status) -> None:
         self._earlier = earlier
-        self.execs = self._mutants = self._invalid = 0
+        self._execs = self.fuzzing_execs = self._mutants = self._invalid = 0
         """In this run."""
         self._executor = earlier.executor
-        self._is_loaded = False
+        self.is_loaded = False
+        """A worker has played every seed and kept case on the campaign's own server."""
+        self._loaded = 0
         self._features: defaultdict[Command, set[int]] = defaultdict(set)
         self._edges: set[int] = set()
         self._varying: set[int] = set()
@@ -62,12 +64,14 @@ class MergedProgress:
     def add(self, progress: Progress, before: Status, build: Command) -> None:
         """`before` is the same worker's last status."""
         status = progress.status
-        self.execs += status.execs - before.execs
+        self._execs += status.execs - before.execs
+        self.fuzzing_execs += status.fuzzing_execs - before.fuzzing_execs
         self._mutants += status.mutants - before.mutants
         self._invalid += status.invalid - before.invalid
         if not build:
             self._executor = status.executor
-            self._is_loaded |= status.phase == "fuzzing"
+            self._loaded = max(self._loaded, status.loaded)
+            self.is_loaded |= status.phase == "fuzzing"
         for transition in progress.transitions:
             self._add_transition(transition)
         self._counts.update(progress.counts)
@@ -78,17 +82,19 @@ class MergedProgress:
         """All since the last call. `known` has the figures that no worker can know."""
         earlier = self._earlier
         # Until the corpus is loaded, the last run's figures are the truer ones.
-        floor = Status() if self._is_loaded else earlier
+        floor = Status() if self.is_loaded else earlier
         touched = len(self._edges) + len(self._varying - self._edges)
         status = replace(
             known,
-            execs=earlier.execs + self.execs,
+            execs=earlier.execs + self._execs,
+            fuzzing_execs=self.fuzzing_execs,
+            loaded=self._loaded,
             edges=max(floor.edges, len(self._edges)),
             states=max(floor.states, len(self._states)),
             transitions=max(floor.transitions, len(self._labels)),
             stability=min(earlier.stability, 1 - len(self._varying) / max(1, touched)),
             executor=self._executor,
-            phase="fuzzing" if self._is_loaded else "loading",
+            phase="fuzzing" if self.is_loaded else "loading",
             mutants=earlier.mutants + self._mutants,
             invalid=earlier.invalid + self._invalid,
         )
