@@ -94,4 +94,5 @@ def test_a_fingerprint_outlasts_moved_lines_and_is_unique():
 def test_a_title_is_ignored_whole_or_by_a_star():
     title = "SIGSEGV in operator[]"
     assert all(is_ignored(title, [each]) for each in (title, " sigsegv  in *", "* in operator[]"))
+    assert is_ignored("hang in unquote", ["hang after *"])
     assert not is_ignored(title, ["SIGSEGV", "", "SIGSEGV in operator"])

@@ -21,8 +21,9 @@ REPORTS = {path.stem: path.read_bytes() for path in sorted(FOLDER.glob("*.txt"))
 TITLES = {
     "python-thread python-chained python-task python-group": "OSError in fail (thrown.py:10)",
     "python-recursion": "RecursionError in recursion (thrown.py:49)",
-    "go-plain go-recovered go-again": "panic in main.fail (thrown.go:17)",
-    "go-map": "concurrent map writes in main.count (thrown.go:13)",
+    "go-plain go-recovered go-again": "panic in main.fail (thrown.go:18)",
+    "go-race": "data race in main.main (thrown.go:37)",
+    "go-map": "concurrent map writes in main.count (thrown.go:14)",
     "rust-debug rust-release rust-abort": "panic in thrown::fail (thrown.rs:4)",
     "rust-stripped": "panic in thrown.rs (thrown.rs:4)",
     "node-plain node-promise": "Error in fail (thrown.js:3)",
@@ -59,14 +60,17 @@ def test_a_report_gives_its_title_unless_a_request_held_it(name):
 def test_a_damaged_report_is_no_finding_or_has_a_title(report, at, junk):
     for damaged in (report[:at] + junk, junk + report[at:], report[:at] + junk + report[at + 3 :]):
         fault = fault_in(damaged)
-        assert fault is None or (fault.kind == "exception" and fault.title)
+        assert fault is None or (fault.kind in ("exception", "race") and fault.title)
 
 
 def test_what_ends_the_server_is_an_exception_whoever_raised_it():
     def title(output):
         return fault_in(output, verdict=Verdict.FAILURE, exit_status=1).title
 
-    assert title(REPORTS["python-hangup-3.11"]) == "BrokenPipeError in write (thrown.py:61)"
+    hang_up = REPORTS["python-chained-3.11"].replace(b"OSError:", b"BrokenPipeError:")
+    assert fault_in(hang_up) is None
+    assert title(hang_up) == "BrokenPipeError in fail (thrown.py:10)"
+    assert title(REPORTS["python-library-3.11"]) == "exit status 1 after GET"
     assert title(REPORTS["python-handled-3.11"]) == "exit status 1 after GET"
 
 
@@ -74,7 +78,7 @@ def test_a_panic_explains_an_abort_but_no_other_signal():
     def title(name, number):
         return fault_in(REPORTS[name], verdict=Verdict.CRASH, crash=Crash(number, ())).title
 
-    assert title("go-plain", signal.SIGABRT) == "panic in main.fail (thrown.go:17)"
+    assert title("go-plain", signal.SIGABRT) == "panic in main.fail (thrown.go:18)"
     assert title("go-plain", signal.SIGBUS) == "SIGBUS"
     assert title("python-thread-3.11", signal.SIGABRT) == "SIGABRT"
 

@@ -51,6 +51,7 @@ static void answer(const char *request, const char *argument, FILE *reply)
     if (IS("gather")) gather();
     if (IS("take")) take(0);
     if (IS("plugin")) in_plugin();
+    if (IS("busy")) fputs("wait\r\n451 too busy", reply);
     if (IS("quit")) exit(3);
     if (IS("warn")) {
         printf("BUG: the books do not balance\n");

@@ -13,6 +13,7 @@ _SET_BY_EXECUTORS = ("BACKTALK_PARK_SOCKET", "LD_BIND_NOW")
 _PADDING_BYTES = 64
 _DEFAULTS = {
     "GOTRACEBACK": "crash",  # so that a panic ends in a signal, where gdb can stop
+    "GORACE": "exitcode=0",
     "PYTHONUNBUFFERED": "1",
     "RUST_BACKTRACE": "1",
     "RUST_LIB_BACKTRACE": "0",  # or every error value might capture a stack, and not only a panic

@@ -14,7 +14,7 @@ from backtalk._triage.exceptions import read_exceptions
 from backtalk._triage.grouping import is_ignored
 from backtalk._triage.titles import placed_title
 
-_SIGNS = tuple(sign.encode() for sign in (*tracebacks.SIGNS, races.SIGN))
+_SIGNS = tuple(sign.encode() for sign in (*tracebacks.SIGNS, *races.SIGNS))
 _CRASH_SIGNS = b"Sanitizer: ", b": runtime error: ", b": Assertion "
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LEAD_IN_CHARS = 4096

@@ -3,27 +3,30 @@
 import re
 import signal
 from collections.abc import Iterator
+from itertools import dropwhile
 
 from backtalk._model.outcome import Failure, Outcome
 from backtalk._model.records import Kind
-from backtalk._triage.frames import Stack, from_cycle, past_fatal_wrappers
+from backtalk._triage.frames import Stack, from_cycle
 from backtalk._triage.tracebacks import Caught, Traceback, read_tracebacks
 
 _HANG_UP_NAME = re.compile(
     r"Connection(Reset|Aborted|Closed)|BrokenPipe|Disconnect|IncompleteRead|CancelledError"
-    r"|SSL(EOF|ZeroReturn)|ClosedChannel|ClientAbort|EOFException"
+    r"|SSL(EOF|ZeroReturn)|ClosedChannel|ClientAbort|EOFException|TimeoutError|SocketTimeout"
 )
 _HANG_UP_MESSAGE = re.compile(
     r"broken pipe|connection (reset|lost)|endpoint is not connected|kind: UnexpectedEof", re.I
 )
-# A framework parses a body only when the handler reads it, so its refusal passes through that.
-_BAD_REQUEST_NAME = re.compile(r"protocol|http_?exception", re.I)
+_PROTOCOL_ERROR = re.compile(r"protocol|http_?exception", re.I)
+_READER = re.compile(r"_?(read|recv|receive)")
 # Nobody raises these to turn input down: the language does, when code is wrong.
 _MISTAKE = re.compile(
     r"(Type|Attribute|Name|UnboundLocal|Index|Key|ZeroDivision|Assertion|Recursion|Range|Reference"
     r"|StackOverflow)Error|(NullPointer|\w*IndexOutOfBounds|Arithmetic|ClassCast|NegativeArraySize"
     r"|ConcurrentModification)Exception"
 )
+# Fewer names than for an abort, since here `abort_upload` may well fail by mistake.
+_WRAPPER = re.compile(r"(fatal\w*|\b(die|panicf?|must|bail|unreachable))$", re.I)
 _OVERFLOW = re.compile(r"RecursionError|StackOverflowError|stack overflow|.*Maximum call stack")
 
 
@@ -36,7 +39,7 @@ def read_exceptions(text: str, outcome: Outcome) -> Iterator[tuple[int, Failure]
         tracebacks = [each for each in tracebacks if is_abort and each.caught is Caught.PANICKED]
     has_died = outcome.crash or outcome.exit_status
     bugs = [each for each in tracebacks if _is_a_bug(each)]
-    if has_died and tracebacks and not bugs and _is_last_word(tracebacks[-1], text):
+    if has_died and tracebacks and not bugs and tracebacks[-1].may_be_fatal:
         bugs = tracebacks[-1:]
     for each in bugs:
         yield each.start, Failure(Kind.EXCEPTION, _symptom_of(each), _stack_of(each))
@@ -62,16 +65,17 @@ def _is_a_bug(traceback: Traceback) -> bool:
         return False
     if traceback.caught is Caught.PANICKED:
         return True
-    if traceback.is_from_package and _BAD_REQUEST_NAME.search(name):
-        return False
     if _MISTAKE.fullmatch(name):
         return bool(traceback.own) or traceback.is_from_package
-    return bool(traceback.own) and traceback.caught is Caught.BY_LIBRARY
+    is_uncaught = bool(traceback.own) and traceback.caught is Caught.BY_LIBRARY
+    return is_uncaught and not _is_refusal(traceback)
 
 
-def _is_last_word(traceback: Traceback, text: str) -> bool:
-    """Whether the server died of it, rather than logging it and exiting for another reason."""
-    return traceback.caught is not Caught.UNKNOWN or "\nNode.js v" in text[traceback.start :]
+def _is_refusal(traceback: Traceback) -> bool:
+    """A framework parses a body only when the handler reads it, and so refuses it from there."""
+    return traceback.is_from_package and bool(
+        _PROTOCOL_ERROR.search(traceback.name) or _READER.match(traceback.stack[0].function)
+    )
 
 
 def _symptom_of(traceback: Traceback) -> str:
@@ -83,4 +87,4 @@ def _stack_of(traceback: Traceback) -> Stack:
     if _OVERFLOW.match(f"{traceback.name}{traceback.message}"):
         # One frame, as it is chance where in the cycle the stack ran out.
         return (from_cycle(stack) or stack)[:1]
-    return past_fatal_wrappers(stack)
+    return tuple(dropwhile(lambda each: _WRAPPER.search(each.function), stack)) or stack

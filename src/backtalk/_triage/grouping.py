@@ -47,7 +47,7 @@ def is_same_bug(one: Finding, other: Finding) -> bool:
 
 
 def _differ_only_in_request(one: Finding, other: Finding) -> bool:
-    """A damaged request's name says nothing of where it made the server exit or answer so."""
+    """For an exit or a state, whose titles name a request."""
     if one.kind != other.kind or one.kind not in (Kind.EXIT, Kind.STATE):
         return False
     symptom, _, request = one.title.partition(" after ")
@@ -60,17 +60,14 @@ def _differ_only_in_request(one: Finding, other: Finding) -> bool:
 def is_same_in_any_build(fault: Finding, finding: Finding) -> bool:
     """Not by lines, which move. `finding` may have been stored by an earlier release."""
     if without_line(fault.title) == without_line(finding.title):
-        return fault.kind != Kind.RACE or not fault.origin or _are_in_one_context(fault, finding)
+        others = {_lasting_context(each) for each in (fault, finding) if each.kind == Kind.RACE}
+        return len(others - {""}) < 2
     if fault.kind == finding.kind == Kind.HANG:
         return not (fault.stack and finding.stack)
     if not (fault.stack and finding.stack):
         # Outside gdb, all that a static server shows of a crash is its symptom.
         return fault.title == symptom_of(finding) or _differ_only_in_request(fault, finding)
     return fault.title == f"{symptom_of(finding)} in {past_fatal_wrappers(finding.stack)[0].name}"
-
-
-def _are_in_one_context(fault: Finding, finding: Finding) -> bool:
-    return not finding.origin or context_of(fault) == context_of(finding)
 
 
 def find_same_bug(known: Iterable[Finding], fault: Finding) -> Finding | None:
@@ -91,16 +88,21 @@ def _caller(fault: Finding) -> Location | None:
 
 
 def context_of(fault: Finding) -> str:
-    """What tells it from another finding of the same title. It holds no path and no line."""
-    caller = _caller(fault)
-    return re.sub(r" \([^()]*\)$", "", fault.origin) or (
-        f"called from {caller.name}" if caller else ""
-    )
+    """What tells it from another finding of the same title."""
+    caller = None if fault.origin else _caller(fault)
+    return _lasting_context(fault) + (f" at line {caller.line}" if caller and caller.line else "")
+
+
+def _lasting_context(fault: Finding) -> str:
+    """It holds no path and no line."""
+    if fault.origin:
+        return re.sub(r" \([^()]*\)$", "", fault.origin)
+    return f"called from {caller.name}" if (caller := _caller(fault)) else ""
 
 
 def fingerprint_of(fault: Finding, taken: Set[str]) -> str:
     """Faults that differ only in their line are numbered in the order of their discovery."""
-    text = f"{without_line(fault.title)}\n{context_of(fault)}"
+    text = f"{without_line(fault.title)}\n{_lasting_context(fault)}"
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
     numbered = (digest + f"-{n}" * (n > 1) for n in range(1, len(taken) + 2))
     return next(each for each in numbered if each not in taken)
@@ -109,10 +111,11 @@ def fingerprint_of(fault: Finding, taken: Set[str]) -> str:
 def is_ignored(title: str, patterns: Iterable[str]) -> bool:
     """In a pattern, `*` stands for any text. Case and runs of spaces do not matter.
 
-    A pattern may leave out the file and line that a title ends with.
+    A pattern may leave out the file and line that a title ends with. `hang after *` matches
+    every hang, also one that is named by its function.
     """
     return any(
         re.fullmatch(".*".join(map(re.escape, " ".join(each.split()).split("*"))), text, re.I)
         for each in patterns
-        for text in (title, without_line(title))
+        for text in (title, without_line(title), title.replace("hang in ", "hang after "))
     )

@@ -18,7 +18,6 @@ from backtalk._triage.reports import (
     ASSERTION,
     STACK_OVERFLOW,
     STACK_SMASHING,
-    UNCAUGHT,
     UNDEFINED,
     Report,
 )
@@ -41,7 +40,7 @@ _TELLING_FRAMES = {
     re.compile(r"__msan"): "use-of-uninitialized-value",
 }
 # A server brings these about on purpose, perhaps in one function for all its checks.
-_DELIBERATE = "SIGABRT", "SIGTRAP", "SIGILL", ASSERTION, UNCAUGHT
+_DELIBERATE = "SIGABRT", "SIGTRAP", "SIGILL"
 _LINE = re.compile(r" \([^()]*:\d+\)$")
 
 

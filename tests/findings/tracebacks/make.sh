@@ -26,6 +26,8 @@ go build -o thrown thrown.go
 for kind in plain map recovered again dump; do
     report go-$kind ./thrown $kind
 done
+go build -race -o thrown thrown.go
+report go-race ./thrown race
 go build -trimpath -o thrown thrown.go
 report go-plain-trimmed ./thrown plain
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"regexp"
 	"runtime/debug"
+	"time"
 )
 
 var counts = map[int]int{}
@@ -17,6 +18,10 @@ func fail() {
 	regexp.MustCompile("(")
 }
 
+func store() {
+	counts[1] = 1
+}
+
 func main() {
 	switch os.Args[1] {
 	case "map":
@@ -26,6 +31,11 @@ func main() {
 		defer func() { recover(); debug.PrintStack() }()
 	case "again":
 		defer func() { panic(recover()) }()
+	case "race":
+		go store()
+		time.Sleep(time.Second / 10)
+		counts[1] = 2
+		return
 	case "dump":
 		debug.PrintStack()
 		return

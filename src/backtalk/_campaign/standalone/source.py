@@ -69,7 +69,7 @@ class Script:
             self._lines += self._reply(exchange)
 
     def fail_on_reply(self, start: bytes) -> None:
-        self._lines.append(f"client.bad_reply = {start[:_SHOWN_BYTES]!r}")
+        self._lines.append(f"client.bad_reply = {start!r}")
 
     @property
     def ends_with_a_reply_due(self) -> bool:

@@ -61,20 +61,21 @@ def reproducer_of(
 def _bad_reply(finding: Finding, last: Exchange) -> bytes:
     """How the last reply begins, if it shows the fault."""
     first_line = last.received.partition(b"\n")[0].rstrip()
-    if finding.kind == Kind.STATE:
-        # The text after a code may change from run to run.
-        up_to_code = b"".join(first_line.partition("".join(last.states[:1]).encode() or b"\n")[:2])
-        return up_to_code if any(f" {each} " in finding.title for each in last.states) else b""
+    for state in last.states:
+        if finding.title.startswith(f"state {state} after "):
+            # What follows a code may change from run to run.
+            before, code, _ = last.received.partition(state.encode())
+            return before + code if code else first_line
     # So frameworks answer an exception, in HTTP and SMTP alike.
-    is_error = finding.kind == Kind.EXCEPTION and any(each == "500" for each in last.states)
-    return first_line if is_error else b""
+    return first_line if finding.kind == Kind.EXCEPTION and "500" in last.states else b""
 
 
 def _has_come_about(subject: Subject, finding: Finding, outcome: Outcome, sign: str) -> bool:
     if finding.kind not in (Kind.CRASH, Kind.EXCEPTION):
         return sign == _SIGNS.get(finding.kind, player.SILENT)
     # Which status it was does not matter to an exception that has ended the server.
-    outcome = Failures(subject.target).judge(replace(outcome, exit_status=sign == player.DOWN))
+    outcome = replace(outcome, exchanges=[*finding.exchanges], exit_status=sign == player.DOWN)
+    outcome = Failures(subject.target).judge(outcome)
     faults = describe_all(outcome, ()) if outcome.verdict in FAULTS else []
     return any(is_same_fault(each, finding) for each in faults)
 
