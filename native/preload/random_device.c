@@ -90,6 +90,13 @@ static ssize_t write_stream(void *real, const char *buffer, size_t size)
     return write(fileno(real), buffer, size);
 }
 
+/* A recent glibc's fclose gives back what it has read ahead, and fails if it cannot. */
+static int seek_stream(void *real, off64_t *offset, int origin)
+{
+    *offset = lseek(fileno(real), *offset, origin);
+    return *offset < 0 ? -1 : 0;
+}
+
 static int close_stream(void *real)
 {
     set_suspect(fileno(real), 0);
@@ -101,7 +108,7 @@ FILE *fix_stream(FILE *real, const char *mode)
 {
     if (!real || !is_device(fileno(real)))
         return real;
-    cookie_io_functions_t calls = {read_stream, write_stream, NULL, close_stream};
+    cookie_io_functions_t calls = {read_stream, write_stream, seek_stream, close_stream};
     FILE *fixed = fopencookie(real, mode, calls);
     if (!fixed)
         return real;

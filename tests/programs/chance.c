@@ -38,7 +38,7 @@ static uint64_t read_and_close(int fd)
 static uint64_t from_stream(FILE *stream)
 {
     uint64_t number = 0;
-    if (fread(&number, sizeof number, 1, stream) != 1 || fclose(stream))
+    if (fread(&number, sizeof number, 1, stream) != 1 || fseek(stream, 0, SEEK_CUR) || fclose(stream))
         abort();
     return number;
 }
