@@ -35,7 +35,7 @@ def test_the_earlier_case_that_a_death_took_is_found_and_replays(bench):
     restart = ("--restart-command", bench.restart_command())
     result = bench.backtalk("fuzz", *arguments, *HERE, *restart, "--execs", 12, expect=1)
     assert "no sandbox" in result.stderr
-    assert "12 executions" in result.stdout, "the campaign did not go on"
+    assert int(result.stdout.split()[0]) > 12, "the campaign did not go on"
     (finding,) = findings(bench)
     assert (finding.kind, finding.title) == ("crash", "server down after FIRE")
     assert (verbs(finding), finding.reproduced) == ("ARM (reconnect) FIRE", 3)

@@ -102,6 +102,14 @@ def with_earlier_cases(
             id = new_ids[entry.id] = id_of_case.setdefault(entry.case, len(entries) + 1)
             if id > len(entries):
                 parent = new_ids.get(entry.parent)
-                entries.append(Entry(id, entry.case, parent, f"{name}, case {entry.id}"))
+                entries.append(
+                    Entry(
+                        id,
+                        entry.case,
+                        parent,
+                        f"{name}, case {entry.id}",
+                        random_key=entry.random_key,
+                    )
+                )
         notify(Notice(f"Taking over the corpus of {campaign.folder} ({len(campaign.entries):,})."))
     return entries

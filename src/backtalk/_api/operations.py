@@ -141,8 +141,9 @@ def replay_all(
     folder: Path, command: Sequence[str], permissions: Permissions, findings: bool, corpus: bool
 ) -> Regression:
     with CampaignReader(folder) as store:
+        replies = {seed.id: seed.replies for seed in store.seeds() if seed.initial and corpus}
         jobs: dict[Command, RegressionJob] = {
-            (): RegressionJob([], store.entries() if corpus else [])
+            (): RegressionJob([], store.entries() if corpus else [], replies)
         }
         for finding in store.findings() if findings else []:
             build = () if command else finding.build

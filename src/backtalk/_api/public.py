@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from backtalk._api import operations
+from backtalk._api.campaigns import exit_status_of
 from backtalk._api.preparing import Inputs
 from backtalk._model import records
 from backtalk._model import target as model
@@ -108,6 +109,7 @@ class Campaign:
         operations.resume(
             Path(self.folder), limits, _observer(stop), _permissions(share), crew=_crew(jobs)
         )
+        _require_verdict(Path(self.folder), stop)
 
     def replay(
         self, *, id: int, command: Sequence[StrPath] = (), share: Sequence[StrPath] = ()
@@ -116,6 +118,11 @@ class Campaign:
         _, replayed = operations.replay(
             Path(self.folder), id, _words("command", command), _permissions(share)
         )
+        if replayed.doubt:
+            raise SetupError(
+                f"Cannot tell whether finding {id} is fixed: {replayed.doubt}.",
+                "Replay it on a build that is set up like the campaign's.",
+            )
         return _finding(id, replayed.fault, replayed=True) if replayed.fault else None
 
 
@@ -142,7 +149,15 @@ def fuzz(
     folder, search = Path(output).absolute(), PRESETS[_one_of(Method, "method", method)]
     limits = _limits(seconds, execs, stop_on_finding)
     operations.fuzz(inputs, folder, limits, random_seed, _observer(stop), search, crew=_crew(jobs))
+    _require_verdict(folder, stop)
     return Campaign(folder=folder)
+
+
+def _require_verdict(folder: Path, stop: threading.Event | None) -> None:
+    """Raises if a run that was not stopped has shown nothing either way."""
+    if not (stop and stop.is_set()):
+        with CampaignReader(folder) as store:
+            exit_status_of(store)
 
 
 def _modelled(target: Target) -> model.Target:

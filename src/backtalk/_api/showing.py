@@ -41,7 +41,9 @@ def masked_check(mask: Mask, report: CheckReport) -> CheckReport:
 
 def masked_replay(mask: Mask, finding: Finding, replayed: Replayed) -> tuple[Finding, Replayed]:
     outcome, fault = mask.outcome(replayed.outcome), replayed.fault and mask.finding(replayed.fault)
-    return mask.finding(finding), replace(replayed, outcome=outcome, fault=fault)
+    return mask.finding(finding), replace(
+        replayed, outcome=outcome, fault=fault, doubt=mask.text(replayed.doubt)
+    )
 
 
 def masked_regression(mask: Mask, regression: Regression) -> Regression:

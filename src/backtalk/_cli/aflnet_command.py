@@ -10,6 +10,7 @@ from time import monotonic
 import typer
 
 from backtalk._api import operations
+from backtalk._api.campaigns import exit_status_of
 from backtalk._api.operations import Observer
 from backtalk._campaign.masked_reader import MaskedReader
 from backtalk._cli import views
@@ -75,7 +76,7 @@ def aflnet(
     with MaskedReader(folder) as store:
         views.show_summary(store)
         views.show_findings(store)
-        raise typer.Exit(any(finding.stands for finding in store.findings()))
+        raise typer.Exit(exit_status_of(store))
 
 
 def _notices(flags: AflnetOptions, others: OtherFlags, target: TargetOptions) -> list[Notice]:

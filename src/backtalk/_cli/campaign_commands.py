@@ -8,6 +8,7 @@ import typer
 
 from backtalk._api import demo as demonstration
 from backtalk._api import operations
+from backtalk._api.campaigns import exit_status_of
 from backtalk._api.showing import masked_check
 from backtalk._campaign.masked_reader import MaskedReader
 from backtalk._cli import (
@@ -28,9 +29,7 @@ from backtalk._cli.text import console, notice_text
 from backtalk._model.errors import SetupError
 from backtalk._model.records import Event, Notice
 from backtalk._store.reader import CampaignReader
-from backtalk._triage.grouping import is_ignored
 
-_FOUND = 1
 _LIMIT_FLAGS = {"--time", "--execs", "--stop-on-finding"}
 _CREW_FLAGS = {"--jobs", "--also-build", "--also-method"}
 _RESUME_FLAGS = {*_LIMIT_FLAGS, *_CREW_FLAGS, *PERMISSION_FLAGS, "--ignore"}
@@ -65,8 +64,7 @@ def check(
     for event in events:
         if isinstance(event, Notice):
             console().print(notice_text(event))
-    titles = [played.finding.title for played in report.seeds if played.finding]
-    raise typer.Exit(_FOUND * any(not is_ignored(title, inputs.target.ignore) for title in titles))
+    raise typer.Exit(report.exit_status)
 
 
 @with_option_groups
@@ -123,7 +121,7 @@ def fuzz(
     with MaskedReader(folder, show_secrets) as store:
         views.show_summary(store)
         views.show_findings(store)
-        raise typer.Exit(_exit_status(store))
+        raise typer.Exit(exit_status_of(store))
 
 
 def _refuse_with_resume(flags: list[str]) -> None:
@@ -133,7 +131,3 @@ def _refuse_with_resume(flags: list[str]) -> None:
                 f"--resume uses the campaign's own settings, so {flag} cannot be given with it.",
                 "Give only limits such as --time, -j, and search options, or start a new campaign.",
             )
-
-
-def _exit_status(store: CampaignReader) -> int:
-    return _FOUND * any(finding.stands for finding in store.findings())

@@ -34,7 +34,10 @@ def replay(
     gdb: Annotated[bool, typer.Option("--gdb", help="Stop at the fault, in gdb.")] = False,
     show_secrets: options.ShowSecrets = False,
 ) -> None:
-    """Play a finding on a fresh server, or on another build. Exits with 1 if it reproduces."""
+    """Play a finding on a fresh server, or on another build.
+
+    Exits with 1 if it reproduces, and 2 if that cannot be told.
+    """
     words = [*[id or ""] * (id is not None), *(command or ())]
     number = int(words.pop(0)) if id and id.isdecimal() else None
     _require_one_choice(folder, number, every or corpus, gdb)
@@ -53,7 +56,7 @@ def replay(
     with masked_errors(mask):
         finding, replayed = operations.replay(folder, number, words, permissions)
     show_replay(*masked_replay(mask, finding, replayed))
-    raise typer.Exit(bool(replayed.fault))
+    raise typer.Exit(replayed.exit_status)
 
 
 def _require_one_choice(folder: Path, number: int | None, many: bool, gdb: bool) -> None:
