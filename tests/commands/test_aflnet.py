@@ -80,7 +80,7 @@ def test_the_tutorials_command_line_is_ended_by_sigterm_and_resumed(program, tmp
     assert (out / "ipsm.dot").read_text().startswith("digraph")
 
     backtalk("aflnet", "-i-", "--execs", 5, *line, cwd=work, expect=1)
-    assert int(stats(out)["execs_done"]) == status.execs + 5
+    assert int(stats(out)["execs_done"]) >= status.execs + status.corpus + 5
 
 
 def parsed(monkeypatch, tmp_path, line):

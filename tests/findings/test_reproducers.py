@@ -28,7 +28,7 @@ def fragile(tmp_path_factory):
 
 def _reproducer(server, steps):
     subject = subject_of(server)
-    finding, _ = Confirmer(subject, set()).confirm(describe(subject.play(steps), steps), [steps])
+    finding, *_ = Confirmer(subject, set()).confirm(describe(subject.play(steps), steps), [steps])
     assert (finding.kind, finding.reproduced) == ("crash", 5)
     return polished(subject, finding, set(), 0, lambda: False).reproducer
 

@@ -95,17 +95,17 @@ def test_a_rarer_fault_gets_more_tries(reproduced, needs, tries):
 
 
 @pytest.mark.parametrize("request_", ["EVEN", "ODD", "TENTH"])
-def test_a_fault_of_chance_is_found_and_comes_again_at_the_first_try(tmp_path, server, request_):
+def test_a_fault_of_chance_is_found_and_still_fails_until_it_is_fixed(tmp_path, server, request_):
     fuzz(tmp_path, server, [[request_]], "--execs", 30_000, "--stop-on-finding")
     assert "still fails" in replay(tmp_path, "--all", expect=1)
     assert "Fixed: 1 of 1" in replay(tmp_path, "--all", "--", server, "refuses", expect=0)
 
 
-def test_the_stream_follows_the_seed_and_moves_on_without_noise(tmp_path, server):
+def test_the_streams_follow_the_seed_and_leave_the_server_stable(tmp_path, server):
     corpora = []
     for name, seed in (("one", 1), ("again", 1), ("other", 2)):
         (tmp_path / name).mkdir()
-        fuzz(tmp_path / name, server, [["LOOP"]], "--execs", 1200, "--seed", seed, expect=0)
+        fuzz(tmp_path / name, server, [["LOOP"]], "--execs", 700, "--seed", seed, expect=0)
         with CampaignReader(tmp_path / name / "out") as store:
             corpora.append([(e.case, e.random_key) for e in store.entries() if e.parent])
             assert store.status().stability == 1

@@ -43,7 +43,9 @@ static void show(int field, FILE *reply)
 
 static void by_chance(unsigned one_in, unsigned remainder)
 {
-    assert(*mended || drawn() % one_in != remainder);
+    static unsigned id; /* drawn once, so that no mutant can draw again */
+    id = id ? id : drawn();
+    assert(*mended || id % one_in != remainder);
 }
 
 /* The two below hold on any real server. */

@@ -81,7 +81,7 @@ def test_a_campaign_runs_on_snapshots_and_leaves_the_files_alone(ftp, tmp_path):
     options = ("-o", folder, "--execs", 1500, "--seed", 1)
     backtalk("fuzz", *options, *ftp.arguments, cwd=ftp.folder, expect=(0, 1))
     status = backtalk_json("status", folder)
-    assert (status["executor"], status["execs"]) == ("snapshot", 1500)
+    assert (status["executor"], status["fuzzing_execs"]) == ("snapshot", 1500)
     assert status["states"] > 15
     assert tree(ftp.folder) == before
     assert (status["edges"] > 2500) == (ftp.command[0] == str(servers.INSTRUMENTED_PROFTPD))

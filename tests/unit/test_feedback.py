@@ -22,6 +22,14 @@ def features(hits):
     return out.raw[: 4 * found]
 
 
+def test_counts_that_follow_the_random_stream_are_no_news_but_its_new_edges_are():
+    coverage, first = Coverage(), features({1: 1, 2: 4})
+    coverage.add(first)
+    coverage.ignore_counts(first, features({1: 1, 2: 16, 3: 1}))
+    news = [coverage.has_new(features(hits)) for hits in ({2: 200}, {1: 200}, {3: 1})]
+    assert (news, coverage.stability) == ([False, True, True], 1)
+
+
 def test_hit_counts_fall_into_afls_buckets():
     words = words_of(features({count: count for count in range(256)}))
     assert (words >> 3).tolist() == list(range(1, 256))

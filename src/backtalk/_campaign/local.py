@@ -128,6 +128,9 @@ class LocalSubject:
         finally:
             server.stop()
 
+    def require_same_build(self) -> None:
+        self._server.build.check()
+
     def instrumentation(self) -> frozenset[str]:
         server, found = self._server, set()
         with suppress(ServerLost):
@@ -166,7 +169,13 @@ class LocalSubject:
         if target.sandbox and not (writable or target.data):
             text = f"{target.directory} is too large to copy, so the server can only read it."
             notices.append(Notice(f"{text} Give --data each folder that it writes to.", True))
-        if server.patience.wait_s:
+        if server.polling:
+            text = "The server polls and never blocks, so a reply ends by its framing, or after"
+            wait_ms = server.patience.wait_s * 1000
+            notices.append(
+                Notice(f"{text} {wait_ms:.0f} ms. That is slow: let it block if you can.")
+            )
+        elif server.patience.wait_s:
             text = "The server answers from a timer, so an unanswered request costs"
             notices.append(Notice(f"{text} {server.patience.wait_s * 1000:.0f} ms."))
         if not any(outcome.features for outcome in outcomes):

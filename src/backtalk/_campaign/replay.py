@@ -214,10 +214,10 @@ class RegressionJob:
                         failing.append((entry, fault))
             if outcome.verdict is Verdict.COULD_NOT_RUN:
                 _require_played(entry.case, False, outcome)
-            if before := _accepted(subject, self.replies.get(entry.id, ())):
-                fares_worse.append(
-                    _accepted(subject, [e.states for e in outcome.exchanges]) < before
-                )
+            if before := _accepted(subject, then := self.replies.get(entry.id, ())):
+                # A seed that failed in the campaign has replies only up to its fault.
+                now = [each.states for each in outcome.exchanges[: len(then)]]
+                fares_worse.append(_accepted(subject, now) < before)
         doubt = ""
         if fares_worse and all(fares_worse):
             doubt = "every seed gets fewer requests accepted than in the campaign"

@@ -9,6 +9,7 @@ from backtalk._campaign.calibration import Calibrated
 from backtalk._campaign.faults import FAULTS, describe_wedge
 from backtalk._campaign.findings import Findings
 from backtalk._campaign.history import joined
+from backtalk._campaign.local import LocalSubject
 from backtalk._campaign.pulse import Probe, Replies, Suspicion, probes_from, vigour
 from backtalk._campaign.remarks import Remarks
 from backtalk._campaign.subject import Subject
@@ -154,6 +155,8 @@ class Supervisor:
         return outcomes[0]
 
     def _unwedge(self, history: list[tuple[Case, Outcome]], symptom: Outcome) -> None:
+        if isinstance(self._subject, LocalSubject):  # a rebuild under its feet is no finding
+            self._subject.require_same_build()
         case, exchanges = _as_one([*history[-_SAVED_CASES:], ((), symptom)])
         fault = describe_wedge(case[:-1], self._probes[0].case, symptom.exchanges)
         finding = self._report(replace(fault, exchanges=exchanges), history)
