@@ -83,6 +83,19 @@ def test_a_fault_after_a_timer_that_no_seed_has_started_is_waited_for(shapes, tm
     assert [each.verdict for each in outcomes] == [Verdict.OK, Verdict.CRASH, Verdict.CRASH]
 
 
+def pending_timer_after(server, request):
+    server.start(Start())
+    conversation = Conversation(server)
+    conversation.greet()
+    conversation.play(case(request))
+    return server.pending_timer_s()
+
+
+@pytest.mark.parametrize(("request_", "timer_s"), [("SILENT", None), ("PATIENT", 0)])
+def test_silence_is_certain_without_a_timer(shapes, tmp_path, request_, timer_s):
+    assert in_worker(target_for(shapes, tmp_path, "ill"), pending_timer_after, request_) == timer_s
+
+
 def test_countless_labels_leave_time_for_one_that_recurs(monkeypatch):
     monkeypatch.setattr(patience, "monotonic", lambda: 0)
     silences, checked = patience.Silences(), 0

@@ -14,7 +14,7 @@ from backtalk._execute.server import MAX_WAKE_UPS, Server, ServerLost
 from backtalk._execute.silence import Silence
 from backtalk._execute.sockets import is_neglected
 from backtalk._execute.stopwatch import Stopwatch
-from backtalk._execute.tasks import BUSY, IDLE, SLEEPING
+from backtalk._execute.tasks import BUSY, EXACT_IS_FAST, IDLE, SLEEPING
 from backtalk._model.case import Case, Message, Reconnect, Send
 from backtalk._model.outcome import (
     GREETING_LABEL,
@@ -35,7 +35,9 @@ _SKIPPED = Exchange(SKIPPED_LABEL, b"", b"", ())
 _QUICK_LOOKS = 16
 _SPIN_S = 0.002
 _MOST_TIMEOUTS = 10
+# The CPU time in which a server that polls is taken to have seen all that was sent.
 _POLLING_TURN_S = 0.0005
+# Of the timeout, between looks at a deadlock. They add up to all of it.
 _LOCK_CHECK_SHARES = (1 / 64, 1 / 16, 1 / 4, 43 / 64)
 
 
@@ -244,6 +246,7 @@ class Conversation:
         tasks = self._server.tasks
         if self._server.polling and self._settle_polling():
             return
+        silence = None
         for _ in range(_QUICK_LOOKS):
             os.sched_yield()
             activity = tasks.scan()
@@ -253,20 +256,23 @@ class Conversation:
             if activity <= IDLE and not self._collect():
                 if not self._owes_reply():
                     return
+                if EXACT_IS_FAST and not self._server.patience.pauses_ms:  # one look is enough
+                    silence = Silence(self._server, self.client.request_kind, activity, 0)
+                    if silence.is_final(0):
+                        return
                 break
             if activity is SLEEPING:
                 break
-        self._settle_slowly()
+        self._settle_slowly(silence)
 
     def _owes_reply(self) -> bool:
         client, dialogue = self.client, self.client.dialogue
         is_asked = dialogue.awaits_reply and not (dialogue.awaits_upload or self._unasked)
         return (is_asked or client.is_shaking_hands) and client.is_open and not self._hung_up
 
-    def _settle_slowly(self) -> None:
+    def _settle_slowly(self, silence: Silence | None) -> None:
         server, tasks = self._server, self._server.tasks
         stopwatch = Stopwatch(tasks)
-        silence: Silence | None = None
         wake_ups = 0
         while True:
             waited_s = stopwatch.waited_s  # from before the scan, or a timer could slip between

@@ -104,7 +104,10 @@ def _has_timer(threads: list[Task]) -> bool:
     """Whether this process may have an alarm, a POSIX timer or a timerfd."""
     task = threads[0]
     try:
-        if task.catches(signal.SIGALRM) or task.read("timers"):
+        with suppress(FileNotFoundError):  # a kernel may lack this list
+            if task.read("timers"):
+                return True
+        if task.catches(signal.SIGALRM):
             return True
         return any("timerfd" in each.name for each in open_descriptors(task.id))
     except OSError:
