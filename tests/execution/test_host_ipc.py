@@ -113,6 +113,13 @@ def test_sharing_one_socket_shares_no_other(servers, tmp_path, stack, new_folder
     assert services.received() == NOTHING | {"db": b"query"}
 
 
+def test_sharing_the_root_leaves_files_read_only(servers, tmp_path, stack, new_folder):
+    services = Services(folder := new_folder(), stack)
+    target = target_for(servers["dynamic"], tmp_path, share=(Path("/"),))
+    answers = ask(target, *requests_to(folder), f"MKFIFO {folder}/new")
+    assert (services.received(), answers[-1]) == (EVERYTHING, "200 Read-only file system")
+
+
 @pytest.mark.parametrize("role", ["directory", "large directory", "data"])
 @pytest.mark.parametrize("parent", ["/var/tmp", "/dev/shm"])
 def test_the_servers_folders_are_no_way_out(servers, tmp_path, stack, new_folder, role, parent):
@@ -270,3 +277,44 @@ def test_the_callers_keys_are_out_of_reach(servers, tmp_path):
     seeds = write_seeds(tmp_path, ["KEY mock"])
     shown = backtalk("check", *seeds, "--", servers["static"], cwd=tmp_path, wrapper=wrapper)
     assert "Required key not available" in shown.stdout
+
+
+@pytest.mark.parametrize(
+    ("build", "parent", "ways"),
+    [
+        ("dynamic", "/var/tmp", {"STREAM": "db", "SENDTO": "log", "PIPE": "pipe"}),
+        ("dynamic", "/dev/shm", {"SENDMSG": "log", "STREAM": "missing"}),
+        ("static", "/var/tmp", {"HOLD": "pipe"}),
+    ],
+)
+def test_check_names_what_was_cut_off(servers, stack, new_folder, build, parent, ways):
+    Services(folder := new_folder(parent), stack)
+    seeds = write_seeds(work := new_folder(), [f"{way} {folder}/{n}" for way, n in ways.items()])
+    flags = " ".join(f"--share {folder}/{name}" for name in ways.values() if name != "missing")
+    for given in ([], flags.split()):
+        result = backtalk("check", *seeds, *given, "--", servers[build], cwd=work)
+        text = " ".join((result.stdout + result.stderr).split())
+        assert (f"Give {flags} if" in text) == ("It tried to" in text) == (not given)
+
+
+def test_a_pipe_that_holds_up_the_start_is_named(servers, stack, new_folder):
+    Services(folder := new_folder(), stack)
+    options = *write_seeds(work := new_folder(), ["VSOCK"]), "--startup-timeout", 2
+    pipe = os.path.relpath(folder / "pipe", work)
+    result = backtalk("check", *options, "--", servers["static"], pipe, cwd=work, expect=2)
+    assert f"Give --share {folder}/pipe" in " ".join(result.stderr.split())
+
+
+def test_a_folder_that_no_overlay_can_show_is_empty_unless_shared(servers, new_folder):
+    # The kernel stacks no more than two overlays.
+    script = """cd "$0" && mount -t tmpfs none . && cd "$0" && mkdir a b c d && mkfifo a/pipe &&
+        mount -t overlay none -o lowerdir=a:b c && mount -t overlay none -o lowerdir=c:b d &&
+        cd "$1" && shift && exec "$@" """
+    folder, work = new_folder(), new_folder()
+    wrapper = ("unshare", "-Urm", "sh", "-c", script, folder, work)
+    options = write_seeds(work, [f"PIPE {folder}/d/pipe"])
+    for share, answer in (((), "No such file"), (("--share", folder / "d"), "No such device")):
+        arguments = *options, *share, "--", servers["static"]
+        shown = backtalk("check", *arguments, cwd=work, wrapper=wrapper).stdout
+        assert answer in shown
+        assert (f"{folder}/d, which no overlay" in " ".join(shown.split())) == (not share)

@@ -60,7 +60,7 @@ def build_view(target: Target, leave_out: LeaveOut) -> View:
     overlays = Overlays(scratch / "empty", shared, directory)
     overlays.mount(host := scratch / "host")
     # What the fresh folders cover, and the server is to see all the same.
-    shown = []
+    shown: list[Path] = []
     if (tmp := Path("/tmp").resolve()) in fresh:
         shown += filter(_is_plain, tmp.iterdir())
     if covered & set(directory.parents) and not any(map(directory.is_relative_to, shown)):

@@ -40,9 +40,7 @@ class DidNotStart(SetupError):
     """The server ended or stalled before it listened, perhaps over something it was refused."""
 
 
-def refused(
-    target: Target, refusals: Refusals, cut_off: Sequence[str] = ()
-) -> tuple[str, str] | None:
+def refused(target: Target, refusals: Refusals, cut_off: Sequence[str]) -> tuple[str, str] | None:
     """What the sandbox did not let the server do, and how to let it."""
     paths = [path for path in refusals.paths if not _NOT_DATA.search(path)][:_NAMED_PATHS]
     users, groups = (sorted(set(ids) - {0}) for ids in (refusals.uids, refusals.gids))
