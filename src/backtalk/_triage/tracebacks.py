@@ -158,7 +158,7 @@ def _go_root(stack: Stack) -> re.Pattern[str]:
 
 # Before 1.73 the message came first, in quotes.
 _RUST = re.compile(
-    r"thread '.{0,200}' (?:\(\d+\) )?panicked at (?:'(?P<quoted>(?s:.){0,8000}?)', )?"
+    r"thread '[^'\n]{0,200}' (?:\(\d+\) )?panicked at (?:'(?P<quoted>(?s:.){0,8000}?)', )?"
     r"(?P<file>[^\n']{1,400}?):(?P<line>\d{1,9}):\d+(?::\n(?P<message>.*))?$",
     re.M,
 )
@@ -244,7 +244,7 @@ def _node_and_jvm(text: str) -> Iterator[Traceback]:
 
 _READERS: dict[str, Callable[[str], Iterator[Traceback]]] = {
     "Traceback (most": _python,
-    "\ngoroutine ": _go,
+    "goroutine ": _go,
     " panicked at ": _rust,
     "\n    at ": _node_and_jvm,
     "\n\tat ": _node_and_jvm,
