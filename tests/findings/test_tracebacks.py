@@ -90,6 +90,13 @@ def test_an_installed_server_has_its_mistakes_found():
     assert fault_in(mistake).title == "KeyError in fail (thrown.py:10)"
 
 
+def test_each_exception_of_a_case_counts_unless_it_follows_from_a_panic():
+    poisoned = b"thread 'b' panicked at a.rs:1:1:\ncalled `unwrap()` on an `Err`: PoisonError\n"
+    output = THREAD + THREAD + REPORTS["go-plain"] + poisoned
+    found = failures().judge(Outcome(Verdict.OK, [], output=output)).failures
+    assert [each.stack[0].function for each in found] == ["fail", "main.fail"]
+
+
 def test_an_ignored_exception_hides_no_other():
     both = THREAD + REPORTS["go-plain"]
     assert fault_in(both).title.startswith("OSError")

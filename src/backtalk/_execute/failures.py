@@ -47,14 +47,13 @@ class Failures:
         exceptions = [*read_exceptions(text, outcome)]
         if outcome.crash and not exceptions:
             return outcome
-        # Later exceptions may only follow from the first, as at a lock that it has poisoned.
-        exceptions.sort(key=lambda each: self._is_ignored(each[1]))
-        found = [*exceptions[:1], *races.read_races(text, outcome, self._symbolize)]
+        found = [*exceptions, *races.read_races(text, outcome, self._symbolize)]
         if outcome.verdict is Verdict.OK and all(self._is_ignored(each) for _, each in found):
             matches = filter(None, (pattern.search(text) for pattern in self._patterns))
             found += [(each.start(), Failure(Kind.OUTPUT, each.re.pattern)) for each in matches]
         if not found:
             return outcome
+        found.sort(key=lambda each: self._is_ignored(each[1]))
         start = max(0, min(found[0][0] - _LEAD_IN_CHARS, len(text) - KEPT_BYTES))
         return replace(
             outcome,
@@ -62,7 +61,7 @@ class Failures:
             is_final=True,
             crash=None,
             output=text[start : start + KEPT_BYTES].encode(errors="surrogateescape"),
-            failures=tuple(failure for _, failure in found),
+            failures=tuple(dict.fromkeys(failure for _, failure in found)),
         )
 
     def _is_ignored(self, failure: Failure) -> bool:

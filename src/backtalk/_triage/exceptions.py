@@ -25,6 +25,10 @@ _MISTAKE = re.compile(
     r"|StackOverflow)Error|(NullPointer|\w*IndexOutOfBounds|Arithmetic|ClassCast|NegativeArraySize"
     r"|ConcurrentModification)Exception"
 )
+# What one panic in Rust does to the other threads.
+_AFTERMATH = re.compile(
+    r"PoisonError|poisoned|JoinError|Any \{|RecvError|SendError|cannot unwind|in a destructor"
+)
 # Fewer names than for an abort, since here `abort_upload` may well fail by mistake.
 _WRAPPER = re.compile(r"(fatal\w*|\b(die|panicf?|must|bail|unreachable))$", re.I)
 _OVERFLOW = re.compile(r"RecursionError|StackOverflowError|stack overflow|.*Maximum call stack")
@@ -41,7 +45,7 @@ def read_exceptions(text: str, outcome: Outcome) -> Iterator[tuple[int, Failure]
     bugs = [each for each in tracebacks if _is_a_bug(each)]
     if has_died and tracebacks and not bugs and tracebacks[-1].may_be_fatal:
         bugs = tracebacks[-1:]
-    for each in bugs:
+    for each in bugs[:1] + [each for each in bugs[1:] if not _AFTERMATH.search(each.message)]:
         yield each.start, Failure(Kind.EXCEPTION, _symptom_of(each), _stack_of(each))
 
 
