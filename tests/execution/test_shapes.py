@@ -34,11 +34,11 @@ def fuzz(target):
     return events[-1].status, list(findings.values())
 
 
-def assert_fuzzable(target, rung):
+def assert_fuzzable(target, rung, kind="crash"):
     status, findings = fuzz(target)
     assert (status.executor, status.fuzzing_execs, findings) == (rung, BUDGET, [])
     _, (finding,) = fuzz(replace(target, command=(*target.command, "faulty")))
-    assert (finding.kind, finding.reproduced) == ("crash", finding.attempts)
+    assert (finding.kind, finding.reproduced) == (kind, finding.attempts)
     return finding
 
 
@@ -96,5 +96,5 @@ def test_go(tmp_path):
     (folder := tmp_path / "run").mkdir()
     command = ["go", "build", "-o", folder / "shapes", PROGRAMS / "shapes.go"]
     subprocess.run(command, check=True, env=os.environ | folders | {"CGO_ENABLED": "0"})
-    finding = assert_fuzzable(target_for(folder / "shapes", folder), "reconnect")
+    finding = assert_fuzzable(target_for(folder / "shapes", folder), "reconnect", "exception")
     assert b"index out of range" in finding.output
