@@ -18,8 +18,8 @@ from pathlib import Path
 if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from backtalk._compare.folder import ComparisonFolder
 from backtalk._model.errors import SetupError
+from backtalk._report.compare.folder import ComparisonFolder
 from benchmarks import aflnet, planted, subjects, tables
 from benchmarks.parts import OPTIONS, PARTS, Part
 from benchmarks.peers import Peer, run_trial

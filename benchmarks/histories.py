@@ -11,9 +11,9 @@ from pathlib import Path
 if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from backtalk._model.method import PRESETS, Method, Search
-from backtalk._model.records import Progress
-from backtalk._model.target import Limits, Target
+from backtalk._model.events import Progress
+from backtalk._model.settings.search import PRESETS, Method, Search
+from backtalk._model.settings.target import Limits, Target
 from benchmarks.saved import Saved
 from testbed import histories
 

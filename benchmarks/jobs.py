@@ -17,8 +17,8 @@ from typing import Any
 if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from backtalk._execute.cores import usable_cores
 from backtalk._store.reader import CampaignReader
+from backtalk._target.sandbox.cores import usable_cores
 from benchmarks.saved import Saved
 from testbed import servers
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from backtalk._campaign.job import Link
-from backtalk._compare.folder import Slot
-from backtalk._execute.server import Server
-from backtalk._model.target import Target
-from backtalk._workers.worker import run_job
+from backtalk._campaign.jobs.job import Link
+from backtalk._model.settings.target import Target
+from backtalk._report.compare.folder import Slot
+from backtalk._target.server.process import Server
+from backtalk._workers.process import run_job
 from testbed.servers import Subject
 
 

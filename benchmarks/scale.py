@@ -21,20 +21,20 @@ from statistics import mean
 if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from backtalk._api import operations
-from backtalk._api.preparing import Inputs
 from backtalk._campaign.corpus import Corpus
-from backtalk._campaign.parts import build_parts
-from backtalk._campaign.teamwork import _unpacked
-from backtalk._cluster.team import turn_seconds
+from backtalk._campaign.peers import _unpacked
+from backtalk._commands import operations
+from backtalk._commands.prepare import Inputs
 from backtalk._model.errors import SetupError
-from backtalk._model.method import Search
-from backtalk._model.records import Progress, Status
-from backtalk._model.sharing import Find, Report, Shared
-from backtalk._model.target import Limits, Target
-from backtalk._seeds.protocols import protocol_of
+from backtalk._model.events import Progress, Status
+from backtalk._model.settings.search import Search
+from backtalk._model.settings.target import Limits, Target
+from backtalk._model.worker_messages import Find, Report, Shared
+from backtalk._protocols.load import protocol_of
+from backtalk._search.methods.build import build_parts
 from backtalk._store.reader import CampaignReader
 from backtalk._workers.coordinator import Coordinator
+from backtalk._workers.dask.slot_team import turn_seconds
 from backtalk._workers.handle import WorkerHandle
 from benchmarks.saved import Saved
 from benchmarks.simulated_workers import SCRIPT_VARIABLE, Script

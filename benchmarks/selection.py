@@ -19,16 +19,16 @@ import numpy as np
 if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from backtalk._campaign.parts import build_parts
-from backtalk._feedback.coverage import Words
-from backtalk._feedback.favoured import Favourites
 from backtalk._model.case import Message, Send
-from backtalk._model.method import PRESETS, Method, Search
-from backtalk._model.records import Progress
-from backtalk._model.search import Seed
-from backtalk._model.target import Limits
+from backtalk._model.events import Progress
+from backtalk._model.roles import Seed
+from backtalk._model.settings.search import PRESETS, Method, Search
+from backtalk._model.settings.target import Limits
 from backtalk._protocols.registry import builtin_protocol
-from backtalk._schedule.legion import TreeScheduler
+from backtalk._search.feedback.coverage import Words
+from backtalk._search.feedback.favoured import Favourites
+from backtalk._search.methods.build import build_parts
+from backtalk._search.methods.legion.scheduler import TreeScheduler
 from benchmarks.saved import Saved
 from testbed import histories
 

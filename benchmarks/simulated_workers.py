@@ -15,12 +15,12 @@ from typing import TypeVar
 
 from distributed import Worker
 
-from backtalk._cluster import fitness, warm
-from backtalk._cluster.team import turn_seconds
 from backtalk._model.case import Message, Send
-from backtalk._model.records import Progress, Status
-from backtalk._model.sharing import FIRST_PROVISIONAL_ID, Batch, Cursor, Find, Report
+from backtalk._model.events import Progress, Status
+from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID, Batch, Cursor, Find, Report
 from backtalk._workers.coordinator import Briefing
+from backtalk._workers.dask import host, host_check
+from backtalk._workers.dask.slot_team import turn_seconds
 
 T = TypeVar("T")
 
@@ -44,20 +44,20 @@ class _Simulation:
         self._finds_due = 0.0
         self._last: dict[Hashable, tuple[Batch, Status]] = {}
 
-    def start(self, key: Hashable, turn: warm.Turn, briefing: Briefing, _: Path) -> warm.Answer:
+    def start(self, key: Hashable, turn: host.Turn, briefing: Briefing, _: Path) -> host.Answer:
         self._last[key] = Batch(briefing.worker, 0, (), Cursor()), Status(phase="fuzzing")
         return self.go_on(key, turn)
 
-    def go_on(self, key: Hashable, turn: warm.Turn) -> warm.Answer:
+    def go_on(self, key: Hashable, turn: host.Turn) -> host.Answer:
         if turn.stop:
-            return warm.Answer(batch=self._last[key][0])
+            return host.Answer(batch=self._last[key][0])
         batch, status = self._last[key]
         status = replace(status, execs=status.execs + round(1000 * turn.seconds))
         if turn.news:
             batch = replace(batch, start=turn.news.received, cursor=turn.news.cursor)
         batch = replace(batch, reports=tuple(self._reports(status, turn.seconds)))
         self._last[key] = batch, status
-        return warm.Answer(batch=batch, has_ended=False)
+        return host.Answer(batch=batch, has_ended=False)
 
     def _reports(self, status: Status, seconds: float) -> Iterator[Report]:
         self._finds_due += seconds * self._script.finds_per_worker_s
@@ -91,5 +91,5 @@ class _AfterATurn(Executor):
 def dask_setup(worker: Worker) -> None:
     worker.executors["default"] = _AfterATurn(turn_seconds(worker.state.nthreads))
     simulation = _Simulation(pickle.loads(Path(os.environ[SCRIPT_VARIABLE]).read_bytes()))
-    vars(warm).update(start=simulation.start, go_on=simulation.go_on)
-    vars(fitness).update(try_out=lambda *_: [])
+    vars(host).update(start=simulation.start, go_on=simulation.go_on)
+    vars(host_check).update(try_out=lambda *_: [])

@@ -17,17 +17,17 @@ from typing import Any
 if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from backtalk._api.preparing import prepare
 from backtalk._campaign.loop import FuzzJob
 from backtalk._cli.config import Config
 from backtalk._cli.inputs import inputs_of
-from backtalk._cli.target_options import TargetOptions
-from backtalk._execute.tasks import descendants
-from backtalk._model.records import Event, Notice, Progress, Status
-from backtalk._model.target import Limits
-from backtalk._store.encoding import Settings
+from backtalk._cli.options.target import TargetOptions
+from backtalk._commands.prepare import prepare
+from backtalk._model.events import Event, Notice, Progress, Status
+from backtalk._model.settings.target import Limits
+from backtalk._store.codec import Settings
 from backtalk._store.writer import CampaignWriter
-from backtalk._workers.worker import run_job
+from backtalk._target.server.proc.idleness import descendants
+from backtalk._workers.process import run_job
 from benchmarks.saved import Saved
 from benchmarks.timing import Timed, TimedCampaign, TimedReplay
 from testbed.examples import NAMES, Example

@@ -20,10 +20,10 @@ from typing import Any
 if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from backtalk._compare.aflnet import AflnetOutput
-from backtalk._compare.folder import Slot
-from backtalk._execute.tasks import descendants
 from backtalk._model.errors import SetupError
+from backtalk._report.compare.aflnet import AflnetOutput
+from backtalk._report.compare.folder import Slot
+from backtalk._target.server.proc.idleness import descendants
 from benchmarks.aflnet import Aflnet, edges_in
 from benchmarks.peers import run_trial
 from benchmarks.saved import Saved

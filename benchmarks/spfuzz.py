@@ -17,13 +17,13 @@ from typing import Any, cast
 if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from backtalk._campaign.counting import CountJob
-from backtalk._coverage.series import Batch, evaluate
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
-from backtalk._model.target import Target
+from backtalk._model.settings.target import Target
+from backtalk._report.coverage.job import CountJob
+from backtalk._report.coverage.series import Batch, evaluate
 from backtalk._store.reader import CampaignReader
-from backtalk._workers.worker import run_job
+from backtalk._workers.process import run_job
 from benchmarks.saved import Saved
 from benchmarks.spfuzz_baseline import BOOFUZZ, BoofuzzJob, Sent
 from testbed.examples import Example

@@ -6,14 +6,14 @@ from time import perf_counter
 from typing import NamedTuple
 from unittest.mock import patch
 
-from backtalk._campaign.calibration import calibrate
-from backtalk._campaign.job import AnyServer, Link
+from backtalk._campaign.calibrate import calibrate
+from backtalk._campaign.jobs.job import AnyServer, Link
 from backtalk._campaign.loop import FuzzJob
-from backtalk._campaign.subject import subject_of
-from backtalk._execute.auto import AutoExecutor
 from backtalk._model.case import Case
+from backtalk._model.events import Entry
 from backtalk._model.outcome import Outcome
-from backtalk._model.records import Entry
+from backtalk._target.executors.auto import AutoExecutor
+from backtalk._target.interface import subject_of
 
 
 class Timed(NamedTuple):

@@ -1,5 +1,5 @@
 /* The memory that a worker shares with its server: the coverage map, then a control block.
- * _execute/shared_layout.py mirrors this layout. */
+ * _target/server/shared_memory.py mirrors this layout. */
 #pragma once
 
 #include <stddef.h>

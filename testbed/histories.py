@@ -7,11 +7,11 @@ from itertools import permutations
 from pathlib import Path
 
 from backtalk._campaign.loop import FuzzJob
-from backtalk._model.method import Search
-from backtalk._model.records import Entry, Event
-from backtalk._model.target import Limits, Target
+from backtalk._model.events import Entry, Event
+from backtalk._model.settings.search import Search
+from backtalk._model.settings.target import Limits, Target
 from backtalk._protocols.registry import builtin_protocol
-from backtalk._workers.worker import run_job
+from backtalk._workers.process import run_job
 
 _REQUESTS = b"NAME ann", b"LIST", b"SIZE notes", b"MODE 1"
 _CONVERSATIONS = [

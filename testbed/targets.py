@@ -4,7 +4,7 @@ import shlex
 import tomllib
 from pathlib import Path
 
-from backtalk._model.target import Target
+from backtalk._model.settings.target import Target
 from testbed.examples import Example
 
 

@@ -9,14 +9,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from backtalk._execute import linux
+from backtalk._target.sandbox import libc
 
 NOBODY = 65534
 
 
 def open_the_way_to(paths):
-    linux.unshare(linux.CLONE_NEWNS)
-    linux.mount("", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
+    libc.unshare(libc.CLONE_NEWNS)
+    libc.mount("", "/", flags=libc.MS_REC | libc.MS_PRIVATE)
     for path in paths:
         for folder in (*reversed(path.parents), path):
             if folder.stat().st_mode & 0o005 != 0o005:
@@ -26,11 +26,11 @@ def open_the_way_to(paths):
 def cover(folder):
     original = os.open(folder, os.O_PATH)
     children = [child for child in folder.iterdir() if child.is_dir() or child.is_file()]
-    linux.mount("open", str(folder), "tmpfs", options="mode=755")
+    libc.mount("open", str(folder), "tmpfs", options="mode=755")
     for child in children:
         source = Path(f"/proc/self/fd/{original}", child.name)
         (child.mkdir if source.is_dir() else child.touch)()
-        linux.mount(str(source), str(child), flags=linux.MS_BIND | linux.MS_REC)
+        libc.mount(str(source), str(child), flags=libc.MS_BIND | libc.MS_REC)
 
 
 def main():

@@ -9,16 +9,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from backtalk._execute.auto import AutoExecutor
-from backtalk._execute.fork import ForkExecutor
-from backtalk._execute.reconnect import ReconnectExecutor
-from backtalk._execute.restart import RestartExecutor
-from backtalk._execute.snapshot import SnapshotExecutor
 from backtalk._model.case import Message, Send
-from backtalk._model.target import Target
+from backtalk._model.settings.target import Target
 from backtalk._protocols.builtin.lines import Lines
 from backtalk._protocols.registry import BUILTIN_NAMES, builtin_protocol
-from backtalk._workers.worker import run_job
+from backtalk._target.executors.auto import AutoExecutor
+from backtalk._target.executors.fork import ForkExecutor
+from backtalk._target.executors.reconnect import ReconnectExecutor
+from backtalk._target.executors.restart import RestartExecutor
+from backtalk._target.executors.snapshot import SnapshotExecutor
+from backtalk._workers.process import run_job
 
 PROGRAMS = Path(__file__).parent / "programs"
 SCRIPTS = Path(sys.executable).parent

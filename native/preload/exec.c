@@ -1,6 +1,6 @@
 /* Follows the server into each program that it runs, whatever environment it gives that program.
  *
- * The variables that bring this library along are put back. _execute/adjustments.py lists them.
+ * The variables that bring this library along are put back. _target/server/environment.py lists them.
  * All this may run after vfork, so it uses only the stack. */
 #include "hooks.h"
 

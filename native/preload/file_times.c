@@ -3,7 +3,7 @@
  * The fixed clock starts at the real time, so an older file keeps its times. The kernel stamps a
  * newer one by the real clock. Whenever the fixed clock jumps, the real time is noted as the start
  * of a period, and a stamp is shown as the fixed time at which its period began.
- * _execute/adjustments.py begins a period too, once the server is ready. */
+ * _target/server/environment.py begins a period too, once the server is ready. */
 #include "determinism.h"
 
 #include <sys/time.h>

@@ -1,7 +1,7 @@
 /* Has LeakSanitizer look for leaks at the end of a case, as a server is killed before it would.
  *
  * What is allocated until the server is ready does not count: it is lost once, not by each client,
- * and would make every case a finding. _execute/leaks.py sends the orders. */
+ * and would make every case a finding. _target/server/leaks.py sends the orders. */
 #include <errno.h>
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
  * The worker sees from /proc where the server waits, so no I/O call needs a hook, and no descriptor
  * is held until then. The handler stays parked and forks once for each case. Each child returns
  * from the handler into the system call that was interrupted, and the server never learns of it.
- * _execute/parking.py is the other end. */
+ * _target/executors/fork_server.py is the other end. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>

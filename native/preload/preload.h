@@ -19,7 +19,7 @@ void record_determinism(void);
 void restore_determinism(void);
 
 /* What a fork shares with its parent, and so must be put right in each child.
- * _execute/descriptors.py writes these. */
+ * _target/server/proc/descriptors.py writes these. */
 enum repair_kind {
     REPAIR_OFFSET = 1, /* a: the offset */
     REPAIR_FLAGS,      /* a: the file status flags */

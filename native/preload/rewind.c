@@ -1,4 +1,4 @@
-/* The course of a rewind. See rewind.h; _execute/parking.py is the other end. */
+/* The course of a rewind. See rewind.h; _target/executors/fork_server.py is the other end. */
 #include "hooks.h"
 
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* The stack of a task that crashes, and samples of one that hangs.
- * _execute/hang_stacks.py asks for the samples. */
+ * _target/server/limits.py asks for the samples. */
 #include "hooks.h"
 #include "stack.h"
 

@@ -4,7 +4,7 @@ login = Request("LOGIN", command("LOGIN"), " ", string("alice", name="user"), "\
 DESCRIPTION = Description([login], path(login))
 """
 
-from backtalk._describe.builders import (
+from backtalk._protocols.describe.builders import (
     aligned,
     block,
     command,
@@ -18,7 +18,7 @@ from backtalk._describe.builders import (
     static,
     string,
 )
-from backtalk._describe.derived import (
+from backtalk._protocols.describe.derived import (
     checksum,
     computed,
     in_dep,
@@ -30,9 +30,9 @@ from backtalk._describe.derived import (
     supplied,
     variable,
 )
-from backtalk._describe.description import Description, Edge, path
-from backtalk._describe.fields import Block, Context, Field
-from backtalk._describe.request import Request
+from backtalk._protocols.describe.description import Description, Edge, path
+from backtalk._protocols.describe.fields import Block, Context, Field
+from backtalk._protocols.describe.request import Request
 
 __all__ = [
     "Block",

@@ -98,5 +98,5 @@ def fuzzing_on(host):
     return {
         process: command
         for process, command in host.processes().items()
-        if command[:1] in (["./server"], ["./checked"]) or "backtalk._workers.keeper" in command
+        if command[:1] in (["./server"], ["./checked"]) or "backtalk._workers.main" in command
     }

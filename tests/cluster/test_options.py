@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from backtalk._cli.cluster_options import ClusterOptions, pool_for
-from backtalk._cluster.address import Cluster
+from backtalk._cli.options.cluster import ClusterOptions, pool_for
 from backtalk._model.errors import SetupError
+from backtalk._workers.dask.connect_address import Cluster
 
 CERTIFICATE = Path("me.pem")
 

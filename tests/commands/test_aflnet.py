@@ -10,17 +10,17 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from backtalk._api import operations
-from backtalk._api.preparing import Inputs, prepare
 from backtalk._cli.main import app
+from backtalk._commands import operations
+from backtalk._commands.prepare import Inputs, prepare
 from backtalk._model.errors import SetupError
-from backtalk._model.method import Method
+from backtalk._model.events import Entry, Finding, Progress, Status
 from backtalk._model.outcome import Exchange
-from backtalk._model.records import Entry, Finding, Progress, Status
-from backtalk._model.target import Limits, Target, Transport
+from backtalk._model.settings.search import Method
+from backtalk._model.settings.target import Limits, Target, Transport
 from backtalk._report.aflnet import export_aflnet
 from backtalk._store import writer
-from backtalk._store.encoding import Settings
+from backtalk._store.codec import Settings
 from backtalk._store.reader import CampaignReader
 from tests.support import (
     BACKTALK,

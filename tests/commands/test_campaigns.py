@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from backtalk._execute.tasks import descendants
 from backtalk._store.reader import CampaignReader
+from backtalk._target.server.proc.idleness import descendants
 from tests.support import (
     BACKTALK,
     PROGRAMS,
@@ -27,7 +27,7 @@ from tests.support import (
 # For --no-sandbox: a network with only loopback, as the sandbox would have given.
 OFFLINE = (
     *("unshare", "--user", "--map-root-user", "--net", sys.executable, "-c"),
-    "import os, sys; from backtalk._execute.sandbox import raise_loopback;"
+    "import os, sys; from backtalk._target.sandbox.namespaces import raise_loopback;"
     " raise_loopback(); os.execv(sys.argv[1], sys.argv[1:])",
 )
 

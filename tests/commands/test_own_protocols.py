@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from backtalk._seeds.protocols import load_protocol
+from backtalk._protocols.load import load_protocol
 from tests.support import PROGRAMS, backtalk, backtalk_json, compile_program, write_seeds
 
 TRANSCRIPT = r"""# backtalk transcript

@@ -1,6 +1,6 @@
-from backtalk._cli.compare_command import configurations_of
+from backtalk._cli.commands.compare import configurations_of
 from backtalk._cli.config import Config
-from backtalk._cli.target_options import TargetOptions
+from backtalk._cli.options.target import TargetOptions
 from benchmarks.parts import OPTIONS
 
 

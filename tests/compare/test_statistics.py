@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from backtalk._compare.statistics import contrast_of, spread_of
-from backtalk._compare.summary import compare
-from backtalk._compare.trial import Curve, Found, Pace, Reading, Trial, reading_times
 from backtalk._model.errors import SetupError
+from backtalk._report.compare.summary import compare
+from backtalk._report.compare.summary_statistics import contrast_of, spread_of
+from backtalk._report.compare.trial import Curve, Found, Pace, Reading, Trial, reading_times
 
 NEVER = math.inf
 

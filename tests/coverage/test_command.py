@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from backtalk._coverage.series import TimedCase, equal_steps, in_batches
+from backtalk._report.coverage.series import TimedCase, equal_steps, in_batches
 from tests.coverage.test_counts import build
 from tests.support import backtalk, write_seeds
 

@@ -7,14 +7,14 @@ import subprocess
 
 import pytest
 
-from backtalk._api.measuring import Corpus, measure
-from backtalk._coverage.formats import as_lcov
-from backtalk._coverage.series import TimedCase
-from backtalk._execute.conversation import Conversation
-from backtalk._execute.counters import Counters
-from backtalk._execute.server import Start
+from backtalk._commands.coverage import Corpus, measure
 from backtalk._model.errors import SetupError
-from backtalk._model.target import ExecutorKind
+from backtalk._model.settings.target import ExecutorKind
+from backtalk._report.coverage.counters import Counters
+from backtalk._report.coverage.figures_formats import as_lcov
+from backtalk._report.coverage.series import TimedCase
+from backtalk._target.executors.player import Conversation
+from backtalk._target.server.process import Start
 from tests.support import PROGRAMS, case, in_worker, target_for, tree
 
 BUILDS = {

@@ -1,8 +1,8 @@
 import re
 from pathlib import Path
 
-from backtalk._describe.attach import with_description
-from backtalk._describe.loading import load_description
+from backtalk._protocols.describe.dialogue import with_description
+from backtalk._protocols.describe.load import load_description
 from tests.support import PROTOCOLS
 
 _MANUAL = (Path(__file__).parents[2] / "docs/descriptions.md").read_text()

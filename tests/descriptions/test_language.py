@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from backtalk._describe.loading import load_description
 from backtalk._model.errors import SetupError
+from backtalk._protocols.describe.load import load_description
 from tests.descriptions.support import MESSAGES, TRANSITIONS, VAULT, converse, load
 
 TWO = """s_initialize("A")

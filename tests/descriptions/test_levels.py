@@ -5,12 +5,12 @@ from random import Random
 import pytest
 
 from backtalk import describe as d
-from backtalk._campaign.spfuzz import spfuzz_parts
 from backtalk._model.errors import SetupError
-from backtalk._model.search import Choice, Seed
-from backtalk._mutate.head_table import HeadTable
-from backtalk._mutate.mutator import CaseMutator
-from backtalk._mutate.stages import deterministic
+from backtalk._model.roles import Choice, Seed
+from backtalk._search.methods.build_campaign_spfuzz import spfuzz_parts
+from backtalk._search.methods.spfuzz.mutator_stages import deterministic
+from backtalk._search.mutate.default import CaseMutator
+from backtalk._search.mutate.fields_head_table import HeadTable
 from tests.descriptions.support import MESSAGES, TRANSITIONS, described, load
 from tests.support import PROTOCOLS, case
 

@@ -6,14 +6,14 @@ from math import inf
 import pytest
 
 from backtalk._campaign.loop import FuzzJob
-from backtalk._execute.comparisons import logged_comparisons
-from backtalk._execute.fork import ForkExecutor
-from backtalk._execute.snapshot import SnapshotExecutor
-from backtalk._model.method import Search
+from backtalk._model.events import Entry, Finding
 from backtalk._model.outcome import Operands
-from backtalk._model.records import Entry, Finding
-from backtalk._model.target import Limits
-from backtalk._workers.worker import run_job
+from backtalk._model.settings.search import Search
+from backtalk._model.settings.target import Limits
+from backtalk._target.executors.fork import ForkExecutor
+from backtalk._target.executors.snapshot import SnapshotExecutor
+from backtalk._target.server.shared_memory_comparisons import logged_comparisons
+from backtalk._workers.process import run_job
 from tests.execution.test_instrumentation import COMPILERS, build
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from backtalk._execute.fork import ForkExecutor
-from backtalk._execute.restart import RestartExecutor
-from backtalk._execute.server import Start
-from backtalk._execute.snapshot import SnapshotExecutor
+from backtalk._target.executors.fork import ForkExecutor
+from backtalk._target.executors.restart import RestartExecutor
+from backtalk._target.executors.snapshot import SnapshotExecutor
+from backtalk._target.server.process import Start
 from tests.execution.test_instrumentation import COMPILERS, build
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
 

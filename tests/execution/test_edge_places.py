@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from backtalk._execute.edge_places import locate_edges, record_places
-from backtalk._execute.fork import ForkExecutor
-from backtalk._feedback.coverage import Coverage, edges_of
+from backtalk._search.feedback.coverage import Coverage, edges_of
+from backtalk._target.executors.fork import ForkExecutor
+from backtalk._target.server.symbols.edge_locations import locate_edges, record_places
 from tests.execution.test_instrumentation import build, needs
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 

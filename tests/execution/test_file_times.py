@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from backtalk._execute.fork import ForkExecutor
+from backtalk._target.executors.fork import ForkExecutor
 from tests.execution.test_determinism import PATIENT, _twice_on_each_executor
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
 

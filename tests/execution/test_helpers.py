@@ -2,7 +2,7 @@
 
 import pytest
 
-from backtalk._campaign.faults import describe
+from backtalk._campaign.findings.faults import describe
 from tests.support import PROGRAMS, case, compile_program, replies, run_cases, target_for
 
 WAYS = (

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from backtalk._execute import linux
-from backtalk._execute.restart import RestartExecutor
 from backtalk._model.errors import SetupError
-from backtalk._workers.worker import run_job
+from backtalk._target.executors.restart import RestartExecutor
+from backtalk._target.sandbox import libc
+from backtalk._workers.process import run_job
 from tests.support import (
     PROGRAMS,
     backtalk,
@@ -190,13 +190,13 @@ def test_neither_proc_nor_chroot_leads_to_the_host(servers, tmp_path, stack, new
 
 
 def _as_stored_python(server, folder):
-    descriptors = [linux.path_of(fd) for fd in range(3, 64)]
+    descriptors = [libc.path_of(fd) for fd in range(3, 64)]
     for way in ("", *descriptors, *(f"{each}/.." for each in descriptors), server.files._host):
         with socket.socket(socket.AF_UNIX) as client, suppress(OSError):
             client.connect(f"{way}{folder}/db")
             client.send(b"query")
     with pytest.raises(PermissionError):
-        linux.mount("none", "/usr", "tmpfs")
+        libc.mount("none", "/usr", "tmpfs")
 
 
 def test_the_worker_is_as_confined_as_the_server(servers, tmp_path, stack, new_folder):
@@ -263,7 +263,7 @@ def test_no_socket_leads_to_a_virtual_machines_host(servers, tmp_path):
 
 _WITH_A_KEY = """
 import os, sys
-from backtalk._execute import linux
+from backtalk._target.sandbox import libc as linux
 linux.join_new_keyring()
 linux.checked(linux.libc.syscall(217 if linux.IS_ARM else 248, b"user", b"mock", b"x", 1, -3))
 os.execv(sys.argv[1], sys.argv[1:])

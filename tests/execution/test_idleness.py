@@ -4,22 +4,23 @@ import time
 
 import pytest
 
-from backtalk._campaign.calibration import calibrate
-from backtalk._campaign.subject import subject_of
-from backtalk._execute import patience, sockets, tasks
-from backtalk._execute.auto import AutoExecutor
-from backtalk._execute.conversation import Conversation
-from backtalk._execute.linux import IS_ARM
-from backtalk._execute.server import Start
+from backtalk._campaign.calibrate import calibrate
+from backtalk._model.events import Entry
 from backtalk._model.outcome import Verdict
-from backtalk._model.records import Entry
+from backtalk._target.client import reply_timeouts
+from backtalk._target.executors.auto import AutoExecutor
+from backtalk._target.executors.player import Conversation
+from backtalk._target.interface import subject_of
+from backtalk._target.sandbox.libc import IS_ARM
+from backtalk._target.server.proc import idleness, sockets
+from backtalk._target.server.process import Start
 from tests.support import case, in_worker, run_cases, target_for
 
 pytestmark = pytest.mark.both_users
 
 
 def calibrate_and_run(server, seed, hidden=()):
-    read = tasks.Task.read
+    read = idleness.Task.read
 
     def read_unless_hidden(task, name):
         if name in hidden:
@@ -29,7 +30,7 @@ def calibrate_and_run(server, seed, hidden=()):
     def no_sock_diag(*_):
         raise OSError
 
-    tasks.Task.read = read_unless_hidden
+    idleness.Task.read = read_unless_hidden
     if "sock_diag" in hidden:
         sockets._ask_kernel = no_sock_diag
     notices = []
@@ -97,11 +98,11 @@ def test_silence_is_certain_without_a_timer(shapes, tmp_path, request_, timer_s)
 
 
 def test_countless_labels_leave_time_for_one_that_recurs(monkeypatch):
-    monkeypatch.setattr(patience, "monotonic", lambda: 0)
-    silences, checked = patience.Silences(), 0
+    monkeypatch.setattr(reply_timeouts, "monotonic", lambda: 0)
+    silences, checked = reply_timeouts.Silences(), 0
     for label in range(10_000):
         if silences.is_to_check(label):
-            silences.note_wait(label, patience.LONG_WAIT_S, was_answered=False)
+            silences.note_wait(label, reply_timeouts.LONG_WAIT_S, was_answered=False)
             checked += 1
     assert 1 < checked < 10
     assert [n for n in range(1, 200) if silences.is_to_check("WAIT")] == [2, 16, 128]
@@ -109,7 +110,7 @@ def test_countless_labels_leave_time_for_one_that_recurs(monkeypatch):
 
 def run_starved(server):
     """As /proc shows a task that is runnable, but gets no CPU for fifty timeouts."""
-    read, until = tasks.Task.read, time.monotonic() + 50 * server.timeout_s
+    read, until = idleness.Task.read, time.monotonic() + 50 * server.timeout_s
     starved = {"syscall": b"running\n", "wchan": b"0", "stat": b"1 (server) R"}
 
     def read_starved(task, name):
@@ -117,7 +118,7 @@ def run_starved(server):
 
     server.start(Start())
     conversation = Conversation(server)
-    tasks.Task.read = read_starved
+    idleness.Task.read = read_starved
     conversation.greet()
     conversation.play(case("COUNT"))
     outcome = conversation.outcome(conversation.hang_up())

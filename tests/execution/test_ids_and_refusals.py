@@ -2,10 +2,10 @@
 
 import pytest
 
-from backtalk._execute.restart import RestartExecutor
-from backtalk._execute.server import Start
-from backtalk._execute.shared_memory import Refusals
 from backtalk._model.errors import SetupError
+from backtalk._target.executors.restart import RestartExecutor
+from backtalk._target.server.process import Start
+from backtalk._target.server.shared_memory import Refusals
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
 
 pytestmark = pytest.mark.both_users

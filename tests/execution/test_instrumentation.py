@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from backtalk._campaign.faults import describe
-from backtalk._feedback.coverage import edges_of
+from backtalk._campaign.findings.faults import describe
+from backtalk._search.feedback.coverage import edges_of
 from tests.support import PROGRAMS, SCRIPTS, case, compile_program, run_cases, target_for
 
 SERVER = PROGRAMS / "server.c"

@@ -2,10 +2,10 @@
 
 import pytest
 
-from backtalk._execute.auto import AutoExecutor
 from backtalk._model.errors import SetupError
 from backtalk._model.outcome import Verdict
-from backtalk._model.target import ExecutorKind
+from backtalk._model.settings.target import ExecutorKind
+from backtalk._target.executors.auto import AutoExecutor
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
 
 pytestmark = pytest.mark.both_users

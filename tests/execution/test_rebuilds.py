@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from backtalk._execute.fork import ForkExecutor
-from backtalk._execute.restart import RestartExecutor
 from backtalk._model.errors import SetupError
-from backtalk._workers.worker import run_job
+from backtalk._target.executors.fork import ForkExecutor
+from backtalk._target.executors.restart import RestartExecutor
+from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, case, compile_program, target_for, wait_until
 
 

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from backtalk._execute.reconnect import ReconnectExecutor
 from backtalk._model.outcome import Verdict
+from backtalk._target.executors.reconnect import ReconnectExecutor
 from tests.support import case, in_worker, run_cases, target_for
 
 

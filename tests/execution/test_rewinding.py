@@ -2,8 +2,8 @@
 
 import pytest
 
-from backtalk._execute.auto import AutoExecutor
 from backtalk._model.outcome import Ending, Verdict
+from backtalk._target.executors.auto import AutoExecutor
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
 
 pytestmark = pytest.mark.both_users

@@ -26,7 +26,7 @@ def ask(target, *requests):
 
 
 def view_of_the_server(server):
-    from backtalk._execute.server import Start
+    from backtalk._target.server.process import Start
 
     server.start(Start())
     process = Path(f"/proc/{server.acceptor.process}")

@@ -4,13 +4,13 @@ from dataclasses import replace
 from math import inf
 
 from backtalk._campaign.loop import FuzzJob
-from backtalk._campaign.parts import build_parts
-from backtalk._model.records import Entry, Finding, Progress
-from backtalk._model.search import Choice
-from backtalk._model.target import ExecutorKind, Limits
+from backtalk._model.events import Entry, Finding, Progress
+from backtalk._model.roles import Choice
+from backtalk._model.settings.target import ExecutorKind, Limits
 from backtalk._native import installed_file
-from backtalk._seeds.seeds import load_seeds
-from backtalk._workers.worker import run_job
+from backtalk._search.methods.build import build_parts
+from backtalk._seeds.load import load_seeds
+from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, PROTOCOLS, case, compile_program, target_for
 
 

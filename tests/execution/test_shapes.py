@@ -10,10 +10,10 @@ from math import inf
 import pytest
 
 from backtalk._campaign.loop import FuzzJob
-from backtalk._execute.tasks import KERNEL
-from backtalk._model.records import Entry, Finding
-from backtalk._model.target import Limits, Transport
-from backtalk._workers.worker import run_job
+from backtalk._model.events import Entry, Finding
+from backtalk._model.settings.target import Limits, Transport
+from backtalk._target.server.proc.idleness import KERNEL
+from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, Reconnecting, case, compile_program, target_for
 
 BUDGET = 400

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from backtalk._campaign.faults import describe
+from backtalk._campaign.findings.faults import describe
 from tests.execution.test_instrumentation import COMPILERS, SERVER, build, needs
 from tests.support import (
     PROGRAMS,

@@ -6,14 +6,14 @@ import socket
 
 import pytest
 
-from backtalk._execute.connection import Address
-from backtalk._execute.server import Start
-from backtalk._execute.side_channel import SideChannel
 from backtalk._model.case import Message, Reconnect, Send
 from backtalk._model.outcome import RECONNECT_LABEL
 from backtalk._model.protocol import Listen
-from backtalk._model.target import Transport
+from backtalk._model.settings.target import Transport
 from backtalk._protocols.builtin.lines import Lines, LinesDialogue
+from backtalk._target.client.connection import Address
+from backtalk._target.client.side_channel import SideChannel
+from backtalk._target.server.process import Start
 from tests.support import Reconnecting, case, in_worker, replies, run_cases, target_for
 
 on_each_rung = pytest.mark.parametrize("executor", ["restart", "fork", "snapshot"])

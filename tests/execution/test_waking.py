@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from backtalk._execute.server import Server
+from backtalk._target.server.process import Server
 
 RUNS_AGAIN = SimpleNamespace(blocked_call=lambda: None)
 

@@ -9,11 +9,11 @@ from random import Random
 
 import pytest
 
-from backtalk._cli.filter_figures import filter_fields, filter_figures
-from backtalk._filter.filter import LearnedFilter
+from backtalk._cli.views.status_filter_figures import filter_fields, filter_figures
 from backtalk._model.case import Message, Send
 from backtalk._model.outcome import Outcome, Verdict
-from backtalk._model.search import Choice, Seed
+from backtalk._model.roles import Choice, Seed
+from backtalk._search.methods.satfuzz.filter.filter import LearnedFilter
 
 REQUEST = b"STOR a.txt"
 CHOICE = Choice(Seed(1, (Send(Message.of(REQUEST)),), (("230",), ("150",)), is_final=False), 0)
@@ -160,4 +160,4 @@ def test_nothing_loads_it_until_it_is_used():
         "import sys, backtalk._cli.campaign_commands, backtalk._campaign.loop; print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"autograd", "backtalk._filter"} & set(modules)
+    assert not {"autograd", "backtalk._search.methods.satfuzz.filter"} & set(modules)

@@ -3,7 +3,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from backtalk._filter import qrnn
+from backtalk._search.methods.satfuzz.filter import qrnn
 
 
 def any_weights(hidden_size=2):

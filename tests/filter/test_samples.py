@@ -3,10 +3,10 @@ from random import Random
 
 import pytest
 
-from backtalk._filter.learner import best_threshold
-from backtalk._filter.representation import pattern_of, represented
-from backtalk._filter.samples import Sample, Samples, undersampled
-from backtalk._model.search import Choice, Seed
+from backtalk._model.roles import Choice, Seed
+from backtalk._search.methods.satfuzz.filter.learner import best_threshold
+from backtalk._search.methods.satfuzz.filter.learner_samples import Sample, Samples, undersampled
+from backtalk._search.methods.satfuzz.filter.representation import pattern_of, represented
 from tests.support import case
 
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from backtalk._campaign.findings import Findings
-from backtalk._campaign.subject import subject_of
+from backtalk._campaign.findings.queue import Findings
 from backtalk._model.errors import SetupError
+from backtalk._model.events import Entry
 from backtalk._model.outcome import Verdict
-from backtalk._model.records import Entry
-from backtalk._store.encoding import Settings
+from backtalk._store.codec import Settings
 from backtalk._store.writer import CampaignWriter
+from backtalk._target.interface import subject_of
 from tests.support import (
     BACKTALK,
     PROGRAMS,

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from backtalk._campaign.faults import describe
+from backtalk._campaign.findings.faults import describe
 from backtalk._model.case import Message, Send
 from tests.support import PROGRAMS, backtalk, backtalk_json, run_cases, target_for, write_seeds
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from backtalk._campaign.faults import describe_all
+from backtalk._campaign.findings.faults import describe_all
 from backtalk._triage.grouping import context_of, is_same_bug
 from tests.support import (
     PROGRAMS,

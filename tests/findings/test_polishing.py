@@ -1,7 +1,7 @@
-from backtalk._campaign.confirming import Confirmer
-from backtalk._campaign.faults import describe
-from backtalk._campaign.polishing import polished
-from backtalk._campaign.subject import subject_of
+from backtalk._campaign.findings.confirm import Confirmer
+from backtalk._campaign.findings.faults import describe
+from backtalk._campaign.findings.minimize import polished
+from backtalk._target.interface import subject_of
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 
 

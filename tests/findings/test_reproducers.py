@@ -4,17 +4,17 @@ import ast
 
 import pytest
 
-from backtalk._campaign.confirming import Confirmer
-from backtalk._campaign.faults import describe
-from backtalk._campaign.polishing import polished
-from backtalk._campaign.standalone.player import DOWN
-from backtalk._campaign.standalone.source import Script
-from backtalk._campaign.subject import subject_of
-from backtalk._execute.connection import Address
+from backtalk._campaign.findings.confirm import Confirmer
+from backtalk._campaign.findings.faults import describe
+from backtalk._campaign.findings.minimize import polished
+from backtalk._campaign.findings.reproducer.player import DOWN
+from backtalk._campaign.findings.reproducer.source import Script
 from backtalk._model.case import Message, Reconnect, Send
+from backtalk._model.case_segments import Close, Echo, Form, Length, Open
 from backtalk._model.outcome import Exchange
-from backtalk._model.segments import Close, Echo, Form, Length, Open
-from backtalk._model.target import Transport
+from backtalk._model.settings.target import Transport
+from backtalk._target.client.connection import Address
+from backtalk._target.interface import subject_of
 from tests.support import PROGRAMS, PROTOCOLS, case, compile_program, in_worker, target_for
 
 TICKET = Echo(rb"icket (\w+)", b"none")

@@ -1,5 +1,5 @@
-from backtalk._campaign import findings as triage
-from backtalk._campaign.subject import subject_of
+from backtalk._campaign.findings import queue as triage
+from backtalk._target.interface import subject_of
 from tests.support import case, in_worker, target_for
 
 

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtalk._campaign.faults import describe
-from backtalk._execute.failures import Failures
-from backtalk._execute.output import KEPT_BYTES, OutputPipe
+from backtalk._campaign.findings.faults import describe
 from backtalk._model.outcome import Crash, Exchange, Outcome, Verdict
+from backtalk._target.server.failures import Failures
+from backtalk._target.server.failures_output import KEPT_BYTES, OutputPipe
 from backtalk._triage.grouping import fingerprint_of, is_ignored, is_same_bug, is_same_in_any_build
 from tests.support import target_for
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 import backtalk as api
-from backtalk._api.campaigns import exit_status_of
-from backtalk._campaign.proof import tries_for
-from backtalk._model.records import Progress, Status
+from backtalk._campaign.findings.verify_fix import tries_for
+from backtalk._commands.fuzz import exit_status_of
+from backtalk._model.events import Progress, Status
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
 from tests.support import PROGRAMS, backtalk, backtalk_json, compile_program, write_seeds

@@ -2,16 +2,16 @@
 
 import pytest
 
-from backtalk._campaign.history import conversations, joined, needed_cases
+from backtalk._campaign.findings.confirm_history import conversations, joined, needed_cases
+from backtalk._campaign.jobs.replay import ReplayJob
 from backtalk._campaign.loop import FuzzJob
-from backtalk._campaign.pulse import Suspicion
-from backtalk._campaign.replay import ReplayJob
-from backtalk._campaign.streams import Streams
-from backtalk._execute.restart import RestartExecutor
+from backtalk._campaign.random_streams import Streams
+from backtalk._model.events import Entry, Finding, Notice, Progress
 from backtalk._model.outcome import Exchange, Outcome, Verdict
-from backtalk._model.records import Entry, Finding, Notice, Progress
-from backtalk._model.target import ExecutorKind, Limits
-from backtalk._workers.worker import run_job
+from backtalk._model.settings.target import ExecutorKind, Limits
+from backtalk._target.executors.restart import RestartExecutor
+from backtalk._target.health_probe import Suspicion
+from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, target_for
 
 LOGIN = ("USER a", "PASS secret")

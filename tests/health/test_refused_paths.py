@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from backtalk._execute.startup_errors import refused
+from backtalk._target.server.startup_errors import refused
 
 
 @pytest.mark.parametrize("path", ["/proc/self/oom_score_adj", "/sys/fs/cgroup/x", "/dev/log"])

@@ -125,7 +125,7 @@ def test_a_server_that_never_comes_up_is_no_finding(bench, flags, expected):
 
 _ASK = """
 import sys
-from backtalk._execute.permission import permitted
+from backtalk._target.executors.remote import permitted
 from backtalk._model.errors import SetupError
 from backtalk._model.target import Remote
 for host in sys.argv[2:]:

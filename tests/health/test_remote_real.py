@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from backtalk._campaign.calibration import calibrate
+from backtalk._campaign.calibrate import calibrate
 from backtalk._campaign.loop import FuzzJob
-from backtalk._campaign.subject import subject_of
-from backtalk._execute.remote import RemoteServer
-from backtalk._execute.server import Start
-from backtalk._model.records import Finding, Notice, Progress
-from backtalk._model.target import Limits, Remote
+from backtalk._model.events import Finding, Notice, Progress
+from backtalk._model.settings.target import Limits, Remote
 from backtalk._store.reader import CampaignReader
+from backtalk._target.executors.remote import RemoteServer
+from backtalk._target.interface import subject_of
+from backtalk._target.server.process import Start
 from testbed.examples import Example
 from tests.support import backtalk, in_worker
 

@@ -1,7 +1,7 @@
-from backtalk._campaign.parts import build_parts
-from backtalk._model.method import Method, Search
 from backtalk._model.outcome import Exchange, Outcome, Verdict
-from backtalk._model.search import Seed
+from backtalk._model.roles import Seed
+from backtalk._model.settings.search import Method, Search
+from backtalk._search.methods.build import build_parts
 from tests.support import PROTOCOLS, case
 
 

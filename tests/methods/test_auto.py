@@ -6,13 +6,13 @@ from random import Random
 import numpy as np
 import pytest
 
-from backtalk._campaign.pace import Rounds
-from backtalk._campaign.parts import build_parts
-from backtalk._campaign.trimming import Trimmer
-from backtalk._model.method import PRESETS, Method, Search
-from backtalk._model.search import Choice
-from backtalk._model.yields import Yields
-from backtalk._schedule.rarity import Rarity
+from backtalk._campaign.rounds import Rounds
+from backtalk._campaign.trim import Trimmer
+from backtalk._model.roles import Choice
+from backtalk._model.settings.search import PRESETS, Method, Search
+from backtalk._model.time_shares import Yields
+from backtalk._search.methods.build import build_parts
+from backtalk._search.schedule.frontier_rarity import Rarity
 from tests.methods.support import outcome, seed
 from tests.support import PROTOCOLS, case
 

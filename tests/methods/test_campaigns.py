@@ -13,14 +13,14 @@ from xml.etree import ElementTree
 import pytest
 
 from backtalk._campaign.loop import FuzzJob
-from backtalk._campaign.parts import build_parts
-from backtalk._model.method import PRESETS, Method, Search
-from backtalk._model.records import Entry, Progress, Topic
-from backtalk._model.search import Seed
-from backtalk._model.target import Limits
-from backtalk._schedule.sequence_table import sequence_table_xml
+from backtalk._model.events import Entry, Progress, Topic
+from backtalk._model.roles import Seed
+from backtalk._model.settings.search import PRESETS, Method, Search
+from backtalk._model.settings.target import Limits
+from backtalk._search.methods.build import build_parts
+from backtalk._search.methods.satfuzz.sequences_sequence_table import sequence_table_xml
 from backtalk._store.reader import CampaignReader
-from backtalk._workers.worker import run_job
+from backtalk._workers.process import run_job
 from testbed import histories
 from tests.methods.support import scheduler_with
 from tests.support import BACKTALK, PROTOCOLS, backtalk, backtalk_json, wait_until, write_seeds

@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
-from backtalk._model.method import PRESETS, Method, Variant
-from backtalk._model.search import Choice
-from backtalk._schedule.legion import TreeScheduler, uct
-from backtalk._schedule.tree import MAX_DEPTH, Arm, Tree
+from backtalk._model.roles import Choice
+from backtalk._model.settings.search import PRESETS, Method, Variant
+from backtalk._search.methods.legion.scheduler import TreeScheduler, uct
+from backtalk._search.methods.legion.tree import MAX_DEPTH, Arm, Tree
 from tests.methods.support import outcome, places, scheduler_with, seed
 
 GUEST = seed(1, "220", "230", "250", initial=True)

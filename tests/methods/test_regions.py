@@ -5,11 +5,11 @@ from random import Random
 import pytest
 
 from backtalk._model.case import Message, Reconnect, Send, Transfer
-from backtalk._model.search import Choice, Seed
-from backtalk._model.segments import Length, Reference
-from backtalk._mutate import regions
-from backtalk._mutate.afl import afl_edits
-from backtalk._mutate.regions import RegionMutator, region_of
+from backtalk._model.case_segments import Length, Reference
+from backtalk._model.roles import Choice, Seed
+from backtalk._search.methods import aflnet
+from backtalk._search.methods.aflnet import RegionMutator, region_of
+from backtalk._search.mutate.afl_havoc import afl_edits
 from tests.methods.support import seed
 from tests.support import PROTOCOLS, case
 
@@ -66,7 +66,7 @@ def test_havoc_has_fifteen_edits_and_two_for_the_users_dictionary_alone():
 
 
 def test_the_four_region_edits(monkeypatch):
-    monkeypatch.setattr(regions, "afl_edits", lambda dictionary: [lambda data, rng: None] * 12)
+    monkeypatch.setattr(aflnet, "afl_edits", lambda dictionary: [lambda data, rng: None] * 12)
     seen = {wire(each[:-1]) for each in mutants(Choice(answered(case("a", "b")), 0), count=2000)}
     assert {b"b\r\n", b"b\r\na\r\n", b"a\r\nb\r\n", b"a\r\na\r\n"} <= seen
     assert {line for each in seen for line in each.split()} == {b"a", b"b"}

@@ -6,12 +6,13 @@ from random import Random
 
 import pytest
 
-from backtalk._campaign.parts import build_parts
-from backtalk._campaign.saving import Saver
+from backtalk._campaign.checkpoint import Saver
 from backtalk._cli.config import Config
-from backtalk._cli.search_options import SearchOptions
+from backtalk._cli.options.search import SearchOptions
 from backtalk._model.errors import SetupError
-from backtalk._model.method import (
+from backtalk._model.events import Count, Progress, Status, Topic
+from backtalk._model.roles import Choice
+from backtalk._model.settings.search import (
     PRESETS,
     Method,
     MutatorKind,
@@ -20,9 +21,8 @@ from backtalk._model.method import (
     StateSelector,
     Variant,
 )
-from backtalk._model.records import Count, Progress, Status, Topic
-from backtalk._model.search import Choice
-from backtalk._model.validity import is_valid
+from backtalk._search.feedback.validity import is_valid
+from backtalk._search.methods.build import build_parts
 from backtalk._store.writer import CampaignWriter
 from tests.methods.support import outcome, places, seed
 from tests.support import PROTOCOLS, case

@@ -4,12 +4,12 @@ from random import Random
 
 import pytest
 
-from backtalk._campaign.parts import build_parts
 from backtalk._model.errors import SetupError
-from backtalk._model.method import PRESETS, Method, MutatorKind
-from backtalk._model.records import Entry
-from backtalk._model.search import Seed
-from backtalk._model.target import Limits
+from backtalk._model.events import Entry
+from backtalk._model.roles import Seed
+from backtalk._model.settings.search import PRESETS, Method, MutatorKind
+from backtalk._model.settings.target import Limits
+from backtalk._search.methods.build import build_parts
 from testbed import histories
 from tests.support import PROTOCOLS, case
 

@@ -3,8 +3,8 @@
 import pytest
 
 from backtalk._model.case import Message
-from backtalk._protocols.cursor import vector
-from backtalk._protocols.samples.tls import SEEDS as RECORDED_TLS
+from backtalk._protocols.builtin.tls.samples import SEEDS as RECORDED_TLS
+from backtalk._protocols.wire.binary import vector
 from tests.protocols.replies import dicom, dtls, ssh, tls
 from tests.support import PROTOCOLS
 

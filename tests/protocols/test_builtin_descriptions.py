@@ -2,9 +2,9 @@
 
 import pytest
 
-from backtalk._describe.attach import with_description
-from backtalk._describe.fields import HeadClass
-from backtalk._model.target import Transport
+from backtalk._model.settings.target import Transport
+from backtalk._protocols.describe.dialogue import with_description
+from backtalk._protocols.describe.fields import HeadClass
 from backtalk._protocols.descriptions import builtin_description
 from backtalk._protocols.registry import builtin_protocol
 

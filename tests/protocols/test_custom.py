@@ -8,10 +8,10 @@ import pytest
 
 from backtalk._model.case import Message
 from backtalk._model.errors import SetupError
-from backtalk._protocols.custom.prefix import LengthPrefix, infer_prefix
+from backtalk._protocols.custom.length_prefix import LengthPrefix, infer_prefix
 from backtalk._protocols.custom.protocol import MAX_STATES
-from backtalk._protocols.custom.study import Reply, study
-from backtalk._seeds.protocols import load_protocol
+from backtalk._protocols.custom.reply_states_study import Reply, study
+from backtalk._protocols.load import load_protocol
 
 PROGRAM = """
 import struct, zlib

@@ -7,12 +7,12 @@ from struct import pack
 import pytest
 
 from backtalk._model.case import Message
+from backtalk._model.case_segments import Close, Length, Open, resolve
 from backtalk._model.protocol import Listen
-from backtalk._model.search import Choice, Seed
-from backtalk._model.segments import Close, Length, Open, resolve
-from backtalk._model.target import Transport
-from backtalk._mutate.mutator import CaseMutator
-from backtalk._protocols.ber import encode
+from backtalk._model.roles import Choice, Seed
+from backtalk._model.settings.target import Transport
+from backtalk._protocols.wire.ber import encode
+from backtalk._search.mutate.default import CaseMutator
 from tests.protocols.replies import dhcp, dns, ntp, snmp
 from tests.support import PROTOCOLS
 

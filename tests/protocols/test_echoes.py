@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
-from backtalk._model.search import Choice, Seed
-from backtalk._model.segments import Echo
-from backtalk._mutate.mutator import CaseMutator
+from backtalk._model.case_segments import Echo
+from backtalk._model.roles import Choice, Seed
 from backtalk._protocols.echoes.learning import learn
+from backtalk._search.mutate.default import CaseMutator
 from tests.support import PROTOCOLS
 
 RAW = PROTOCOLS["raw"]

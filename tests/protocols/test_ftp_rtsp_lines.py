@@ -1,8 +1,8 @@
 import pytest
 
 from backtalk._model.case import Message, Send, Transfer
+from backtalk._model.case_segments import Reference
 from backtalk._model.protocol import Dial, Listen
-from backtalk._model.segments import Reference
 from tests.support import PROTOCOLS
 
 FTP, RTSP, LINES = PROTOCOLS["ftp"], PROTOCOLS["rtsp"], PROTOCOLS["lines"]

@@ -6,10 +6,10 @@ from struct import pack
 import pytest
 
 from backtalk._model.case import Message
-from backtalk._model.search import Choice, Seed
-from backtalk._model.segments import Close, Open
-from backtalk._mutate.mutator import CaseMutator
-from backtalk._protocols.cursor import vector
+from backtalk._model.case_segments import Close, Open
+from backtalk._model.roles import Choice, Seed
+from backtalk._protocols.wire.binary import vector
+from backtalk._search.mutate.default import CaseMutator
 from tests.protocols.replies import dicom, dtls, ssh, tls
 from tests.support import PROTOCOLS
 

@@ -7,8 +7,8 @@ from random import Random
 import pytest
 
 from backtalk._model.case import Send
-from backtalk._model.target import Transport
-from backtalk._mutate.havoc import Havoc
+from backtalk._model.settings.target import Transport
+from backtalk._search.mutate.havoc import Havoc
 from tests.support import PROTOCOLS
 
 VARIANTS = [each.over(transport) for each in PROTOCOLS.values() for transport in each.transports]

@@ -1,8 +1,8 @@
 import pytest
 
 from backtalk._model.recording import Boundaries, Recording, Turn
-from backtalk._model.target import Transport
-from backtalk._protocols.recognition import recognise
+from backtalk._model.settings.target import Transport
+from backtalk._protocols.detect import recognise
 from tests.protocols.test_properties import VARIANTS
 
 GREETINGS = {"ftp": b"220 ready\r\n", "smtp": b"220 mail ESMTP\r\n", "pop3": b"+OK ready\r\n"}

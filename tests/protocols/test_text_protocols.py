@@ -6,11 +6,11 @@ from random import Random
 import pytest
 
 from backtalk._model.case import Message
+from backtalk._model.case_segments import Length
 from backtalk._model.protocol import Listen
-from backtalk._model.search import Choice, Seed
-from backtalk._model.segments import Length
-from backtalk._model.target import Transport
-from backtalk._mutate.mutator import CaseMutator
+from backtalk._model.roles import Choice, Seed
+from backtalk._model.settings.target import Transport
+from backtalk._search.mutate.default import CaseMutator
 from tests.support import PROTOCOLS
 
 SMTP, POP3, IMAP, HTTP, IPP, SIP, FTP, RTSP = (

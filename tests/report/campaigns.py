@@ -7,8 +7,7 @@ from random import Random
 from typer.testing import CliRunner
 
 from backtalk._cli.main import app
-from backtalk._model.outcome import START, Exchange
-from backtalk._model.records import (
+from backtalk._model.events import (
     Answered,
     Count,
     Entry,
@@ -19,9 +18,10 @@ from backtalk._model.records import (
     Topic,
     Transition,
 )
-from backtalk._model.stack import Location
-from backtalk._model.target import Target
-from backtalk._store.encoding import Settings
+from backtalk._model.outcome import START, Exchange
+from backtalk._model.outcome_stack import Location
+from backtalk._model.settings.target import Target
+from backtalk._store.codec import Settings
 from backtalk._store.writer import CampaignWriter
 from tests.support import case
 

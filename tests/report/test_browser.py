@@ -11,7 +11,7 @@ from itertools import combinations
 
 import pytest
 
-from backtalk._model.records import Progress
+from backtalk._model.events import Progress
 from tests.report.campaigns import SHOWN, STATUS, dense, finding, hostile, run, start
 
 pytestmark = pytest.mark.servers

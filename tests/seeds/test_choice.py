@@ -3,8 +3,8 @@
 import pytest
 
 from backtalk._model.errors import SetupError
-from backtalk._model.target import Transport
-from backtalk._seeds.recordings import read_recordings
+from backtalk._model.settings.target import Transport
+from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.wanted import Wanted
 from tests.seeds.forging import CLIENT, DNS_QUERY, Connection, Reading, datagram, pcap
 from tests.support import PROTOCOLS

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from backtalk._seeds.recordings import read_recordings
+from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.wanted import Wanted
 from tests.seeds.forging import Connection, pcap, script_of
 from tests.support import BACKTALK, backtalk, tree, wait_until

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from backtalk._api import learning, operations
-from backtalk._api.preparing import Inputs, prepare
+from backtalk._commands import learn, operations
+from backtalk._commands.prepare import Inputs, prepare
 from backtalk._model.case import Message, Send
+from backtalk._model.case_segments import Close, Form, Length, Open, Reference
 from backtalk._model.errors import SetupError
-from backtalk._model.records import Entry
-from backtalk._model.segments import Close, Form, Length, Open, Reference
-from backtalk._model.target import Limits, Target, Transport
-from backtalk._store.encoding import Settings
+from backtalk._model.events import Entry
+from backtalk._model.settings.target import Limits, Target, Transport
+from backtalk._store.codec import Settings
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
 from tests.support import case, target_for
@@ -42,7 +42,7 @@ def test_cases_and_what_was_learned_carry_over_with_no_server_started(tmp_path, 
     write_campaign(tmp_path / "old", case("A"), MARKED, **settings)
     target, entries, dictionary = prepared(tmp_path / "old", protocol=given)
     assert target == Target(command=("new",), directory=tmp_path / "old", **settings)
-    assert not learning.is_unknown(target)
+    assert not learn.is_unknown(target)
     kept = [(entry.case, entry.parent, entry.found_s) for entry in entries]
     assert kept == [(case("A"), None, 0), (MARKED, 1, 0)]
     assert dictionary == (b"token",)

@@ -4,7 +4,7 @@ import json
 import socket
 import sys
 
-from backtalk._model.target import Transport
+from backtalk._model.settings.target import Transport
 from backtalk._protocols.registry import builtin_protocol
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from backtalk._describe.attach import steps_of
 from backtalk._model.case import Message, Send
+from backtalk._protocols.describe.dialogue import steps_of
 from backtalk._protocols.descriptions import builtin_description
-from backtalk._seeds.protocols import protocol_of
+from backtalk._protocols.load import protocol_of
 from backtalk._store.reader import CampaignReader
 from testbed.examples import Example
 from testbed.targets import target_of

@@ -8,9 +8,9 @@ from itertools import groupby
 import dpkt
 import pytest
 
-from backtalk._api.conversations import import_conversations
-from backtalk._model.target import Transport
-from backtalk._seeds.recordings import read_recordings
+from backtalk._commands.seeds import import_conversations
+from backtalk._model.settings.target import Transport
+from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.wanted import Wanted
 from tests.seeds.forging import pcap
 from tests.support import PROGRAMS

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from backtalk._model.target import Target, Transport
+from backtalk._model.settings.target import Target, Transport
 from testbed import datagram_servers as servers
 from tests.support import PROTOCOLS, run_cases
 

@@ -4,16 +4,16 @@ import subprocess
 
 import pytest
 
-from backtalk._campaign.calibration import calibrate
-from backtalk._campaign.subject import subject_of
-from backtalk._execute.agreement import behaviour
-from backtalk._execute.fork import ForkExecutor
-from backtalk._execute.reconnect import ReconnectExecutor
-from backtalk._execute.restart import RestartExecutor
-from backtalk._execute.snapshot import SnapshotExecutor
+from backtalk._campaign.calibrate import calibrate
+from backtalk._model.events import Entry
 from backtalk._model.outcome import Verdict
-from backtalk._model.records import Entry
 from backtalk._store.reader import CampaignReader
+from backtalk._target.executors.fork import ForkExecutor
+from backtalk._target.executors.reconnect import ReconnectExecutor
+from backtalk._target.executors.restart import RestartExecutor
+from backtalk._target.executors.snapshot import SnapshotExecutor
+from backtalk._target.executors.validate import behaviour
+from backtalk._target.interface import subject_of
 from testbed.examples import CHECKOUT, NAMES, Example
 from tests.support import backtalk, in_worker, tree
 

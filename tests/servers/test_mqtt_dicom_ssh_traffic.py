@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from backtalk._model.target import Target
+from backtalk._model.settings.target import Target
 from testbed.servers import CACHE
 from tests.servers.traffic import record_traffic
 from tests.support import PROTOCOLS, run_cases

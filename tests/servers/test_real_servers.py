@@ -10,9 +10,9 @@ from random import Random
 import pytest
 
 from backtalk._model.case import Message, Transfer
-from backtalk._model.search import Choice, Seed
-from backtalk._model.target import Target
-from backtalk._mutate.mutator import CaseMutator
+from backtalk._model.roles import Choice, Seed
+from backtalk._model.settings.target import Target
+from backtalk._search.mutate.default import CaseMutator
 from testbed import servers
 from tests.support import (
     EXECUTORS,

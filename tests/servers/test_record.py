@@ -2,8 +2,8 @@
 
 import pytest
 
-from backtalk._seeds.framing import requests_in
-from backtalk._seeds.recordings import read_recordings
+from backtalk._seeds.formats import read_recordings
+from backtalk._seeds.load_framing import requests_in
 from backtalk._seeds.wanted import Wanted
 from testbed import datagram_servers, servers
 from tests.servers.traffic import record_traffic

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from backtalk._model.target import Target
-from backtalk._protocols.samples.tls import SEEDS
-from backtalk._protocols.tls.names import HANDSHAKES
+from backtalk._model.settings.target import Target
+from backtalk._protocols.builtin.tls.samples import SEEDS
+from backtalk._protocols.tls_client.names import HANDSHAKES
 from tests.servers.traffic import record_traffic
 from tests.support import PROTOCOLS, run_cases
 

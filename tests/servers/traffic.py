@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from backtalk._model.target import Transport
+from backtalk._model.settings.target import Transport
 
 _ISOLATED = ("unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc")
 # The last datagram shows when dumpcap has written all before it.

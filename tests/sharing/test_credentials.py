@@ -6,17 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtalk._api.finding_folders import write_folder
-from backtalk._campaign.masked_reader import mask_for
 from backtalk._model.case import Message, Send
 from backtalk._model.errors import SetupError
+from backtalk._model.events import Entry, Notice, Progress, Transition
 from backtalk._model.outcome import START, Exchange
-from backtalk._model.records import Entry, Notice, Progress, Transition
-from backtalk._model.target import Target
-from backtalk._protocols import ber
-from backtalk._protocols.cursor import vector
-from backtalk._seeds.protocols import load_protocol
-from backtalk._store.encoding import Settings
+from backtalk._model.settings.target import Target
+from backtalk._protocols.load import load_protocol
+from backtalk._protocols.wire import ber
+from backtalk._protocols.wire.binary import vector
+from backtalk._report.finding_folder import write_folder
+from backtalk._report.masked_reader import mask_for
+from backtalk._store.codec import Settings
 from backtalk._store.writer import CampaignWriter
 from backtalk._triage.masking import Mask
 from tests.report.campaigns import STATUS, exported, finding, run

@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 from backtalk import Campaign, SetupError
-from backtalk._api.permitting import permitted_target
-from backtalk._model.permissions import Permissions
-from backtalk._model.records import Entry, Notice, Progress
-from backtalk._model.target import Remote, Target
-from backtalk._store.encoding import Settings
+from backtalk._commands.permissions import permitted_target
+from backtalk._model.events import Entry, Notice, Progress
+from backtalk._model.settings.permissions import Permissions
+from backtalk._model.settings.target import Remote, Target
+from backtalk._store.codec import Settings
 from backtalk._store.writer import CampaignWriter
-from backtalk._workers.receiving import receive
+from backtalk._workers.process_receiving import receive
 from tests.commands.test_campaigns import OFFLINE
 from tests.report.campaigns import STATUS, finding, run
 from tests.support import backtalk, case, target_for, tree

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from backtalk._model.wording import without_ci_commands
+from backtalk._model.text import without_ci_commands
 from tests.support import PROGRAMS, backtalk, write_seeds
 
 PASSWORD = "Zq8vKx3wJ"

@@ -3,7 +3,7 @@
 import ssl
 from contextlib import suppress
 
-from backtalk._protocols.tls import keys as own_keys
+from backtalk._protocols.tls_client import keys as own_keys
 
 
 class Peer:

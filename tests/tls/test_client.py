@@ -8,15 +8,15 @@ from random import Random
 
 import pytest
 
-from backtalk._describe.editing import with_value
 from backtalk._model.errors import SetupError
-from backtalk._model.search import Choice, Seed
-from backtalk._mutate.havoc import Havoc
-from backtalk._mutate.mutator import CaseMutator
+from backtalk._model.roles import Choice, Seed
+from backtalk._protocols.builtin.tls.samples import SEEDS as RECORDED
+from backtalk._protocols.describe.request_editing import with_value
 from backtalk._protocols.descriptions.tls import DESCRIPTION
-from backtalk._protocols.samples.tls import SEEDS as RECORDED
-from backtalk._protocols.tls.session import Session
-from backtalk._protocols.tls.tunnel import Tunnel
+from backtalk._protocols.tls_client.session import Session
+from backtalk._protocols.tls_client.tunnel import Tunnel
+from backtalk._search.mutate.default import CaseMutator
+from backtalk._search.mutate.havoc import Havoc
 from tests.support import PROTOCOLS
 from tests.tls.peer import Peer
 
@@ -198,7 +198,7 @@ def test_datagrams_cannot_go_inside_tls():
 
 def test_other_protocols_do_not_load_cryptography():
     code = (
-        "import sys, backtalk._execute.client, backtalk._protocols.builtin.tls;"
+        "import sys, backtalk._target.client.client, backtalk._protocols.builtin.tls;"
         "sys.exit('cryptography' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

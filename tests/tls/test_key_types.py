@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from backtalk._model.case import Send
-from backtalk._protocols.tls.tunnel import Tunnel
+from backtalk._protocols.tls_client.tunnel import Tunnel
 from testbed.examples import STOCK
 from tests.support import PROGRAMS, backtalk, run_cases, target_for
 from tests.tls.peer import Peer

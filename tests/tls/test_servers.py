@@ -8,7 +8,7 @@ import tomllib
 import pytest
 
 from backtalk._model.case import Message, Reconnect, Transfer
-from backtalk._model.target import Target
+from backtalk._model.settings.target import Target
 from backtalk._store.reader import CampaignReader
 from testbed.examples import STOCK, Example
 from tests.health.bench import Bench

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from backtalk._cli.campaign_options import CampaignOptions
 from backtalk._cli.config import Config
 from backtalk._cli.inputs import inputs_of
-from backtalk._cli.target_options import TargetOptions
+from backtalk._cli.options.campaign import CampaignOptions
+from backtalk._cli.options.target import TargetOptions
 from backtalk._model.errors import SetupError
 
 TEXT = """\

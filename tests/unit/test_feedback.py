@@ -3,13 +3,13 @@ import ctypes
 import numpy as np
 import pytest
 
-from backtalk._feedback.coverage import Coverage, words_of
-from backtalk._feedback.favoured import Favourites
-from backtalk._feedback.states import StateMachine
+from backtalk._model.events import Transition
 from backtalk._model.outcome import Exchange, Outcome, Verdict
-from backtalk._model.records import Transition
-from backtalk._model.search import Seed
+from backtalk._model.roles import Seed
 from backtalk._native import map_library
+from backtalk._search.feedback.coverage import Coverage, words_of
+from backtalk._search.feedback.favoured import Favourites
+from backtalk._search.feedback.state_machine import StateMachine
 from tests.support import case
 
 

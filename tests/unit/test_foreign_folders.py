@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from backtalk._model.errors import SetupError
-from backtalk._model.records import Notice
+from backtalk._model.events import Notice
 from backtalk._store.files import write_file
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from backtalk._store.layout import FORMAT_VERSION
+from backtalk._store.schema import FORMAT_VERSION
 from backtalk._store.writer import CampaignWriter
 from tests.support import PROGRAMS, backtalk, case, compile_program
 from tests.unit.test_foreign_folders import read_all

@@ -4,11 +4,11 @@ from random import Random
 
 import pytest
 
-from backtalk._campaign.parts import build_parts
-from backtalk._model.method import Search
 from backtalk._model.outcome import Operands
-from backtalk._model.search import PROBE, Choice, Seed
-from backtalk._mutate.guesses import guesses
+from backtalk._model.roles import PROBE, Choice, Seed
+from backtalk._model.settings.search import Search
+from backtalk._search.methods.build import build_parts
+from backtalk._search.mutate.cmplog_guesses import guesses
 from tests.support import PROTOCOLS, case
 
 

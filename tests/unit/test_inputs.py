@@ -7,10 +7,10 @@ import typer
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtalk._cli.options import parse_duration
+from backtalk._cli.options.common import parse_duration
 from backtalk._model.errors import SetupError
 from backtalk._seeds.dictionary import load_dictionary, parse_dictionary
-from backtalk._seeds.seeds import load_seeds
+from backtalk._seeds.load import load_seeds
 from tests.support import PROTOCOLS
 
 SAVED_AS = {

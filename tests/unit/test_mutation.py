@@ -3,10 +3,10 @@ from random import Random
 import pytest
 
 from backtalk._model.case import Message
-from backtalk._model.search import Choice, Seed
-from backtalk._model.segments import Reference
-from backtalk._mutate.havoc import MAX_BYTES
-from backtalk._mutate.mutator import MAX_STEPS, CaseMutator
+from backtalk._model.case_segments import Reference
+from backtalk._model.roles import Choice, Seed
+from backtalk._search.mutate.default import MAX_STEPS, CaseMutator
+from backtalk._search.mutate.havoc import MAX_BYTES
 from tests.support import PROTOCOLS, case
 
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtalk._model.case import Message
-from backtalk._model.marking import Marks
-from backtalk._model.segments import Close, Echo, Form, Length, Open, Reference
+from backtalk._model.case_segments import Close, Echo, Form, Length, Open, Reference
+from backtalk._protocols.wire.marks import Marks
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtalk._model.case import Message, Send, Transfer
+from backtalk._model.case_segments import Reference
 from backtalk._model.errors import SetupError
-from backtalk._model.outcome import Exchange
-from backtalk._model.records import (
+from backtalk._model.events import (
     Answered,
     Entry,
     Finding,
@@ -22,10 +22,10 @@ from backtalk._model.records import (
     Status,
     Transition,
 )
-from backtalk._model.segments import Reference
-from backtalk._model.stack import Location
-from backtalk._model.target import Target
-from backtalk._store.encoding import Settings, decode_case, encode_case
+from backtalk._model.outcome import Exchange
+from backtalk._model.outcome_stack import Location
+from backtalk._model.settings.target import Target
+from backtalk._store.codec import Settings, decode_case, encode_case
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
 

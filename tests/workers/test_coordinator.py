@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 from backtalk._campaign.loop import FuzzJob
-from backtalk._model.crew import Crew
-from backtalk._model.method import Method, Search
-from backtalk._model.records import (
+from backtalk._model.events import (
     Answered,
     Entry,
     Finding,
@@ -19,10 +17,12 @@ from backtalk._model.records import (
     Status,
     Transition,
 )
-from backtalk._model.sharing import FIRST_PROVISIONAL_ID as OWN
-from backtalk._model.sharing import Batch, Covered, Cursor, Find, Order, Shared, Sighting
-from backtalk._model.target import Limits
-from backtalk._workers import news_log
+from backtalk._model.settings.search import Method, Search
+from backtalk._model.settings.target import Limits
+from backtalk._model.settings.workers import Crew
+from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID as OWN
+from backtalk._model.worker_messages import Batch, Covered, Cursor, Find, Order, Shared, Sighting
+from backtalk._workers import coordinator_news_log
 from backtalk._workers.coordinator import Coordinator
 from tests.support import case, target_for
 
@@ -196,7 +196,7 @@ def test_at_a_limit_another_build_goes_on_until_it_has_had_every_case(limits):
 
 
 def test_news_and_the_outcomes_that_are_kept_are_bounded(monkeypatch):
-    monkeypatch.setattr(news_log, "_MOST_OUTCOME_BYTES", 100 * len(b"outcome"))
+    monkeypatch.setattr(coordinator_news_log, "_MOST_OUTCOME_BYTES", 100 * len(b"outcome"))
     one, two = Team().join(2)
     one.send(*(find(str(n), n, id=OWN + n) for n in range(600)))
     first, rest = two.send().shared, two.send().shared

@@ -10,15 +10,15 @@ from pathlib import Path
 import pytest
 
 import backtalk as api
-from backtalk._api import operations
-from backtalk._api.preparing import Inputs
-from backtalk._execute.tasks import descendants
-from backtalk._model.crew import Crew
-from backtalk._model.records import Entry, Finding
-from backtalk._model.sharing import Find, Sighting
-from backtalk._model.target import Limits
+from backtalk._commands import operations
+from backtalk._commands.prepare import Inputs
+from backtalk._model.events import Entry, Finding
+from backtalk._model.settings.target import Limits
+from backtalk._model.settings.workers import Crew
+from backtalk._model.worker_messages import Find, Sighting
 from backtalk._native import installed_file
 from backtalk._store.reader import CampaignReader
+from backtalk._target.server.proc.idleness import descendants
 from backtalk._workers import local_pool
 from backtalk._workers.coordinator import Coordinator
 from backtalk._workers.handle import WorkerHandle

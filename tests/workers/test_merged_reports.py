@@ -1,7 +1,7 @@
 """A worker that is asked seldom sends one report of progress, and loses nothing by that."""
 
-from backtalk._model.records import Count, Progress, Status, Topic, Transition
-from backtalk._model.sharing import Covered, Cursor, News
+from backtalk._model.events import Count, Progress, Status, Topic, Transition
+from backtalk._model.worker_messages import Covered, Cursor, News
 from backtalk._workers.handle import WorkerHandle
 from tests.workers.test_coordinator import Team
 

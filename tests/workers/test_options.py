@@ -6,16 +6,16 @@ from pathlib import Path
 import pytest
 
 import backtalk as api
-from backtalk._api import operations
-from backtalk._api.preparing import Inputs
-from backtalk._campaign.teamwork import _packed, _unpacked
-from backtalk._cli.campaign_options import CampaignOptions
-from backtalk._execute.cores import usable_cores
-from backtalk._model.crew import AUTO_JOBS, Crew
+from backtalk._campaign.peers import _packed, _unpacked
+from backtalk._cli.options.campaign import CampaignOptions
+from backtalk._commands import operations
+from backtalk._commands.prepare import Inputs
 from backtalk._model.errors import SetupError
-from backtalk._model.method import Method
 from backtalk._model.outcome import Exchange, Outcome, Verdict
-from backtalk._model.target import Limits, Remote, Target
+from backtalk._model.settings.search import Method
+from backtalk._model.settings.target import Limits, Remote, Target
+from backtalk._model.settings.workers import AUTO_JOBS, Crew
+from backtalk._target.sandbox.cores import usable_cores
 from tests.unit.test_config import config
 from tests.workers.test_coordinator import features
 

@@ -1,13 +1,13 @@
 """The cases worth keeping, and all that is known from them."""
 
-from backtalk._campaign.parts import Parts
-from backtalk._feedback.coverage import Coverage, edges_of
-from backtalk._feedback.favoured import Favourites
-from backtalk._feedback.states import StateMachine
-from backtalk._model.method import Keep
+from backtalk._model.events import Answered, Entry, requests_of
 from backtalk._model.outcome import Outcome, State, Verdict
-from backtalk._model.records import Answered, Entry, requests_of
-from backtalk._model.search import Choice, Seed
+from backtalk._model.roles import Choice, Seed
+from backtalk._model.settings.search import Keep
+from backtalk._search.feedback.coverage import Coverage, edges_of
+from backtalk._search.feedback.favoured import Favourites
+from backtalk._search.feedback.state_machine import StateMachine
+from backtalk._search.methods.build import Parts
 
 _HEARD_BYTES = 2048
 

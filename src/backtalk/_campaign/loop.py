@@ -6,34 +6,34 @@ from dataclasses import dataclass, field, replace
 from random import Random
 from time import monotonic
 
-from backtalk._campaign.calibration import calibrate
+from backtalk._campaign.calibrate import calibrate
+from backtalk._campaign.calibrate_diagnosis import login_notices
+from backtalk._campaign.checkpoint import Saver
 from backtalk._campaign.corpus import Corpus
-from backtalk._campaign.diagnosis import login_notices
-from backtalk._campaign.job import AnyServer, Link
-from backtalk._campaign.mutants import Mutant, mutants_of
-from backtalk._campaign.pace import Meter, Rounds
-from backtalk._campaign.parts import Parts, build_parts
-from backtalk._campaign.pulse import Replies
-from backtalk._campaign.saving import Saver
-from backtalk._campaign.streams import Streams
-from backtalk._campaign.subject import Subject, subject_of
+from backtalk._campaign.jobs.job import AnyServer, Link
+from backtalk._campaign.peers import team_of
+from backtalk._campaign.random_streams import Streams
+from backtalk._campaign.rounds import Meter, Rounds
+from backtalk._campaign.rounds_mutants import Mutant, mutants_of
 from backtalk._campaign.supervisor import Supervisor, Unfit
-from backtalk._campaign.teamwork import team_of
-from backtalk._campaign.trimming import Trimmer
-from backtalk._execute.comparisons import logged_comparisons
-from backtalk._execute.server import Server
-from backtalk._execute.shared_memory import SharedMemory
-from backtalk._feedback.tally import Tally
+from backtalk._campaign.trim import Trimmer
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
-from backtalk._model.method import Search
+from backtalk._model.events import Entry, Finding, Notice, Progress, Status
 from backtalk._model.outcome import Features, Outcome, Verdict
 from backtalk._model.protocol import Protocol
-from backtalk._model.records import Entry, Finding, Notice, Progress, Status
-from backtalk._model.search import PROBE, Choice, Seed
-from backtalk._model.sharing import Place
-from backtalk._model.target import ExecutorKind, Limits
-from backtalk._model.validity import is_valid
+from backtalk._model.roles import PROBE, Choice, Seed
+from backtalk._model.settings.search import Search
+from backtalk._model.settings.target import ExecutorKind, Limits
+from backtalk._model.worker_messages import Place
+from backtalk._search.feedback.statistics import Tally
+from backtalk._search.feedback.validity import is_valid
+from backtalk._search.methods.build import Parts, build_parts
+from backtalk._target.health_probe import Replies
+from backtalk._target.interface import Subject, subject_of
+from backtalk._target.server.process import Server
+from backtalk._target.server.shared_memory import SharedMemory
+from backtalk._target.server.shared_memory_comparisons import logged_comparisons
 
 # Hit counts and transitions are found all the time, and mostly lead nowhere.
 _GAIN_WITHOUT_NEW_EDGES = 0.03

@@ -5,19 +5,19 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from backtalk._campaign.calibration import Calibrated
-from backtalk._campaign.faults import FAULTS, describe_wedge
-from backtalk._campaign.findings import Findings
-from backtalk._campaign.history import joined
-from backtalk._campaign.local import LocalSubject
-from backtalk._campaign.pulse import Probe, Replies, Suspicion, probes_from, vigour
-from backtalk._campaign.remarks import Remarks
-from backtalk._campaign.subject import Subject
+from backtalk._campaign.calibrate import Calibrated
+from backtalk._campaign.findings.confirm_history import joined
+from backtalk._campaign.findings.faults import FAULTS, describe_wedge
+from backtalk._campaign.findings.queue import Findings
+from backtalk._campaign.supervisor_remarks import Remarks
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
+from backtalk._model.events import Event, Finding, Kind, Notice
 from backtalk._model.outcome import RECONNECT_LABEL, Exchange, Outcome, Verdict
-from backtalk._model.records import Event, Finding, Kind, Notice
-from backtalk._model.target import ExecutorKind
+from backtalk._model.settings.target import ExecutorKind
+from backtalk._target.health_probe import Probe, Replies, Suspicion, probes_from, vigour
+from backtalk._target.interface import Subject
+from backtalk._target.local import LocalSubject
 from backtalk._triage.titles import is_outage
 
 _HISTORY_CASES = 2048

@@ -10,14 +10,14 @@ from typing import Annotated, Any, Self, TypeVar, get_args, get_origin, get_type
 
 import typer
 
-from backtalk._cli.campaign_options import JOBS_WANTED, CampaignOptions, parse_jobs
-from backtalk._cli.cluster_options import ClusterOptions
-from backtalk._cli.groups import is_given
-from backtalk._cli.search_options import SearchOptions
-from backtalk._cli.target_options import TargetOptions
+from backtalk._cli.options.campaign import JOBS_WANTED, CampaignOptions, parse_jobs
+from backtalk._cli.options.cluster import ClusterOptions
+from backtalk._cli.options.groups import is_given
+from backtalk._cli.options.search import SearchOptions
+from backtalk._cli.options.target import TargetOptions
 from backtalk._model.errors import SetupError
 from backtalk._seeds.toml import read_toml
-from backtalk._store.layout import is_campaign
+from backtalk._store.schema import is_campaign
 
 _USUAL_FILE = Path("backtalk.toml")
 _OPTIONS = {

@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from backtalk._api.preparing import Inputs
 from backtalk._cli.config import Config
-from backtalk._cli.groups import given_flags
-from backtalk._cli.target_options import TargetOptions
+from backtalk._cli.options.groups import given_flags
+from backtalk._cli.options.target import TargetOptions
+from backtalk._commands.prepare import Inputs
 from backtalk._model.errors import SetupError
-from backtalk._model.target import Remote, Target, Transport
+from backtalk._model.settings.target import Remote, Target, Transport
+from backtalk._protocols.load import DESCRIBED, name_and_source
 from backtalk._seeds.files import read_text
-from backtalk._seeds.protocols import DESCRIBED, name_and_source
 
 _ENDPOINT = re.compile(r"(?:\[([\w:.%-]+)\]|([\w.-]+)):(\d{1,5})", re.A)
 _REMOTE_FLAGS = {"--allow-remote", "--rate", "--restart-command", "--probe-command"}

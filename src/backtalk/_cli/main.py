@@ -10,27 +10,27 @@ from typing import Annotated, Any, TextIO
 import typer
 from rich.text import Text
 
-from backtalk._cli.help import Group, command_of
-from backtalk._cli.text import console
+from backtalk._cli.main_help import Group, command_of
+from backtalk._cli.views.console import console
 from backtalk._model.errors import SetupError
-from backtalk._model.wording import output_lines, printable, without_ci_commands
+from backtalk._model.text import output_lines, printable, without_ci_commands
 
 _COULD_NOT_RUN = 2
 _COMMANDS = {
-    "demo": "campaign_commands.demo",
-    "check": "campaign_commands.check",
-    "fuzz": "campaign_commands.fuzz",
-    "status": "status_commands.status",
-    "findings": "status_commands.findings",
-    "replay": "replay_command.replay",
-    "report": "report_commands.report",
-    "export": "report_commands.export",
-    "record": "seed_commands.record",
-    "import": "seed_commands.import_",
-    "show": "seed_commands.show",
-    "coverage": "coverage_command.coverage",
-    "compare": "compare_command.compare",
-    "aflnet": "aflnet_command.aflnet",
+    "demo": "fuzz.demo",
+    "check": "fuzz.check",
+    "fuzz": "fuzz.fuzz",
+    "status": "status.status",
+    "findings": "status.findings",
+    "replay": "replay.replay",
+    "report": "report.report",
+    "export": "report.export",
+    "record": "seeds.record",
+    "import": "seeds.import_",
+    "show": "seeds.show",
+    "coverage": "coverage.coverage",
+    "compare": "compare.compare",
+    "aflnet": "aflnet.aflnet",
 }
 
 
@@ -39,7 +39,7 @@ class _Commands(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:  # noqa: ANN401
         file, function = _COMMANDS[name].split(".")
-        module = import_module(f"backtalk._cli.{file}")
+        module = import_module(f"backtalk._cli.commands.{file}")
         return command_of(name, getattr(module, function), getattr(module, "PARSING", None))
 
     def __iter__(self) -> Iterator[str]:

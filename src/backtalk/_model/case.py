@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from backtalk._model.segments import Echo, Segment, resolve
+from backtalk._model.case_segments import Echo, Segment, resolve
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
-from backtalk._model.stack import Location
+from backtalk._model.outcome_stack import Location
 
 State = str
 START: State = "start"

@@ -9,7 +9,7 @@ from backtalk._model.case import Case, Message, Send
 from backtalk._model.credentials import SET_COOKIE, Span, in_any_text, matches
 from backtalk._model.errors import SetupError
 from backtalk._model.outcome import State
-from backtalk._model.target import Transport
+from backtalk._model.settings.target import Transport
 
 
 class Listen(NamedTuple):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from backtalk._model.target import Transport
+from backtalk._model.settings.target import Transport
 
 
 class Turn(NamedTuple):

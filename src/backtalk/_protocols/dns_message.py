@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from backtalk._model.marking import Marks
-from backtalk._model.segments import Form
-from backtalk._protocols.datagrams import number_at
+from backtalk._model.case_segments import Form
+from backtalk._protocols.wire.binary_datagrams import number_at
+from backtalk._protocols.wire.marks import Marks
 
 HEADER_BYTES = 12
 # fmt: off

@@ -3,7 +3,7 @@
 import struct
 
 from backtalk._protocols.builtin.http import chunked
-from backtalk._protocols.heads import compose
+from backtalk._protocols.wire.http_like import compose
 
 _OPERATION_GROUP, _JOB_GROUP, _END, _PRINTER_GROUP, _SUBSCRIPTION_GROUP = (
     bytes([tag]) for tag in (1, 2, 3, 4, 6)

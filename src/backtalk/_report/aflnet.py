@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backtalk._model.case import Send
-from backtalk._model.records import Entry, Finding, Kind, Sample, Status
-from backtalk._report.machine import as_dot, machine_of
+from backtalk._model.events import Entry, Finding, Kind, Sample, Status
+from backtalk._report.state_graph import as_dot, machine_of
 from backtalk._store.files import write_file
-from backtalk._store.layout import DATABASE
 from backtalk._store.reader import CampaignReader
+from backtalk._store.schema import DATABASE
 
 _QUEUE, _REPLAYABLE = "queue", "replayable-queue"
 _CRASHES, _HANGS = "replayable-crashes", "replayable-hangs"

@@ -10,8 +10,8 @@ from matplotlib import style
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from backtalk._model.chart_style import STYLE, time_unit
-from backtalk._model.records import Status
+from backtalk._model.events import Status
+from backtalk._report.chart_style import STYLE, time_unit
 
 _Points = list[tuple[float, float]]
 

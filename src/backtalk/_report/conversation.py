@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from backtalk._model.outcome import RECONNECT_LABEL, SKIPPED_LABEL, TRANSFER_LABEL, Exchange
-from backtalk._model.wording import counted, printable
+from backtalk._model.text import counted, printable
 from backtalk._triage.titles import listed_states
 
 _SNIFFED_BYTES = 32

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from backtalk._model.errors import SetupError
 from backtalk._store.files import write_file
-from backtalk._store.layout import DATABASE, LOCK, RESERVE, is_campaign
+from backtalk._store.schema import DATABASE, LOCK, RESERVE, is_campaign
 
 _OWN_NAMES = LOCK, RESERVE, "findings"
 

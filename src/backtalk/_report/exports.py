@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from backtalk._protocols.load import protocol_without_code
 from backtalk._report.aflnet import export_aflnet
 from backtalk._report.junit import as_junit
-from backtalk._report.machine import as_dot, machine_of
 from backtalk._report.sarif import as_sarif
-from backtalk._schedule.sequence_table import sequence_table_xml
-from backtalk._seeds.protocols import protocol_without_code
+from backtalk._report.state_graph import as_dot, machine_of
+from backtalk._search.methods.satfuzz.sequences_sequence_table import sequence_table_xml
 from backtalk._store.reader import CampaignReader
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backtalk._model.case import Reconnect
-from backtalk._model.permissions import flags_to_repeat
-from backtalk._model.records import Finding
-from backtalk._model.wording import confirmation, counted, duration, output_lines, printable
+from backtalk._model.events import Finding
+from backtalk._model.settings.permissions import flags_to_repeat
+from backtalk._model.text import confirmation, counted, duration, output_lines, printable
 from backtalk._report.conversation import Line, conversation_lines
 from backtalk._store.reader import CampaignReader
 from backtalk._triage.grouping import context_of, fingerprint_of

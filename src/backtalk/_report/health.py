@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from backtalk._model.records import Notice, Status
-from backtalk._model.target import ExecutorKind, Target
-from backtalk._model.wording import counted, duration
+from backtalk._model.events import Notice, Status
+from backtalk._model.settings.target import ExecutorKind, Target
+from backtalk._model.text import counted, duration
 from backtalk._store.reader import CampaignReader
 
 _SETTLING_S = 30

@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from backtalk._model.wording import counted, printable
+from backtalk._model.text import counted, printable
 from backtalk._report.findings import Account, accounts_of, as_text
 from backtalk._store.reader import CampaignReader
 

@@ -7,10 +7,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
-from backtalk._model.records import Finding, Kind
-from backtalk._model.stack import Location
-from backtalk._model.target import Target
-from backtalk._model.wording import printable
+from backtalk._model.events import Finding, Kind
+from backtalk._model.outcome_stack import Location
+from backtalk._model.settings.target import Target
+from backtalk._model.text import printable
 from backtalk._report.findings import Account, accounts_of, as_text
 from backtalk._report.sources import Sources
 from backtalk._store.reader import CampaignReader

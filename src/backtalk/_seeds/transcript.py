@@ -7,7 +7,7 @@ from typing import Any
 
 from backtalk._model.errors import SetupError
 from backtalk._model.recording import Boundaries, Recording, Turn
-from backtalk._model.target import Transport
+from backtalk._model.settings.target import Transport
 from backtalk._seeds.files import MAX_MESSAGES
 
 SUFFIX = ".transcript"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from backtalk._model.errors import SetupError
 from backtalk._model.protocol import Protocol
-from backtalk._model.target import Transport
+from backtalk._model.settings.target import Transport
 
 
 @dataclass(frozen=True, kw_only=True)

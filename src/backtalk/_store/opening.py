@@ -14,7 +14,7 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._store.files import require_plain_file
-from backtalk._store.layout import APPLICATION_ID, DATABASE, FORMAT_VERSION, OLDEST_FORMAT, schema
+from backtalk._store.schema import APPLICATION_ID, DATABASE, FORMAT_VERSION, OLDEST_FORMAT, schema
 
 Value = TypeVar("Value")
 

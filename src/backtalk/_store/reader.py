@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from backtalk._model.errors import SetupError
-from backtalk._model.records import (
+from backtalk._model.events import (
     Answered,
     Count,
     Entry,
@@ -21,13 +21,13 @@ from backtalk._model.records import (
     Topic,
     Transition,
 )
-from backtalk._model.search import Seed
-from backtalk._store.encoding import Settings, decode_case, decode_settings
-from backtalk._store.finding_rows import decode_finding
-from backtalk._store.layout import DATABASE, is_campaign
-from backtalk._store.lock import is_locked
-from backtalk._store.messages import Messages
+from backtalk._model.roles import Seed
+from backtalk._store.codec import Settings, decode_case, decode_settings
+from backtalk._store.codec_finding_rows import decode_finding
+from backtalk._store.codec_messages import Messages
+from backtalk._store.files_lock import is_locked
 from backtalk._store.opening import open_database, well_typed
+from backtalk._store.schema import DATABASE, is_campaign
 
 _UNREADABLE = (
     *(sqlite3.Error, OSError, re.error, ValueError, TypeError, LookupError),

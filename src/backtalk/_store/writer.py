@@ -10,10 +10,13 @@ from time import monotonic, time
 from typing import Self
 
 from backtalk._model.errors import SetupError
-from backtalk._model.records import Entry, Event, Finding, Notice, Progress, Status
-from backtalk._store.encoding import Settings, encode_case, encode_settings
-from backtalk._store.finding_rows import encode_finding
-from backtalk._store.layout import (
+from backtalk._model.events import Entry, Event, Finding, Notice, Progress, Status
+from backtalk._store.codec import Settings, encode_case, encode_settings
+from backtalk._store.codec_finding_rows import encode_finding
+from backtalk._store.codec_messages import Messages
+from backtalk._store.files_lock import take_lock
+from backtalk._store.reader import CampaignReader
+from backtalk._store.schema import (
     DATABASE,
     FORMAT_VERSION,
     LOCK,
@@ -22,9 +25,6 @@ from backtalk._store.layout import (
     schema,
     upgrade,
 )
-from backtalk._store.lock import take_lock
-from backtalk._store.messages import Messages
-from backtalk._store.reader import CampaignReader
 
 _COMMIT_EVERY_S = 1.0
 _MAX_LOG_LINES = 200

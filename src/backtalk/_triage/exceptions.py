@@ -5,8 +5,8 @@ import signal
 from collections.abc import Iterator
 from itertools import dropwhile
 
+from backtalk._model.events import Kind
 from backtalk._model.outcome import Failure, Outcome
-from backtalk._model.records import Kind
 from backtalk._triage.frames import Stack, from_cycle
 from backtalk._triage.tracebacks import Caught, Traceback, read_tracebacks
 

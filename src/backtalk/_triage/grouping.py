@@ -4,10 +4,10 @@ import hashlib
 import re
 from collections.abc import Iterable, Set
 
-from backtalk._model.records import Finding, Kind
-from backtalk._model.stack import Location
+from backtalk._model.events import Finding, Kind
+from backtalk._model.outcome_stack import Location
+from backtalk._triage.crash_reports import LEAK, STACK_OVERFLOW, STACK_SMASHING
 from backtalk._triage.frames import caller_of, past_fatal_wrappers
-from backtalk._triage.reports import LEAK, STACK_OVERFLOW, STACK_SMASHING
 from backtalk._triage.titles import MUTATED_REQUEST, without_line
 
 # Which of these a wild index or a stale pointer causes depends on where it happens to land.

@@ -17,9 +17,9 @@ from operator import eq
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from backtalk._model.credentials import URL_PASSWORD, Span, matches
+from backtalk._model.events import Finding
 from backtalk._model.outcome import Exchange, Outcome
 from backtalk._model.protocol import Protocol
-from backtalk._model.records import Finding
 
 # A shorter value is in most texts by chance.
 _SHORTEST = 4

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from backtalk._model.events import Kind
 from backtalk._model.outcome import Failure, Outcome
-from backtalk._model.records import Kind
+from backtalk._triage.crash_reports import Symbolize, read_stack
 from backtalk._triage.exceptions import is_echo
 from backtalk._triage.frames import Stack, own_frames
-from backtalk._triage.reports import Symbolize, read_stack
 from backtalk._triage.tracebacks import go_stack, own_go_frames
 
 SIGNS = "WARNING: ThreadSanitizer: ", "WARNING: DATA RACE"

@@ -5,21 +5,21 @@ import signal
 from collections.abc import Sequence, Set
 from itertools import takewhile
 
+from backtalk._model.events import Kind
 from backtalk._model.outcome import Ending, Exchange, Failure, Outcome, State, Verdict
-from backtalk._model.records import Kind
+from backtalk._triage.crash_reports import (
+    ASSERTION,
+    STACK_OVERFLOW,
+    STACK_SMASHING,
+    UNDEFINED,
+    Report,
+)
 from backtalk._triage.frames import (
     Stack,
     from_recursion,
     is_runtime,
     own_frames,
     past_fatal_wrappers,
-)
-from backtalk._triage.reports import (
-    ASSERTION,
-    STACK_OVERFLOW,
-    STACK_SMASHING,
-    UNDEFINED,
-    Report,
 )
 
 MUTATED_REQUEST = "a mutated request"

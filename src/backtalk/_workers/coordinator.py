@@ -13,9 +13,10 @@ from time import monotonic
 from typing import NamedTuple, Protocol
 
 from backtalk._campaign.loop import FuzzJob
-from backtalk._model.crew import Role
-from backtalk._model.records import Entry, Event, Notice, Progress, Status
-from backtalk._model.sharing import (
+from backtalk._model.events import Entry, Event, Notice, Progress, Status
+from backtalk._model.settings.target import Limits, Target
+from backtalk._model.settings.workers import Role
+from backtalk._model.worker_messages import (
     FIRST_PROVISIONAL_ID,
     Batch,
     Covered,
@@ -29,10 +30,9 @@ from backtalk._model.sharing import (
     Shared,
     Sighting,
 )
-from backtalk._model.target import Limits, Target
-from backtalk._workers.merged_findings import MergedFindings
-from backtalk._workers.merged_progress import MergedProgress
-from backtalk._workers.news_log import NewsLog
+from backtalk._workers.coordinator_news_log import NewsLog
+from backtalk._workers.merge import MergedFindings
+from backtalk._workers.merge_merged_progress import MergedProgress
 
 _REPORT_EVERY_S = 0.25
 

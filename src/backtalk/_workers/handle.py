@@ -10,12 +10,12 @@ from queue import SimpleQueue
 from threading import Thread
 from time import monotonic
 
-from backtalk._model.records import Progress
-from backtalk._model.sharing import Batch, Cursor, News, Order, Report
+from backtalk._model.events import Progress
+from backtalk._model.worker_messages import Batch, Cursor, News, Order, Report
 from backtalk._workers.coordinator import Briefing
-from backtalk._workers.messages import Done, Failed
-from backtalk._workers.receiving import receive
-from backtalk._workers.worker import TIME_TO_STOP_S, assignment_for, start_keeper
+from backtalk._workers.process import TIME_TO_STOP_S, assignment_for, start_keeper
+from backtalk._workers.process_messages import Done, Failed
+from backtalk._workers.process_receiving import receive
 
 _CLOSED = object()
 

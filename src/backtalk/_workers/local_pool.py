@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
-from backtalk._model.crew import Command, of_build
 from backtalk._model.errors import SetupError
-from backtalk._model.records import Notice, Progress, Status
+from backtalk._model.events import Notice, Progress, Status
+from backtalk._model.settings.workers import Command, of_build
 from backtalk._workers.coordinator import Briefing, Coordinator
 from backtalk._workers.handle import WorkerHandle, wait_for_any
 

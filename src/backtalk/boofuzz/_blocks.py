@@ -6,11 +6,11 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from backtalk._describe import builders, derived, request
-from backtalk._describe.checksums import digest_named
-from backtalk._describe.description import Description
-from backtalk._describe.fields import Context, Field, Node, unknown
 from backtalk._model.errors import SetupError
+from backtalk._protocols.describe import builders, derived, request
+from backtalk._protocols.describe.derived_checksums import digest_named
+from backtalk._protocols.describe.description import Description
+from backtalk._protocols.describe.fields import Context, Field, Node, unknown
 from backtalk.boofuzz._primitives import bytes_of
 from backtalk.boofuzz._tree import (
     LITTLE_ENDIAN,

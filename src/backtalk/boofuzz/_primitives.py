@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from backtalk._describe import builders
-from backtalk._describe.builders import Text
-from backtalk._describe.fields import Field, HeadClass
 from backtalk._model.errors import SetupError
+from backtalk._protocols.describe import builders
+from backtalk._protocols.describe.builders import Text
+from backtalk._protocols.describe.fields import Field, HeadClass
 from backtalk.boofuzz._tree import LITTLE_ENDIAN, Element, Scope, form_of
 
 _MOST_FILE_VALUES = 10_000

@@ -4,9 +4,9 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from backtalk._describe.description import Description
-from backtalk._describe.fields import unknown
 from backtalk._model.errors import SetupError
+from backtalk._protocols.describe.description import Description
+from backtalk._protocols.describe.fields import unknown
 from backtalk.boofuzz._blocks import Container, Request
 
 

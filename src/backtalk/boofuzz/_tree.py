@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from backtalk._describe import derived
-from backtalk._describe.fields import Field, Node, unknown
 from backtalk._model.errors import SetupError
+from backtalk._protocols.describe import derived
+from backtalk._protocols.describe.fields import Field, Node, unknown
 
 BIG_ENDIAN, LITTLE_ENDIAN = ">", "<"
 

@@ -1,6 +1,6 @@
 from struct import pack
 
-from backtalk._protocols.cursor import vector
+from backtalk._protocols.wire.binary import vector
 
 
 def pdu(kind, body):

@@ -1,4 +1,4 @@
-from backtalk._protocols.ber import encode, integer, oid
+from backtalk._protocols.wire.ber import encode, integer, oid
 
 ENGINE_ID = b"\x80\0\x1f\x88\4" + b"live engine" * 2
 

@@ -1,4 +1,4 @@
-from backtalk._protocols.cursor import vector
+from backtalk._protocols.wire.binary import vector
 
 BANNER = b"SSH-2.0-server\r\n"
 

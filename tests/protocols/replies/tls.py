@@ -1,6 +1,6 @@
 from hashlib import sha256
 
-from backtalk._protocols.cursor import vector
+from backtalk._protocols.wire.binary import vector
 
 
 def record(kind, body):

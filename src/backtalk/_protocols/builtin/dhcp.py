@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from struct import pack
 
 from backtalk._model.case import Message
-from backtalk._model.marking import Marks
+from backtalk._model.case_segments import Form
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Listen
-from backtalk._model.segments import Form
-from backtalk._protocols.datagrams import DatagramProtocol, number_at, numbered
-from backtalk._protocols.prefixed import MALFORMED
-from backtalk._protocols.text import OTHER_LABEL
+from backtalk._protocols.wire.binary_datagrams import DatagramProtocol, number_at, numbered
+from backtalk._protocols.wire.lines_text import OTHER_LABEL
+from backtalk._protocols.wire.marks import Marks
+from backtalk._protocols.wire.packets import MALFORMED
 
 _KINDS = numbered(
     "DISCOVER, OFFER, REQUEST, DECLINE, ACK, NAK, RELEASE, INFORM, FORCERENEW, LEASEQUERY, "

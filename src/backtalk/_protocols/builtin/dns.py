@@ -5,15 +5,15 @@ from struct import pack
 from typing import Self
 
 from backtalk._model.case import Message
-from backtalk._model.marking import Marks
+from backtalk._model.case_segments import Form
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
-from backtalk._model.segments import Form
-from backtalk._model.target import Transport
-from backtalk._protocols.datagrams import DatagramProtocol, number_at, numbered
+from backtalk._model.settings.target import Transport
 from backtalk._protocols.dns_message import HEADER_BYTES, TYPES, mark_lengths, read_layout
-from backtalk._protocols.prefixed import MALFORMED, PrefixedDialogue, Reader
-from backtalk._protocols.text import OTHER_LABEL
+from backtalk._protocols.wire.binary_datagrams import DatagramProtocol, number_at, numbered
+from backtalk._protocols.wire.lines_text import OTHER_LABEL
+from backtalk._protocols.wire.marks import Marks
+from backtalk._protocols.wire.packets import MALFORMED, PrefixedDialogue, Reader
 
 _OPCODES = {0: "QUERY", 1: "IQUERY", 2: "STATUS", 4: "NOTIFY", 5: "UPDATE", 6: "DSO"}
 _RCODES = numbered(

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from backtalk._model.case import Message
+from backtalk._model.case_segments import Reference, Segment
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
-from backtalk._model.segments import Reference, Segment
-from backtalk._model.target import Transport
-from backtalk._protocols.cursor import Cursor, marked
-from backtalk._protocols.prefixed import ENCRYPTED, MALFORMED, NOT_A_HEADER, frame_by
+from backtalk._model.settings.target import Transport
 from backtalk._protocols.samples import dtls as samples
-from backtalk._protocols.samples import handshakes
-from backtalk._protocols.tls import marks, names
+from backtalk._protocols.tls_client import marks, names
+from backtalk._protocols.tls_client import samples as handshakes
+from backtalk._protocols.wire.binary import Cursor, marked
+from backtalk._protocols.wire.packets import ENCRYPTED, MALFORMED, NOT_A_HEADER, frame_by
 
 _HEADER_BYTES, _FRAGMENT_HEADER_BYTES, _RECORD_NUMBER_BYTES = 13, 12, 6
 _CLIENT_HELLO = 1

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from backtalk._model.case import Case, Message, Send, Step, Transfer
 from backtalk._model.credentials import PASSWORD_COMMAND, Span, matches
 from backtalk._model.protocol import Dial, Dialogue, Listen
-from backtalk._model.target import Transport
+from backtalk._model.settings.target import Transport
 from backtalk._protocols.builtin.lines import Lines, LinesDialogue
 from backtalk._protocols.descriptions.ftp import DESCRIPTION
-from backtalk._protocols.text import CRLF, OTHER_LABEL, is_text, terminated, verb_of
+from backtalk._protocols.wire.lines_text import CRLF, OTHER_LABEL, is_text, terminated, verb_of
 
 _HOST_AND_PORT = rb"(\d{1,3}),(\d{1,3}),(\d{1,3}),(\d{1,3}),(\d{1,3}),(\d{1,3})"
 _PORT = re.compile(rb"^PORT +" + _HOST_AND_PORT, re.I | re.M)

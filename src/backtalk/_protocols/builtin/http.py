@@ -4,13 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from backtalk._model.case import Message
-from backtalk._model.marking import Marks
+from backtalk._model.case_segments import Form
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
-from backtalk._model.segments import Form
-from backtalk._protocols.cutting import Cursor
-from backtalk._protocols.head_reader import CHUNK_SIZE, CHUNKED, UNTIL_CLOSE, HeadReader, Whole
-from backtalk._protocols.heads import (
+from backtalk._protocols.wire.http_like import (
     CONTENT_LENGTH,
     HeadDialogue,
     HeadProtocol,
@@ -18,7 +15,16 @@ from backtalk._protocols.heads import (
     declared_size,
     header,
 )
-from backtalk._protocols.text import CRLF, known_verb, verb_of
+from backtalk._protocols.wire.http_like_head_reader import (
+    CHUNK_SIZE,
+    CHUNKED,
+    UNTIL_CLOSE,
+    HeadReader,
+    Whole,
+)
+from backtalk._protocols.wire.lines import Cursor
+from backtalk._protocols.wire.lines_text import CRLF, known_verb, verb_of
+from backtalk._protocols.wire.marks import Marks
 
 BODY_LABEL = "(body)"
 REQUEST_LINE = re.compile(rb"[A-Z-]+ \S+ HTTP/1\.\d")

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from backtalk._model.marking import Marks
+from backtalk._model.case_segments import Form
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
-from backtalk._model.segments import Form
 from backtalk._protocols import ipp_samples
 from backtalk._protocols.builtin.http import (
     CARRIES_IPP,
@@ -15,8 +14,9 @@ from backtalk._protocols.builtin.http import (
     HttpDialogue,
     first_content,
 )
-from backtalk._protocols.head_reader import Whole
-from backtalk._protocols.heads import head_length
+from backtalk._protocols.wire.http_like import head_length
+from backtalk._protocols.wire.http_like_head_reader import Whole
+from backtalk._protocols.wire.marks import Marks
 
 _HEADER_BYTES = 8
 _END_TAG, _FIRST_VALUE_TAG = 0x03, 0x10

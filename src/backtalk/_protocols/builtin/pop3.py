@@ -7,8 +7,8 @@ from backtalk._model.case import Message
 from backtalk._model.credentials import PASSWORD_COMMAND, Span, in_sasl, matches
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
-from backtalk._protocols.cutting import Cursor, CutProtocol
-from backtalk._protocols.text import (
+from backtalk._protocols.wire.lines import Cursor, CutProtocol
+from backtalk._protocols.wire.lines_text import (
     OTHER_LABEL,
     known_verb,
     line_end_length,

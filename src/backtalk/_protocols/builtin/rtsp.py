@@ -6,10 +6,16 @@ from collections.abc import Mapping
 from backtalk._model.case import Message
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
-from backtalk._protocols.cutting import Cursor
-from backtalk._protocols.head_reader import Whole
-from backtalk._protocols.heads import HeadDialogue, HeadProtocol, compose, declared_size, header
-from backtalk._protocols.text import known_verb, verb_of
+from backtalk._protocols.wire.http_like import (
+    HeadDialogue,
+    HeadProtocol,
+    compose,
+    declared_size,
+    header,
+)
+from backtalk._protocols.wire.http_like_head_reader import Whole
+from backtalk._protocols.wire.lines import Cursor
+from backtalk._protocols.wire.lines_text import known_verb, verb_of
 
 STREAM_URL, TRACK_URL = "stream", "track"
 """References to what the server last described, and to its first track."""

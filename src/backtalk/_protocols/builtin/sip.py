@@ -9,11 +9,9 @@ from zlib import crc32
 from backtalk._model.case import Case, Message
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Listen
-from backtalk._model.target import Transport
+from backtalk._model.settings.target import Transport
 from backtalk._protocols import sip_samples
-from backtalk._protocols.cutting import Cursor
-from backtalk._protocols.head_reader import Whole
-from backtalk._protocols.heads import (
+from backtalk._protocols.wire.http_like import (
     LENGTH_VALUE,
     NEXT_MESSAGE,
     HeadDialogue,
@@ -22,7 +20,9 @@ from backtalk._protocols.heads import (
     head_length,
     header,
 )
-from backtalk._protocols.text import CRLF, OTHER_LABEL, known_verb, remember, verb_of
+from backtalk._protocols.wire.http_like_head_reader import Whole
+from backtalk._protocols.wire.lines import Cursor
+from backtalk._protocols.wire.lines_text import CRLF, OTHER_LABEL, known_verb, remember, verb_of
 
 VIA_TRANSPORT = "transport"
 _RESPONSE_LABEL = "(response)"

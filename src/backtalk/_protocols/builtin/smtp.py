@@ -4,15 +4,21 @@ import re
 from collections.abc import Iterable
 
 from backtalk._model.case import Message
+from backtalk._model.case_segments import Form
 from backtalk._model.credentials import Span, in_sasl
-from backtalk._model.marking import Marks
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
-from backtalk._model.segments import Form
 from backtalk._protocols.builtin.lines import LinesDialogue
-from backtalk._protocols.cutting import Cursor, CutProtocol
 from backtalk._protocols.descriptions.smtp import COMMANDS, DESCRIPTION
-from backtalk._protocols.text import CRLF, known_verb, line_end_length, verb_length, verb_of
+from backtalk._protocols.wire.lines import Cursor, CutProtocol
+from backtalk._protocols.wire.lines_text import (
+    CRLF,
+    known_verb,
+    line_end_length,
+    verb_length,
+    verb_of,
+)
+from backtalk._protocols.wire.marks import Marks
 
 _MAIL_LABEL = "(mail)"
 _END_OF_MAIL = b"\r\n.\r\n"

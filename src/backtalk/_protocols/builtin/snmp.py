@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from backtalk._model.case import Message
 from backtalk._model.credentials import Span
-from backtalk._model.marking import Marks
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
-from backtalk._protocols import ber
-from backtalk._protocols.ber import OCTETS, SEQUENCE, Element, encode, integer, oid
-from backtalk._protocols.datagrams import DatagramProtocol, numbered
-from backtalk._protocols.prefixed import MALFORMED
-from backtalk._protocols.text import OTHER_LABEL
+from backtalk._protocols.wire import ber
+from backtalk._protocols.wire.ber import OCTETS, SEQUENCE, Element, encode, integer, oid
+from backtalk._protocols.wire.binary_datagrams import DatagramProtocol, numbered
+from backtalk._protocols.wire.lines_text import OTHER_LABEL
+from backtalk._protocols.wire.marks import Marks
+from backtalk._protocols.wire.packets import MALFORMED
 
 _KINDS = numbered("Get, GetNext, Response, Set, Trap, GetBulk, Inform, TrapV2, Report", first=0xA0)
 _TAGS = {kind: tag for tag, kind in _KINDS.items()}

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable
 
 from backtalk._model.case import Message
+from backtalk._model.case_segments import Reference
 from backtalk._model.credentials import Span
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
-from backtalk._model.segments import Reference
-from backtalk._protocols.cursor import Cursor, marked
-from backtalk._protocols.prefixed import (
+from backtalk._protocols.samples import ssh as samples
+from backtalk._protocols.wire.binary import Cursor, marked
+from backtalk._protocols.wire.lines_text import OTHER_LABEL, is_text, line_end_length
+from backtalk._protocols.wire.packets import (
     ENCRYPTED,
     MALFORMED,
     NOT_A_HEADER,
@@ -18,8 +20,6 @@ from backtalk._protocols.prefixed import (
     Stateful,
     frame_by,
 )
-from backtalk._protocols.samples import ssh as samples
-from backtalk._protocols.text import OTHER_LABEL, is_text, line_end_length
 
 # Each message's name and fields: s for a string, 1 or 4 for that many bytes, and c for a cookie.
 # Numbers 30 to 49 depend on the method of key exchange, so their names here are general.

@@ -6,10 +6,10 @@ from struct import pack
 from backtalk._model.case import Message
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
-from backtalk._model.target import Transport
-from backtalk._protocols.datagrams import number_at, numbered
-from backtalk._protocols.prefixed import MALFORMED
-from backtalk._protocols.text import OTHER_LABEL
+from backtalk._model.settings.target import Transport
+from backtalk._protocols.wire.binary_datagrams import number_at, numbered
+from backtalk._protocols.wire.lines_text import OTHER_LABEL
+from backtalk._protocols.wire.packets import MALFORMED
 
 _RRQ, _WRQ, _DATA, _ACK, _ERROR, _OACK = range(1, 7)
 _OPCODES = numbered("RRQ, WRQ, DATA, ACK, ERROR, OACK", first=1)

@@ -5,13 +5,19 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from backtalk._model.case import Message
+from backtalk._model.case_segments import Reference
 from backtalk._model.credentials import Span, matches
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
-from backtalk._model.segments import Reference
-from backtalk._model.target import Transport
-from backtalk._protocols.custom.shapes import MASK, Shapes, looks_like_text
-from backtalk._protocols.text import OTHER_LABEL, is_text, line_end_length, verb_length, verb_of
+from backtalk._model.settings.target import Transport
+from backtalk._protocols.custom.reply_states import MASK, Shapes, looks_like_text
+from backtalk._protocols.wire.lines_text import (
+    OTHER_LABEL,
+    is_text,
+    line_end_length,
+    verb_length,
+    verb_of,
+)
 
 MAX_STATES = 100
 _MAX_FIRST_PARTS, _MAX_LATER_PARTS = 48, 12

@@ -3,7 +3,7 @@
 import pkgutil
 from importlib import import_module
 
-from backtalk._describe.description import Description
+from backtalk._protocols.describe.description import Description
 
 _MODULES = frozenset(module.name for module in pkgutil.iter_modules(__path__))
 

@@ -1,7 +1,7 @@
 """The commands of RFC 959, 775, 1639, 2228, 2389, 2428, 2640, 3659 and 7151, and of some drafts."""
 
-from backtalk._describe.description import Description
-from backtalk._protocols.descriptions.templates import commands, graph
+from backtalk._protocols.describe.description import Description
+from backtalk._protocols.wire.templates import commands, graph
 
 _FILE, _TIME = "{file.txt}", "{20200102030405}"
 _HOST = "{127:0-255},{0:0-255},{0:0-255},{1:0-255}"

@@ -1,11 +1,11 @@
 """Every packet that a client sends in MQTT 3.1, 3.1.1 and 5. A name's 5 means version 5."""
 
-from backtalk._describe.builders import block, command, integer, string
-from backtalk._describe.derived import length, supplied
-from backtalk._describe.description import Description
-from backtalk._describe.fields import Block, Field, Node
-from backtalk._describe.request import Request
-from backtalk._protocols.descriptions.templates import graph
+from backtalk._protocols.describe.builders import block, command, integer, string
+from backtalk._protocols.describe.derived import length, supplied
+from backtalk._protocols.describe.description import Description
+from backtalk._protocols.describe.fields import Block, Field, Node
+from backtalk._protocols.describe.request import Request
+from backtalk._protocols.wire.templates import graph
 
 DELIVERY = "delivery"
 """The reference to the identifier of the last PUBLISH that the server sent."""

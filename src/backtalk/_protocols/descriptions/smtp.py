@@ -1,10 +1,10 @@
 """The commands of RFC 821, 5321, 1985, 2033, 2645, 3030, 3207, 4468 and 4954, and two mails."""
 
-from backtalk._describe.builders import block, command, group
-from backtalk._describe.derived import length
-from backtalk._describe.description import Description
-from backtalk._describe.request import Request
-from backtalk._protocols.descriptions.templates import commands, fields, graph
+from backtalk._protocols.describe.builders import block, command, group
+from backtalk._protocols.describe.derived import length
+from backtalk._protocols.describe.description import Description
+from backtalk._protocols.describe.request import Request
+from backtalk._protocols.wire.templates import commands, fields, graph
 
 _SENDER = "FROM:<{sender}@{localhost}>"
 _HEADERS = (

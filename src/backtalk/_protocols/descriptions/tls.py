@@ -1,19 +1,18 @@
 """TLS 1.2 and 1.3, a record to a message, in the plain. Each is protected when it is sent."""
 
-from backtalk._describe.builders import block, command, integer, string
-from backtalk._describe.derived import length, supplied
-from backtalk._describe.description import Description, Edge, path
-from backtalk._describe.fields import Field, Node
-from backtalk._describe.request import Request
-from backtalk._protocols.cursor import vector
-from backtalk._protocols.samples import handshakes
-from backtalk._protocols.samples.handshakes import GROUPS, X25519, numbers
-from backtalk._protocols.tls import ciphers, keys, names
-from backtalk._protocols.tls import supplied as live
+from backtalk._protocols.describe.builders import block, command, integer, string
+from backtalk._protocols.describe.derived import length, supplied
+from backtalk._protocols.describe.description import Description, Edge, path
+from backtalk._protocols.describe.fields import Field, Node
+from backtalk._protocols.describe.request import Request
+from backtalk._protocols.tls_client import ciphers, keys, names, samples
+from backtalk._protocols.tls_client import names_supplied as live
+from backtalk._protocols.tls_client.samples import GROUPS, X25519, numbers
+from backtalk._protocols.wire.binary import vector
 
 _Nodes = tuple[Node, ...]
 _EXTENSION_TYPES = (*range(52), 0x3374, 0xFF01)
-_MORE_EXTENSIONS = [token for token in handshakes.TOKENS if len(token) > 2]
+_MORE_EXTENSIONS = [token for token in samples.TOKENS if len(token) > 2]
 _OTHER_SUITES = (0x1303, 0x1304, 0xCCA8, 0xC013, 0x009E, 0x002F, 0x00A8, 0x00FF, 0x5600)
 
 
@@ -77,7 +76,7 @@ _USUAL_EXTENSIONS = (
         *_opaque("groups", 2, numbers(*GROUPS), *map(numbers, (*GROUPS[1:], 256))),
     ),
     *_extension(11, "ec_point_formats", *_opaque("point formats", 1, b"\0")),
-    *_extension(13, "signature_algorithms", *_opaque("schemes", 2, handshakes.SIGNATURE_SCHEMES)),
+    *_extension(13, "signature_algorithms", *_opaque("schemes", 2, samples.SIGNATURE_SCHEMES)),
     *_extension(16, "alpn", *_vector("protocols", 2, *_opaque("protocol", 1, b"http/1.1", b"h2"))),
     *_extension(23, "extended_master_secret"),
     *_extension(35, "session_ticket", string(name="ticket", choices=[bytes(range(192))])),
@@ -117,7 +116,7 @@ def _certificate_verify(name: str) -> Request:
         keys.SIGNATURE_SCHEME, name="scheme", bits=16, choices=(0x0401, 0x0804, 0x0807)
     )
     signature = _supplied("signature", 2, live.SIGNATURE, keys.signature(name.encode()))
-    return _message(name, handshakes.CERTIFICATE_VERIFY, scheme, *signature, sent=live.IF_REQUESTED)
+    return _message(name, samples.CERTIFICATE_VERIFY, scheme, *signature, sent=live.IF_REQUESTED)
 
 
 def _alert(name: str, level: int, description: int, sent: str = live.PROTECTION) -> Request:
@@ -127,7 +126,7 @@ def _alert(name: str, level: int, description: int, sent: str = live.PROTECTION)
 
 def _finished(name: str, size: int) -> Request:
     verify_data = supplied(live.VERIFY_DATA, bytes(size), name="verify data")
-    return _message(name, handshakes.FINISHED, verify_data)
+    return _message(name, samples.FINISHED, verify_data)
 
 
 _SHARE = keys.share(X25519)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from backtalk._protocols.custom.shapes import looks_like_text
+from backtalk._protocols.custom.reply_states import looks_like_text
 
 _SEARCHED_BYTES = 1 << 13
 _REMEMBERED = 64

@@ -6,10 +6,10 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from backtalk._model.case import Case, Message, Send
-from backtalk._model.marking import with_echo
-from backtalk._model.segments import Echo, resolve
+from backtalk._model.case_segments import Echo, resolve
 from backtalk._protocols.echoes.issued import History, Issued
 from backtalk._protocols.echoes.patterns import run_patterns, word_patterns
+from backtalk._protocols.wire.marks import with_echo
 
 _MAX_TRIES_PER_REQUEST = 40
 _MAX_STEPS, _MAX_JOINED_STEPS = 200, 400

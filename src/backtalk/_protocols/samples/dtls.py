@@ -1,8 +1,8 @@
 """DTLS requests, as far as a client without keys can go. Records are numbered as they are sent."""
 
-from backtalk._protocols.cursor import vector
-from backtalk._protocols.samples import handshakes
-from backtalk._protocols.samples.handshakes import ALL_GROUPS, KEY_EXCHANGE, PSK_SUITES, SUITES
+from backtalk._protocols.tls_client import samples
+from backtalk._protocols.tls_client.samples import ALL_GROUPS, KEY_EXCHANGE, PSK_SUITES, SUITES
+from backtalk._protocols.wire.binary import vector
 
 _VERSION = b"\xfe\xfd"
 _COOKIE = bytes(16)
@@ -20,7 +20,7 @@ def _handshake(
 
 
 def _hello(cookie: bytes, suites: tuple[int, ...], *extensions: bytes) -> bytes:
-    return handshakes.client_hello(_VERSION, suites, ALL_GROUPS, *extensions, cookie=cookie)
+    return samples.client_hello(_VERSION, suites, ALL_GROUPS, *extensions, cookie=cookie)
 
 
 def _hellos(suites: tuple[int, ...], *extensions: bytes) -> tuple[bytes, bytes]:
@@ -32,8 +32,8 @@ _CHANGE_CIPHER = _record(20, b"\1")
 _SECOND_HELLO = _hello(_COOKIE, SUITES)
 
 SEEDS = (
-    (*_hellos(SUITES), _handshake(KEY_EXCHANGE, handshakes.X25519_EXCHANGE, 2), _CHANGE_CIPHER),
-    (*_hellos(PSK_SUITES), _handshake(KEY_EXCHANGE, handshakes.PSK_EXCHANGE, 2) + _CHANGE_CIPHER),
+    (*_hellos(SUITES), _handshake(KEY_EXCHANGE, samples.X25519_EXCHANGE, 2), _CHANGE_CIPHER),
+    (*_hellos(PSK_SUITES), _handshake(KEY_EXCHANGE, samples.PSK_EXCHANGE, 2) + _CHANGE_CIPHER),
     (
         _hellos(SUITES)[0],
         _handshake(1, _SECOND_HELLO, 1, end=80),
@@ -42,11 +42,11 @@ SEEDS = (
 )
 SAMPLES = (
     *dict.fromkeys(request for seed in SEEDS for request in seed),
-    *_hellos(SUITES, *handshakes.MORE_EXTENSIONS),
-    *(_handshake(*message, 2) for message in handshakes.OTHER_MESSAGES),
+    *_hellos(SUITES, *samples.MORE_EXTENSIONS),
+    *(_handshake(*message, 2) for message in samples.OTHER_MESSAGES),
     # The places that these take after a Certificate
-    _handshake(KEY_EXCHANGE, handshakes.X25519_EXCHANGE, 3),
-    _handshake(*handshakes.OTHER_MESSAGES[-2], 4),
-    *(_record(*record) for record in handshakes.OTHER_RECORDS),
+    _handshake(KEY_EXCHANGE, samples.X25519_EXCHANGE, 3),
+    _handshake(*samples.OTHER_MESSAGES[-2], 4),
+    *(_record(*record) for record in samples.OTHER_RECORDS),
     *(_record(kind, bytes(range(64, 112)), epoch=1) for kind in (22, 23)),
 )

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from backtalk._model.errors import SetupError
+from backtalk._model.events import Notice
 from backtalk._model.recording import Boundaries, Recording, Turn
-from backtalk._model.records import Notice
-from backtalk._model.target import Transport
+from backtalk._model.settings.target import Transport
 from backtalk._seeds.files import MAX_FILE_BYTES
 
 LOOPBACKS = "127.0.0.1", "::1"

@@ -4,7 +4,7 @@ import asyncio
 import socket
 from contextlib import suppress
 
-from backtalk._model.records import Notice
+from backtalk._model.events import Notice
 from backtalk._seeds.proxy.relay import LOOPBACKS, READ_BYTES, Log, Route, new_socket
 
 _RETRY_S = 1

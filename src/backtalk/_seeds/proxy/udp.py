@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from backtalk._model.records import Notice
+from backtalk._model.events import Notice
 from backtalk._seeds.proxy.relay import LOOPBACKS, READ_BYTES, Log, Route, bound
 
 _MAX_CLIENTS = 128

@@ -1,0 +1,117 @@
+"""Whether a fault happens again on fresh servers, and what else it needs to."""
+
+from collections.abc import Sequence, Set
+from dataclasses import replace
+from typing import NamedTuple
+
+from backtalk._campaign.findings.confirm_history import joined, needed_cases
+from backtalk._campaign.findings.faults import Retrial, Retried
+from backtalk._campaign.random_streams import drawing_from
+from backtalk._model.case import Case
+from backtalk._model.events import Finding, Kind
+from backtalk._model.outcome import Outcome
+from backtalk._target.interface import Subject
+from backtalk._triage.titles import is_outage
+
+_QUICK_ATTEMPTS, _SLOW_ATTEMPTS = 5, 3
+_SLOW_KINDS = Kind.HANG, Kind.DEADLOCK, Kind.MEMORY, Kind.TASKS
+_ROUNDS_FOR_A_REAL_SERVER = 4
+REAL_BYTES = frozenset({"fix_randomness", "own_seeds"})
+"""Fixed random bytes, which a real server can draw, but no seed replaced and the real clock."""
+INVENTED = (
+    "comes only with the fixed clock or the replaced srand seed that backtalk gives the server."
+    " No fresh server without them failed, so it does not count."
+)
+
+
+class Confirmation(NamedTuple):
+    finding: Finding
+    """As fresh servers showed it."""
+    others: list[tuple[Outcome, Finding]]
+    """The other faults that they showed."""
+    is_invented: bool
+    """It repeats, but only under a change of ours that no real server meets."""
+
+
+class Confirmer:
+    def __init__(self, subject: Subject, labels: Set[str] | None = None) -> None:
+        self._subject = subject
+        self._labels = labels
+
+    def confirm(self, finding: Finding, history: Sequence[Case]) -> Confirmation:
+        # A fault that only a probe showed may have been any recent case's doing.
+        runs = self.attempt(finding, finding.case, set()) if finding.probe is None else []
+        keeping: Set[str] = set()
+        is_invented = False
+        if not any(run.is_same for run in runs) and (found := self._search(finding, history)):
+            case, keeping = found
+            is_invented = not self._can_really_happen(finding, case, keeping)
+            runs = runs if is_invented else self.attempt(finding, case, keeping)
+        tried = as_seen(finding, runs)
+        if tried.reproduced:
+            needs = (*sorted(keeping), *["fake_ids"] * self._subject.target.fake_ids)
+            tried = replace(tried, needs=needs)
+        others = []
+        for run in runs:
+            if run.fault and not run.is_same:
+                probe = finding.probe if is_outage(run.outcome) else None
+                other = replace(run.fault, found_s=finding.found_s, probe=probe)
+                others.append((run.outcome, other))
+        return Confirmation(tried, others, is_invented)
+
+    def is_invented(self, fault: Finding) -> bool:
+        """Of a fault that came on a fresh server with all our changes."""
+        case, keeping = fault.case, self._subject.steadiers
+        if self._can_really_happen(fault, case, keeping):
+            return False
+        return self._retrial(fault, keeping).repeats(case)
+
+    def _can_really_happen(self, finding: Finding, case: Case, keeping: Set[str]) -> bool:
+        """First with the bytes that it came with, and then with others."""
+        if not keeping:
+            return True
+        retrial = self._retrial(finding, REAL_BYTES if "fix_randomness" in keeping else set())
+        for number in range(_ROUNDS_FOR_A_REAL_SERVER * _attempts(finding)):
+            with drawing_from(self._subject, self._subject.random_key + number):
+                if retrial.repeats(case):
+                    return True
+        return False
+
+    def attempt(self, finding: Finding, case: Case, keeping: Set[str]) -> list[Retried]:
+        retrial = self._retrial(finding, keeping)
+        return [retrial.run(case) for _ in range(_attempts(finding))]
+
+    def _retrial(self, finding: Finding, keeping: Set[str]) -> Retrial:
+        return Retrial(self._subject, finding, keeping, self._labels)
+
+    def _search(self, finding: Finding, history: Sequence[Case]) -> tuple[Case, Set[str]] | None:
+        """Which earlier cases, and which fixing of chance, the fault needs."""
+        keeping = self._subject.steadiers
+        cases = needed_cases(history, self._retrial(finding, keeping).repeats)
+        if cases is None:
+            return None
+        case = joined(cases)
+        for name in sorted(keeping):
+            # Twice, as a fault that is left to chance may come once by luck.
+            if all(map(self._retrial(finding, keeping - {name}).repeats, (case, case))):
+                keeping -= {name}
+        return case, keeping
+
+
+def _attempts(finding: Finding) -> int:
+    is_slow = finding.kind in _SLOW_KINDS or finding.probe is not None
+    return _SLOW_ATTEMPTS if is_slow else _QUICK_ATTEMPTS
+
+
+def as_seen(finding: Finding, runs: Sequence[Retried]) -> Finding:
+    """With the counts of these runs, and all that the first of them to fail alike has shown."""
+    again = [run.fault for run in runs if run.fault and run.is_same]
+    tried = replace(finding, attempts=len(runs) or 1, reproduced=len(again))
+    if not again:
+        return tried
+    seen = next((each for each in again if each.title == finding.title), again[0])
+    tried = replace(tried, case=seen.case, exchanges=seen.exchanges, output=seen.output)
+    # Without gdb, a static server shows less than is known already.
+    if len(seen.stack) < min(2, len(finding.stack)):
+        return tried
+    return replace(tried, kind=seen.kind, title=seen.title, stack=seen.stack, origin=seen.origin)

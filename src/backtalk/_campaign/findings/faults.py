@@ -1,0 +1,166 @@
+"""What went wrong in an outcome, and whether it goes wrong again on a fresh server."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+from backtalk._model.case import Case, Reconnect
+from backtalk._model.events import Finding, Kind
+from backtalk._model.outcome import RECONNECT_LABEL, Crash, Exchange, Frame, Outcome, Verdict
+from backtalk._target.health_probe import vigour
+from backtalk._target.interface import Subject
+from backtalk._target.server.symbols.addr2line import symbolize
+from backtalk._triage.crash_reports import LEAK, UNCAUGHT, read_report, with_names
+from backtalk._triage.frames import Stack, if_named, looping_frames, own_frames, past_fatal_wrappers
+from backtalk._triage.grouping import is_same_bug, is_same_in_any_build, symptom_of
+from backtalk._triage.titles import (
+    ending_title,
+    failure_title,
+    is_outage,
+    kind_of,
+    name_crash,
+    wedge_title,
+)
+
+FAULTS = frozenset({Verdict.CRASH, Verdict.HANG, Verdict.FAILURE})
+_CRASH_KINDS = {LEAK: Kind.LEAK, UNCAUGHT: Kind.EXCEPTION}
+
+
+def describe(
+    outcome: Outcome, case: Case, labels: Set[str] | None = None, traced: Stack = ()
+) -> Finding:
+    return describe_all(outcome, case, labels, traced)[0]
+
+
+def describe_all(
+    outcome: Outcome, case: Case, labels: Set[str] | None = None, traced: Stack = ()
+) -> list[Finding]:
+    """Each fault that the outcome shows. There are several only where the server goes on.
+
+    Of the requests' labels, only those in `labels` may stand in a title. `traced` is gdb's stack,
+    for a crash that left none.
+    """
+    fault = Finding(
+        kind=kind_of(outcome),
+        title="",
+        case=case[: outcome.steps_run],
+        exchanges=tuple(outcome.exchanges),
+        output=outcome.output,
+    )
+    if outcome.crash:
+        return [_as_crash(fault, outcome.crash, traced)]
+    faults = [
+        replace(
+            fault,
+            kind=each.kind,
+            title=failure_title(each, outcome, labels),
+            stack=each.stack,
+            origin=each.origin,
+            output=with_names(fault.output, symbolize) if each.kind == Kind.RACE else fault.output,
+        )
+        for each in outcome.failures
+    ]
+    # An exception is the cause of the exit or the stall that follows it.
+    is_explained = any(each.kind == Kind.EXCEPTION for each in faults)
+    if is_explained or (faults and outcome.verdict is Verdict.FAILURE and not outcome.exit_status):
+        return faults
+    stack = _stack_without_signal(outcome)
+    return [replace(fault, title=ending_title(outcome, stack, labels), stack=stack), *faults]
+
+
+def _stack_without_signal(outcome: Outcome) -> Stack:
+    if outcome.verdict is Verdict.FAILURE:
+        return past_fatal_wrappers(if_named(own_frames(symbolize(outcome.exit_stack))))
+    samples = outcome.hang_stacks
+    symbolize(tuple(frame for sample in samples for frame in sample))  # in one call of the tool
+    return looping_frames(list(map(symbolize, samples)))
+
+
+def _as_crash(fault: Finding, crash: Crash, traced: Stack) -> Finding:
+    # A sanitizer names a plug-in by the path that it was loaded by, which may be relative.
+    paths = {PurePath(each.module).name: each.module for each in crash.frames}
+
+    def named(frames: tuple[Frame, ...]) -> Stack:
+        return symbolize(
+            tuple(Frame(paths.get(PurePath(path).name, path), offset) for path, offset in frames)
+        )
+
+    report = read_report(fault.output, named)
+    title, stack = name_crash(crash.signal, traced or symbolize(crash.frames), report)
+    return replace(
+        fault,
+        kind=_CRASH_KINDS.get(title.partition(" in ")[0], Kind.CRASH),
+        title=title,
+        stack=stack,
+        origin=report.origin,
+        output=with_names(fault.output, named),
+    )
+
+
+def describe_wedge(case: Case, probe: Case, answers: Sequence[Exchange]) -> Finding:
+    """`answers` are what the probe got once the case had been played."""
+    title = wedge_title(answers)
+    return Finding(kind=Kind.WEDGE, title=title, case=case, exchanges=tuple(answers), probe=probe)
+
+
+def is_same_fault(fault: Finding, finding: Finding) -> bool:
+    """Outside gdb, all that a static server shows of a crash is its symptom."""
+    return is_same_bug(fault, finding) or (not fault.stack and fault.title == symptom_of(finding))
+
+
+@dataclass(frozen=True)
+class Retried:
+    outcome: Outcome
+    fault: Finding | None
+    is_same: bool = False
+
+
+class Retrial:
+    """Plays cases on fresh servers, to see whether they end as a finding did."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        finding: Finding,
+        keeping: Set[str],
+        labels: Set[str] | None = None,
+        any_build: bool = False,
+    ) -> None:
+        """`any_build` says that the server may have been edited since it showed the finding."""
+        self._is_same = is_same_in_any_build if any_build else is_same_fault
+        self._protocol = subject.protocol
+        self._finding = finding
+        self._labels = labels
+        self._executor = subject.reference(keeping)
+        self._when_well: Outcome | None = None
+
+    def repeats(self, case: Case) -> bool:
+        return self.run(case).is_same
+
+    def run(self, case: Case) -> Retried:
+        finding = self._finding
+        if finding.kind == Kind.WEDGE:
+            return self._run_with_probe(case, finding.probe or ())
+        outcome = self._executor.run(case)
+        if outcome.verdict not in FAULTS:
+            return Retried(outcome, None)
+        faults = describe_all(outcome, case, self._labels)
+        same = next((each for each in faults if self._is_same(each, finding)), None)
+        # From outside, one cannot tell just when a server died, nor always how.
+        same_outage = finding.probe is not None and is_outage(outcome)
+        return Retried(outcome, same or faults[0], same_outage or same is not None)
+
+    def _run_with_probe(self, case: Case, probe: Case) -> Retried:
+        self._when_well = self._when_well or self._executor.run(probe)
+        whole = (*case, Reconnect(), *probe)
+        outcome = self._executor.run(whole)
+        if outcome.verdict in FAULTS:
+            return Retried(outcome, describe(outcome, whole, self._labels))
+        starts = [n for n, each in enumerate(outcome.exchanges) if each.label == RECONNECT_LABEL]
+        if len(starts) < whole.count(Reconnect()):
+            return Retried(outcome, None)
+        answers = outcome.exchanges[starts[-1] :]
+        if vigour(self._protocol, answers) >= vigour(self._protocol, self._when_well.exchanges):
+            return Retried(outcome, None)
+        fault = describe_wedge(case, probe, answers)
+        return Retried(outcome, replace(fault, exchanges=tuple(outcome.exchanges)), is_same=True)

@@ -1,0 +1,287 @@
+"""Turning faults into findings, one for each bug, within a share of the campaign's time."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import replace
+from time import monotonic
+
+from backtalk._campaign.findings.confirm import INVENTED, Confirmer
+from backtalk._campaign.findings.confirm_history import conversations
+from backtalk._campaign.findings.faults import describe, describe_all
+from backtalk._campaign.findings.minimize import LONGEST_SHRINKING_S, polished, with_fewer_steps
+from backtalk._campaign.random_streams import drawing_from
+from backtalk._model.case import Case
+from backtalk._model.events import Event, Finding, Kind, Notice
+from backtalk._model.outcome import Outcome
+from backtalk._model.roles import Executor
+from backtalk._model.settings.workers import Command
+from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID, Ruling
+from backtalk._target.interface import Subject
+from backtalk._triage.frames import Stack
+from backtalk._triage.grouping import find_same_bug, fingerprint_of, is_ignored
+from backtalk._triage.grouping_variants import Route, adds_variety, route_of, with_variants
+from backtalk._triage.titles import last_request
+
+# Another case of the same bug may reproduce where the first did not.
+_CASES_TO_TRY = 5
+_SHARE, _HEAD_START_S = 0.2, 5.0
+_SHRINKING_AT_THE_END_S = 60.0
+# Each try at a hang takes the whole timeout, so shrinking one always takes all that it may.
+_SHARE_FOR_HANGS = 0.05
+_VARIANTS_TO_TRY = 12
+# Of triage's time, so that variants never keep a new finding waiting.
+_SHARE_FOR_VARIANTS = 0.5
+
+
+class Findings:
+    def __init__(
+        self,
+        subject: Subject,
+        executor: Executor,
+        known: Iterable[Finding],
+        labels: Set[str],
+        emit: Callable[[Event], None],
+    ) -> None:
+        self._subject = subject
+        self._executor = executor
+        self._labels = labels
+        self._emit = emit
+        self._confirmer = Confirmer(subject, labels)
+        self._by_id = {finding.id: finding for finding in known}
+        self._last_id = max(self._by_id, default=0)
+        self._build: Command = ()
+        self._claims: dict[int, Sequence[Case]] = {}
+        """The history of each fault that another worker may have met first."""
+        self._hit_again: set[int] = set()
+        self._to_confirm: deque[tuple[Finding, Sequence[Case]]] = deque()
+        self._to_polish: deque[int] = deque()
+        self._hangs_put_off: deque[int] = deque()
+        self._hangs_begun = 0
+        self._variants: deque[tuple[Finding, Sequence[Case]]] = deque()
+        self._routes_tried: dict[int, set[Route]] = {}
+        self._traced: dict[object, tuple[int, Stack]] = {}
+        self._started, self._spent_s = monotonic(), 0.0
+        for finding in list(self._by_id.values()):
+            self._take_over(finding)
+        self.confirmed_count = 0
+        """Of the findings that count, since this run began."""
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    @property
+    def any_stands(self) -> bool:
+        return any(each.stands for each in self._by_id.values())
+
+    def share(self, build: Command) -> None:
+        """From now on a new fault waits for a ruling, so that only one worker takes it up."""
+        self._last_id, self._build = FIRST_PROVISIONAL_ID, build
+
+    @property
+    def _is_shared(self) -> bool:
+        return self._last_id >= FIRST_PROVISIONAL_ID
+
+    @property
+    def awaits_rulings(self) -> bool:
+        return bool(self._claims)
+
+    def obey(self, ruling: Ruling) -> Finding:
+        """Returns the finding as it is now known here."""
+        claim, finding, is_mine = ruling
+        history = self._claims.pop(claim, None)
+        fault = None if history is None else self._by_id.pop(claim)
+        known = self._by_id.get(finding.id)
+        if known:
+            later = max(finding, known, key=lambda each: each.triage_stage)
+            finding = with_variants(later, (*known.variants, *finding.variants))
+        self._by_id[finding.id] = finding
+        if is_mine:
+            self._queue(finding, history or conversations(finding.case))
+        elif fault and history:
+            self._try_again(finding, fault, history)
+        return finding
+
+    def _take_over(self, finding: Finding) -> None:
+        """Queue what an interrupted run left undone."""
+        if self._ignores(finding) != finding.ignored:
+            self._keep(finding := replace(finding, ignored=not finding.ignored))
+        self._queue(finding, conversations(finding.case))
+
+    def _ignores(self, finding: Finding) -> bool:
+        return is_ignored(finding.title, self._subject.target.ignore)
+
+    def _queue(self, finding: Finding, history: Sequence[Case]) -> None:
+        if finding.ignored or finding.build != self._build:
+            return
+        if not finding.attempts and self._subject.can_restart:
+            self._to_confirm.append((finding, history))
+        elif finding.stands and finding.reproducer is None:
+            is_hang = finding.kind == Kind.HANG
+            (self._hangs_put_off if is_hang else self._to_polish).append(finding.id)
+
+    def describe(self, outcome: Outcome, case: Case) -> Finding:
+        """A crash that left no stack is run again under gdb, unless one like it lately was."""
+        if not outcome.crash or outcome.crash.frames:
+            # Or a race that comes in every case would hide the others.
+            faults = describe_all(outcome, case, self._labels)
+            return next((each for each in faults if not self._known_as(each)), faults[0])
+        likeness = outcome.crash.signal, last_request(outcome, self._labels), *outcome.path[-1:]
+        count, stack = self._traced.get(likeness, (0, ()))
+        if not count or (count.bit_count() == 1 and self._has_time()):
+            with self._on_the_clock():
+                stack = self._subject.trace(case, self._subject.steadiers) or stack
+        self._traced[likeness] = count + 1, stack
+        return describe(outcome, case, self._labels, stack)
+
+    def report(self, fault: Finding, history: Sequence[Case]) -> Finding:
+        """`history` is all that the server had been sent, up to and with the case that failed."""
+        fault = replace(fault, build=self._build, random_key=self._subject.random_key)
+        # With no restart there is no telling whether two deaths are one, so each keeps its cases.
+        is_death = not self._subject.can_restart and fault.kind != Kind.STATE
+        if not (known := self._known_as(fault)) or is_death:
+            self._last_id += 1
+            # Stored before it is confirmed, which takes time in which the campaign may be killed.
+            new = self._keep(replace(fault, id=self._last_id, ignored=self._ignores(fault)))
+            if self._is_shared:
+                self._claims[new.id] = history
+            else:
+                self.confirmed_count += new.stands
+                self._queue(new, history)
+            return new
+        known = self._by_id[known.id] = replace(known, hits=known.hits + 1)
+        self._hit_again.add(known.id)
+        self._try_again(known, fault, history)
+        return known
+
+    def _try_again(self, known: Finding, fault: Finding, history: Sequence[Case]) -> None:
+        if not self._subject.can_restart:
+            return
+        is_in_hand = self._is_shared and not known.attempts
+        if not (known.reproduced or known.ignored or is_in_hand) and known.hits <= _CASES_TO_TRY:
+            self._to_confirm.append((replace(fault, id=known.id), history))
+        else:
+            self._offer_variant(known, fault, history)
+
+    def _offer_variant(self, known: Finding, fault: Finding, history: Sequence[Case]) -> None:
+        # From outside, and so for a wedge, all faults look alike.
+        if known.ignored or known.probe is not None or known.build != self._build:
+            return
+        route, tried = route_of(fault), self._routes_tried.setdefault(known.id, set())
+        if route not in tried and len(tried) < _VARIANTS_TO_TRY and adds_variety(known, fault):
+            tried.add(route)
+            self._variants.append((replace(fault, id=known.id), history))
+
+    def _known_as(self, fault: Finding) -> Finding | None:
+        return find_same_bug(self._by_id.values(), fault)
+
+    def emit_hit_counts(self) -> None:
+        while self._hit_again:
+            self._emit(self._by_id[self._hit_again.pop()])
+
+    def _keep(self, finding: Finding) -> Finding:
+        if not finding.fingerprint:
+            taken = {each.fingerprint for each in self._by_id.values() if each.id != finding.id}
+            finding = replace(finding, fingerprint=fingerprint_of(finding, taken))
+        self._by_id[finding.id] = finding
+        self._emit(finding)
+        return finding
+
+    def _has_time(self, share: float = 1.0) -> bool:
+        return self._spent_s < share * (_HEAD_START_S + _SHARE * (monotonic() - self._started))
+
+    def _has_time_for_a_hang(self) -> bool:
+        earned_s = _SHARE_FOR_HANGS * (monotonic() - self._started)
+        return earned_s >= (self._hangs_begun + 1) * LONGEST_SHRINKING_S
+
+    @contextmanager
+    def _on_the_clock(self) -> Iterator[None]:
+        began = monotonic()
+        self._executor.stop()
+        yield
+        self._spent_s += monotonic() - began
+
+    def work(self, should_stop: Callable[[], bool]) -> bool:
+        """Do as much as the share of time allows. True if the server was restarted for it."""
+        has_worked = False
+        if self._hangs_put_off and self._has_time_for_a_hang():
+            self._hangs_begun += 1
+            self._to_polish.append(self._hangs_put_off.popleft())
+        while (self._to_confirm or self._to_polish) and self._has_time() and not should_stop():
+            self._do_next(LONGEST_SHRINKING_S, should_stop)
+            has_worked = True
+        while self._variants and self._has_time(_SHARE_FOR_VARIANTS) and not should_stop():
+            self._try_variant(*self._variants.popleft())
+            has_worked = True
+        return has_worked
+
+    def finish(self, should_stop: Callable[[], bool]) -> None:
+        self._stop_putting_off()
+        pending = len({each.id for each, _ in self._to_confirm} | {*self._to_polish})
+        if pending > 1 and not should_stop():
+            text = "Findings are still to be confirmed or shrunk. Ctrl-C leaves that to --resume."
+            self._emit(Notice(text))
+        shrinking_s = min(LONGEST_SHRINKING_S, _SHRINKING_AT_THE_END_S / max(1, pending))
+        for_variants_s = _SHRINKING_AT_THE_END_S
+        while not should_stop():
+            began = monotonic()
+            if self._to_confirm or self._to_polish:
+                self._do_next(shrinking_s, should_stop)
+                self._stop_putting_off()
+            elif self._variants and for_variants_s > 0:
+                self._try_variant(*self._variants.popleft())
+                for_variants_s -= monotonic() - began
+            else:
+                return
+
+    def _stop_putting_off(self) -> None:
+        self._to_polish += self._hangs_put_off
+        self._hangs_put_off.clear()
+
+    def _do_next(self, shrinking_s: float, should_stop: Callable[[], bool]) -> None:
+        if self._to_confirm:
+            candidate, history = self._to_confirm.popleft()
+            with self._on_the_clock(), drawing_from(self._subject, candidate.random_key):
+                self._confirm(candidate, history)
+            return
+        finding = self._by_id[self._to_polish.popleft()]
+        with self._on_the_clock(), drawing_from(self._subject, finding.random_key):
+            done = polished(self._subject, finding, self._labels, shrinking_s, should_stop)
+        if done:
+            self._keep(done)
+            # Shrinking may have led from one bug to another that is grouped with it.
+            self._offer_variant(done, replace(finding, variants=()), [finding.case])
+
+    def _try_variant(self, fault: Finding, history: Sequence[Case]) -> None:
+        known = self._by_id[fault.id]
+        if not adds_variety(known, fault):
+            return
+        with self._on_the_clock(), drawing_from(self._subject, fault.random_key):
+            tried = self._confirmer.confirm(fault, history).finding
+            if not tried.reproduced:
+                return
+            if known.attempts and not known.reproduced:  # then this is the case to show
+                self._to_confirm.append((tried, [tried.case]))
+                return
+            variant = with_fewer_steps(self._subject, tried, self._labels)
+        self._keep(with_variants(known, [variant]))
+
+    def _confirm(self, candidate: Finding, history: Sequence[Case]) -> None:
+        known = self._by_id[candidate.id]
+        if known.reproduced:
+            self._offer_variant(known, candidate, history)
+            return
+        tried, others, is_invented = self._confirmer.confirm(candidate, history)
+        if tried.reproduced or not known.attempts:
+            tried = replace(tried, hits=known.hits, variants=known.variants, fingerprint="")
+            tried = self._keep(replace(tried, ignored=self._ignores(tried)))
+            self.confirmed_count += tried.stands
+            self._queue(tried, history)
+        if is_invented and not known.attempts:
+            self._emit(Notice(f"Finding {known.id} {INVENTED}"))
+        # A fresh server may fail in another way, and that is a finding of its own.
+        for outcome, fault in others:
+            if outcome.crash and not outcome.crash.frames:
+                fault = replace(self.describe(outcome, fault.case), found_s=fault.found_s)
+            if not self._known_as(fault):
+                self.report(fault, [fault.case])

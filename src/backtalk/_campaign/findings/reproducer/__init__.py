@@ -1,0 +1,1 @@
+"""The standalone Python file that reproduces a finding."""

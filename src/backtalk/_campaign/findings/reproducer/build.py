@@ -1,0 +1,94 @@
+"""Making a finding's reproducer, which is offered only if it has been seen to work."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from backtalk._campaign.findings.faults import FAULTS, describe_all, is_same_fault
+from backtalk._campaign.findings.reproducer import player
+from backtalk._campaign.findings.reproducer.build_liveness import with_echoes_only
+from backtalk._campaign.findings.reproducer.source import Script
+from backtalk._model.events import Finding, Kind, Reproducer
+from backtalk._model.outcome import Exchange, Outcome
+from backtalk._model.protocol import Dialogue
+from backtalk._target.client.connection import Address
+from backtalk._target.interface import Subject
+from backtalk._target.server.failures import Failures
+
+_ENDING_KINDS = Kind.CRASH, Kind.EXCEPTION, Kind.EXIT
+_VISIBLE_KINDS = *_ENDING_KINDS, Kind.HANG, Kind.DEADLOCK, Kind.STATE
+_SIGNS: dict[str, str] = {Kind.EXIT: player.DOWN, Kind.STATE: player.BAD_REPLY}
+# No sanitizer looks up names here, so a dying server is soon gone.
+_TIME_TO_DIE_S = 0.3
+_UNTRIED = "It has not been tried."
+_FAILED = (
+    "A plain client did not bring the fault about. It may take TLS, a value that is computed from"
+    " a live one, or exact timing."
+)
+
+
+def reproducer_of(
+    subject: Subject, finding: Finding, runs: Sequence[Sequence[Exchange]]
+) -> Reproducer:
+    """`runs` are the exchanges of the finding's case on fresh servers."""
+    if obstacle := _obstacle(subject, finding, runs[0]):
+        return Reproducer(remark=obstacle)
+    script = Script(subject.protocol, with_echoes_only(finding.case, runs), runs[0])
+    if bad_reply := _bad_reply(finding, runs[0][-1]):
+        script.fail_on_reply(bad_reply)
+    sign, address = "", Address(subject.protocol.transport)
+
+    def play(at: Address) -> None:
+        nonlocal sign, address
+        # The very text that is handed out, so that nothing else is what has been tried.
+        program: dict[str, Any] = {"__name__": player.__name__}
+        exec(script.source(finding.title, at, player.DOWN), program)
+        client, address = program["new_client"](), at
+        sign = program["play"](program["conversation"], client, _TIME_TO_DIE_S)
+
+    may_end = finding.kind in _ENDING_KINDS
+    if (outcome := subject.serve(play, until_rest=may_end)) is None:
+        sign = player.BAD_REPLY if bad_reply else player.DOWN if may_end else player.SILENT
+        return Reproducer(script.source(finding.title, subject.address, sign), _UNTRIED)
+    if not _has_come_about(subject, finding, outcome, sign):
+        return Reproducer(remark=_FAILED)
+    is_unanswered = sign in (player.HUNG_UP, player.SILENT) and script.ends_with_a_reply_due
+    if not (is_unanswered or sign in (player.DOWN, player.BAD_REPLY)):
+        return Reproducer(remark="The server goes on answering, so a client cannot see the fault.")
+    return Reproducer(script.source(finding.title, address, sign))
+
+
+def _bad_reply(finding: Finding, last: Exchange) -> bytes:
+    """How the last reply begins, if it shows the fault."""
+    first_line = last.received.partition(b"\n")[0].rstrip()
+    for state in last.states:
+        if finding.title.startswith(f"state {state} after "):
+            # What follows a code may change from run to run.
+            before, code, _ = last.received.partition(state.encode())
+            return before + code if code else first_line
+    # So frameworks answer an exception, in HTTP and SMTP alike.
+    return first_line if finding.kind == Kind.EXCEPTION and "500" in last.states else b""
+
+
+def _has_come_about(subject: Subject, finding: Finding, outcome: Outcome, sign: str) -> bool:
+    if finding.kind not in (Kind.CRASH, Kind.EXCEPTION):
+        return sign == _SIGNS.get(finding.kind, player.SILENT)
+    # Which status it was does not matter to an exception that has ended the server.
+    outcome = replace(outcome, exchanges=[*finding.exchanges], exit_status=sign == player.DOWN)
+    outcome = Failures(subject.target).judge(outcome)
+    faults = describe_all(outcome, ()) if outcome.verdict in FAULTS else []
+    return any(is_same_fault(each, finding) for each in faults)
+
+
+def _obstacle(subject: Subject, finding: Finding, exchanges: Sequence[Exchange]) -> str:
+    protocol = subject.protocol
+    said = {(each.label, state) for each in exchanges for state in each.states}
+    if finding.kind not in _VISIBLE_KINDS:
+        return "A client cannot see a fault of this kind."
+    # Exchanges hold the plain text, and only a trial would show whether that is what was sent.
+    may_encrypt = subject.target.remote and type(protocol.start()).key_log is not Dialogue.key_log
+    if may_encrypt or protocol.is_in_tls or not said.isdisjoint(protocol.tls_upgrades):
+        return "The conversation is in TLS."
+    if subject.steadiers.intersection(finding.needs):
+        return "The fault needs the randomness or the clock that backtalk gives the server."
+    return ""

@@ -1,0 +1,185 @@
+"""Writing a reproducer. What a server or a seed said gets into it only as a literal."""
+
+import inspect
+import re
+from collections.abc import Iterator, Sequence
+
+from backtalk._campaign.findings.reproducer import player
+from backtalk._model import case_segments as segment_module
+from backtalk._model.case import Case, Message, Reconnect, Send
+from backtalk._model.case_segments import Close, Echo, Length, Open, Segment
+from backtalk._model.outcome import SKIPPED_LABEL, Exchange
+from backtalk._model.protocol import Dial, Dialogue, Listen, Protocol
+from backtalk._model.settings.target import Transport
+from backtalk._target.client.connection import Address, is_loopback
+from backtalk._target.executors.player import UDP_PORT
+
+_SIGNS = {getattr(player, name): name for name in ("DOWN", "HUNG_UP", "SILENT", "BAD_REPLY")}
+_OPTIONAL_METHODS = "issued", "listen", "dial", "upload"
+_WIDTH, _ROW_BYTES, _SHOWN_BYTES = 100, 48, 60
+_RUN = re.compile(rb"(.)\1{23,}", re.S)
+_ROW = re.compile(rb"[^\n]{0,%d}\n|[^\n]{1,%d}" % (_ROW_BYTES, _ROW_BYTES))
+_TEMPLATE = '''#!/usr/bin/env python3
+"""Plays a conversation that made a server fail. Start the server on this machine first.
+
+Exits with 1 if the server fails, with 0 if it survives, and with 2 if it is not running.
+"""
+
+{imports}
+
+TITLE = {title}
+
+
+def conversation(client):
+{steps}
+
+
+def new_client():
+    return Client({client})
+
+
+# The rest is the same for every finding.
+
+{library}
+
+if __name__ == "__main__":
+    main(conversation, new_client(), TITLE, {sign})
+'''
+
+
+class Script:
+    def __init__(self, protocol: Protocol, case: Case, exchanges: Sequence[Exchange]) -> None:
+        """`case` has echoes as its only references."""
+        self._protocol = protocol
+        self._dialogue: Dialogue = protocol.start()
+        self._has_lengths = False
+        self._lines = ["client.connect()", *self._reply(exchanges[0])]
+        for step, exchange in zip(case, exchanges[1:], strict=False):
+            if exchange.label == SKIPPED_LABEL:
+                continue
+            if type(step) is Reconnect:
+                self._dialogue = protocol.start()
+                self._lines.append("client.connect()")
+            elif type(step) is Send:
+                self._lines += self._request(step.message, exchange.sent)
+            elif self._dialogue.awaits_upload:
+                self._lines += _call("client.upload", [" + ".join(_literals(exchange.sent))])
+            else:
+                continue
+            self._lines += self._reply(exchange)
+
+    def fail_on_reply(self, start: bytes) -> None:
+        self._lines.append(f"client.bad_reply = {start!r}")
+
+    @property
+    def ends_with_a_reply_due(self) -> bool:
+        return self._dialogue.awaits_reply
+
+    def source(self, title: str, address: Address, sign: str) -> str:
+        steps = "\n".join(f"    {line}" for line in self._lines)
+        imports, library = _split(inspect.getsource(player))
+        for name in _OPTIONAL_METHODS:
+            if f"client.{name}(" not in steps:
+                library = library.replace(
+                    inspect.getsource(getattr(player.Client, name)) + "\n", ""
+                )
+        if self._has_lengths:
+            more, lengths = _split(inspect.getsource(segment_module))
+            imports += [line for line in more if line not in imports]
+            library += f"\n\n{lengths}"
+        client = {
+            "host": address.host if is_loopback(address.host) else "127.0.0.1",
+            "port": address.port,
+            "path": address.path,
+            "udp_port": UDP_PORT * (address.transport is Transport.UDP),
+            "reconnects": self._protocol.reconnects,
+        }
+        return _TEMPLATE.format(
+            imports="\n".join(imports).replace("annotations\n", "annotations\n\n"),
+            title=ascii(title),
+            steps=steps,
+            client=", ".join(f"{name}={value!a}" for name, value in client.items()),
+            library=library,
+            sign=_SIGNS[sign],
+        )
+
+    def _request(self, message: Message, sent: bytes) -> Iterator[str]:
+        self._dialogue.send(Message.of(sent))
+        yield from self._side_channels(b"")
+        segments = message.segments if message.has_echoes else (sent,)
+        parts = [part for segment in segments for part in _expressions(segment)]
+        if any(type(each) in (Length, Open, Close) for each in segments):
+            self._has_lengths = True
+            yield from _call("parts = ", parts, "[]")
+            parts = ["*resolve(parts, {})"]
+        flags = ["to_last_sender=True"] * self._dialogue.answers_last_sender
+        yield from _call("client.send", [*parts, *flags])
+
+    def _reply(self, exchange: Exchange) -> Iterator[str]:
+        reply = exchange.received
+        size = [f"size={len(reply)}"] * (len(reply) > _SHOWN_BYTES)
+        yield from _call("client.expect", [repr(reply[:_SHOWN_BYTES]), *size] if reply else [])
+        if reply:
+            self._dialogue.receive(reply)
+        yield from self._side_channels(reply)
+
+    def _side_channels(self, reply: bytes) -> Iterator[str]:
+        for request in self._dialogue.side_requests:
+            if isinstance(request, Dial):
+                yield f"client.dial({_live_port(request.port, reply)})"
+            elif (
+                isinstance(request, Listen) and is_loopback(request.host) and request.port < 1 << 16
+            ):
+                yield f"client.listen({request.host!a}, {request.port:d})"
+        self._dialogue.side_requests.clear()
+
+
+def _live_port(port: int, reply: bytes) -> str:
+    """An expression for the port that this reply has named, by the bytes that follow it."""
+    for value, digits in ((b"%d" % port, rb"\d+"), (b"%d,%d" % divmod(port, 256), rb"\d+,\d+")):
+        if match := re.search(rb"(?<!\d)%b([^\d,]{1,2})" % value, reply):
+            pattern = rb"(?<!\d)(%b)%b" % (digits, re.escape(match[1]))
+            age = re.findall(pattern, reply)[::-1].index(value)
+            return next(_expressions(Echo(pattern, value, age)))
+    return repr(b"%d" % port)
+
+
+def _expressions(segment: Segment) -> Iterator[str]:
+    match segment:
+        case bytes():
+            yield from _literals(segment)
+        case Echo(pattern, default, age):
+            yield f"client.issued({_raw(pattern)}, {default!r}{f', age={age:d}' * bool(age)})"
+        case Length(field, form, width, plus):
+            yield f"Length({field!a}, Form.{form.name}, {width:d}, {plus:d})"
+        case Open(field) | Close(field):
+            yield f"{type(segment).__name__}({field!a})"
+
+
+def _raw(pattern: bytes) -> str:
+    is_plain = re.fullmatch(rb"[ -&(-~]*", pattern) and not pattern.endswith(b"\\")
+    return f"rb'{pattern.decode()}'" if is_plain else repr(pattern)
+
+
+def _literals(data: bytes) -> Iterator[str]:
+    """A line at a time, with a long run of one byte as a product."""
+    start = 0
+    for run in _RUN.finditer(data):
+        yield from map(repr, _ROW.findall(data[start : run.start()]))
+        yield f"{run[1]!r} * {len(run[0])}"
+        start = run.end()
+    yield from map(repr, _ROW.findall(data[start:]) if data else [b""])
+
+
+def _call(function: str, arguments: Sequence[str], brackets: str = "()") -> list[str]:
+    opening, closing = function + brackets[0], brackets[1]
+    line = f"{opening}{', '.join(arguments)}{closing}"
+    if len(line) <= _WIDTH - 4:
+        return [line]
+    return [opening, *(f"    {each}," for each in arguments), closing]
+
+
+def _split(module: str) -> tuple[list[str], str]:
+    """Its imports, and all that follows them."""
+    imports = list(re.finditer(r"^(?:import|from) .*", module, re.M))
+    return [each[0] for each in imports], module[imports[-1].end() :].lstrip("\n")

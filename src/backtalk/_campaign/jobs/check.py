@@ -1,0 +1,102 @@
+"""Playing the seeds and reporting how the server can be fuzzed."""
+
+from dataclasses import dataclass
+
+from backtalk._campaign.calibrate import calibrate
+from backtalk._campaign.calibrate_diagnosis import login_notices
+from backtalk._campaign.findings.confirm import INVENTED, Confirmer
+from backtalk._campaign.findings.faults import FAULTS
+from backtalk._campaign.jobs.job import AnyServer, Link
+from backtalk._campaign.jobs.replay import telling_fault
+from backtalk._model.case import Case
+from backtalk._model.events import Entry, Finding, Notice
+from backtalk._model.outcome import Outcome, Verdict
+from backtalk._model.roles import Executor
+from backtalk._model.settings.target import Target
+from backtalk._search.feedback.coverage import Coverage
+from backtalk._target.client.connection import Address
+from backtalk._target.interface import Subject, subject_of
+
+_STABILITY_RERUNS = 4
+
+
+@dataclass(frozen=True)
+class PlayedSeed:
+    entry: Entry
+    outcome: Outcome
+    finding: Finding | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckReport:
+    target: Target
+    seeds: list[PlayedSeed]
+    address: Address
+    executor: str
+    edges: int
+    stability: float
+    unstable_functions: list[str]
+    """Those with most varying edges first."""
+    setting: dict[str, str]
+    """How the server is confined and changed, by topic."""
+
+    @property
+    def exit_status(self) -> int:
+        if any(each.finding and not each.finding.ignored for each in self.seeds):
+            return 1
+        return 2 if any(each.outcome.verdict is Verdict.COULD_NOT_RUN for each in self.seeds) else 0
+
+
+@dataclass(frozen=True)
+class CheckJob:
+    seeds: list[Entry]
+
+    def run(self, server: AnyServer, link: Link) -> CheckReport:
+        subject = subject_of(server)
+        calibrated = calibrate(subject, self.seeds, link.emit)
+        # Not twice: on a server that lives on, the second run would meet what the first has left.
+        known = dict(calibrated.played)
+        played = [
+            (seed, known.get(seed.case) or subject.play(seed.case)) for seed in calibrated.seeds
+        ]
+        for notice in login_notices(subject.protocol, played):
+            link.emit(notice)
+        subject.watch_edges()
+        executor = subject.executor([seed.case for seed in calibrated.seeds], link.emit)
+        covering = [seed.case for seed, run in played if run.verdict is Verdict.OK and run.features]
+        coverage, failed = _rerun(executor, covering)
+        executor.stop()
+        seeds = [_judged(subject, seed, failed.get(seed.case, run), link) for seed, run in played]
+        return CheckReport(
+            target=subject.target,
+            seeds=seeds,
+            address=subject.address,
+            executor=executor.name,
+            edges=coverage.edge_count,
+            stability=coverage.stability,
+            unstable_functions=subject.functions_at(coverage.varying_edges),
+            setting=subject.setting(executor.name),
+        )
+
+
+def _judged(subject: Subject, seed: Entry, outcome: Outcome, link: Link) -> PlayedSeed:
+    if outcome.verdict not in FAULTS:
+        return PlayedSeed(seed, outcome, None)
+    fault = telling_fault(subject, outcome, seed.case, subject.steadiers)
+    if not fault.ignored and Confirmer(subject).is_invented(fault):
+        link.emit(Notice(f"In the seed {seed.name}, {fault.title} {INVENTED}", warning=True))
+        return PlayedSeed(seed, outcome, None)
+    return PlayedSeed(seed, outcome, fault)
+
+
+def _rerun(executor: Executor, cases: list[Case]) -> tuple[Coverage, dict[Case, Outcome]]:
+    """Also the cases that fail now, though they did not at first."""
+    coverage, failed = Coverage(), {}
+    for case in cases:
+        runs = [executor.run(case) for _ in range(1 + _STABILITY_RERUNS)]
+        coverage.add(runs[0].features)
+        for run in runs:
+            coverage.compare(runs[0].features, run.features)
+            if run.verdict in FAULTS:
+                failed[case] = run
+    return coverage, failed

@@ -1,0 +1,47 @@
+"""Short looks at a server, to settle what the user has left open before a campaign is made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from time import monotonic
+
+from backtalk._campaign.jobs.job import AnyServer, Link
+from backtalk._model.case import Case
+from backtalk._model.outcome import Outcome
+from backtalk._model.settings.target import Transport
+from backtalk._target.interface import subject_of
+
+_LONGEST_S = 15.0
+_LATE_REPLY_S = 0.25
+
+
+@dataclass(frozen=True)
+class Greeting:
+    data: bytes
+    port: int
+    transport: Transport | None
+    """None if the server takes both on that port."""
+
+
+@dataclass(frozen=True)
+class GreetingJob:
+    def run(self, server: AnyServer, link: Link) -> Greeting:
+        subject = subject_of(server)
+        with subject.learning(_LATE_REPLY_S):
+            outcome = subject.play(())
+        data = b"".join(exchange.received for exchange in outcome.exchanges)
+        transport = None if subject.takes_both_transports else subject.address.transport
+        return Greeting(data, subject.address.port, transport)
+
+
+@dataclass(frozen=True)
+class RehearsalJob:
+    """Plays cases with the server's own randomness and clock, as far as time allows."""
+
+    cases: Sequence[Case]
+
+    def run(self, server: AnyServer, link: Link) -> list[Outcome]:
+        subject, deadline = subject_of(server), monotonic() + _LONGEST_S
+        with subject.learning(_LATE_REPLY_S):
+            return [
+                subject.play(case, untouched=True) for case in self.cases if monotonic() < deadline
+            ]

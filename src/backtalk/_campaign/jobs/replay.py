@@ -1,0 +1,256 @@
+"""Playing findings, and the corpus, on a fresh server."""
+
+import re
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+
+from backtalk._campaign.findings.confirm import REAL_BYTES, Confirmer
+from backtalk._campaign.findings.faults import FAULTS, Retrial, describe_all
+from backtalk._campaign.findings.verify_fix import (
+    FEWEST_TRIES,
+    doubt_about,
+    drops_openly,
+    lacking_sanitizer,
+    tries_for,
+)
+from backtalk._campaign.jobs.job import AnyServer, Link
+from backtalk._campaign.random_streams import drawing_from
+from backtalk._model.case import Case
+from backtalk._model.errors import SetupError
+from backtalk._model.events import Entry, Finding, Kind
+from backtalk._model.outcome import Outcome, Verdict
+from backtalk._model.settings.target import Transport
+from backtalk._target.executors.gdb import held_at_fault
+from backtalk._target.executors.restart import could_not_run
+from backtalk._target.health_probe import Replies
+from backtalk._target.interface import Subject, subject_of
+from backtalk._target.server.process import Server, ServerLost, Start
+from backtalk._triage.grouping import is_ignored, is_same_in_any_build
+from backtalk._triage.titles import MUTATED_REQUEST, is_outage, wedge_title
+
+
+class Standing(StrEnum):
+    """The worst first."""
+
+    FAILS = "still fails"
+    FAILS_OTHERWISE = "fails otherwise"
+    CANNOT_TELL = "cannot tell"
+    UNCONFIRMED = "unconfirmed"
+    """It does not fail, and never did on a fresh server."""
+    FIXED = "fixed"
+
+
+@dataclass(frozen=True)
+class Replayed:
+    standing: Standing
+    outcome: Outcome
+    fault: Finding | None = None
+    doubt: str = ""
+    """Why it cannot be told."""
+    tries: int = 0
+    """Over all of the finding's cases."""
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.fault else 2 if self.doubt else 0
+
+
+@dataclass(frozen=True)
+class ReplayJob:
+    finding: Finding
+
+    def run(self, server: AnyServer, link: Link) -> Replayed:
+        return _Player(server).replay(self.finding)
+
+
+class _Player:
+    def __init__(self, server: AnyServer) -> None:
+        self._server = server
+        self._subject = subject_of(server)
+
+    @cached_property
+    def _instrumentation(self) -> frozenset[str]:
+        return self._subject.instrumentation()
+
+    def replay(self, finding: Finding) -> Replayed:
+        # It is known to outlive its clients, even if the bug is that an empty one ends it.
+        if finding.kind == Kind.EXIT and isinstance(self._server, Server):
+            self._server.service.goes_on = True
+        results = []
+        for each in (finding, *finding.variants):
+            with (
+                self._subject.learning(self._subject.target.timeout_s),
+                drawing_from(self._subject, each.random_key),
+            ):
+                results.append(self._replay_case(each))
+            if results[-1].standing is Standing.FAILS:
+                break
+        worst = min(results, key=lambda each: list(Standing).index(each.standing))
+        return replace(worst, tries=sum(each.tries for each in results))
+
+    def _replay_case(self, finding: Finding) -> Replayed:
+        subject = self._subject
+        if finding.probe is not None:  # to learn what a living server answers
+            answers = subject.play(finding.probe).exchanges
+            if not subject.can_restart and wedge_title(answers) == finding.title:
+                raise SetupError(
+                    "The server is still wedged, so playing the finding would show nothing.",
+                    "Restart it first.",
+                )
+        labels = set[str]() if finding.title.endswith(MUTATED_REQUEST) else None
+        keepings, shown = self._keepings(finding), None
+        retrials = {e: Retrial(subject, finding, e, labels, any_build=True) for e in {*keepings}}
+        for tries, keeping in enumerate(keepings, 1):
+            run = retrials[keeping].run(finding.case)
+            outcome = run.outcome
+            if run.fault:
+                fault, is_same = _marked(subject, run.fault), run.is_same or is_outage(outcome)
+                if not is_same or (outcome.crash and not outcome.crash.frames):
+                    fault = telling_fault(subject, outcome, finding.case, keeping)
+                    is_same = is_same_in_any_build(fault, finding)
+                if is_same:
+                    return Replayed(Standing.FAILS, outcome, fault, tries=tries)
+                if not fault.ignored:
+                    return Replayed(Standing.FAILS_OTHERWISE, outcome, fault, tries=tries)
+            _require_played(finding.case, any(each.states for each in finding.exchanges), outcome)
+            # One try that gets there will do: what is left to chance may be the way there, too.
+            if not shown or shown[1]:
+                shown = outcome, self._doubt(finding, outcome)
+            if shown[1] and tries == FEWEST_TRIES:
+                break
+        assert shown
+        outcome, doubt = shown
+        if finding.attempts and not finding.reproduced:
+            return Replayed(Standing.UNCONFIRMED, outcome, tries=tries)
+        standing = Standing.CANNOT_TELL if doubt else Standing.FIXED
+        return Replayed(standing, outcome, doubt=doubt, tries=tries)
+
+    def _keepings(self, finding: Finding) -> list[frozenset[str]]:
+        """Our changes in each try. A fault of chance first gets the bytes that it came with."""
+        steadiers = self._subject.steadiers
+        first = needs = steadiers.intersection(finding.needs)
+        if "fix_randomness" in steadiers - needs and not 0 < finding.reproduced == finding.attempts:
+            first = needs | REAL_BYTES
+        return [first, *[needs - {"fix_randomness"}] * (tries_for(finding) - 1)]
+
+    def _doubt(self, finding: Finding, outcome: Outcome) -> str:
+        if not (finding.attempts or finding.stands or finding.ignored):
+            return "it has never been tried on a fresh server of the build that showed it"
+        has_datagrams = self._subject.address.transport is Transport.UDP
+        may_drop = drops_openly(outcome, has_datagrams, self._instrumentation)
+        lacking = lacking_sanitizer(finding, self._instrumentation)
+        return lacking or doubt_about(finding, outcome, may_drop)
+
+
+def telling_fault(subject: Subject, outcome: Outcome, case: Case, keeping: Set[str]) -> Finding:
+    """The first of an outcome's faults that is not ignored, if there is one."""
+    traced = subject.trace(case, keeping) if outcome.crash and not outcome.crash.frames else ()
+    faults = [_marked(subject, each) for each in describe_all(outcome, case, traced=traced)]
+    return min(faults, key=lambda each: each.ignored)
+
+
+def _marked(subject: Subject, fault: Finding) -> Finding:
+    return replace(fault, ignored=is_ignored(fault.title, subject.target.ignore))
+
+
+def _require_played(case: Case, answered_then: bool, outcome: Outcome) -> None:
+    """A server that is set up wrongly must not pass for one that is fixed."""
+    if outcome.verdict is Verdict.COULD_NOT_RUN:
+        reason, output = outcome.output.decode(), b""
+    elif (answered_then and not outcome.path) or (case and not outcome.steps_run):
+        reason, output = "the server did not answer", outcome.output
+    else:
+        return
+    raise SetupError(
+        f"The case could not be played: {reason}.",
+        "See what `backtalk check` says of this server.",
+        output,
+    )
+
+
+@dataclass(frozen=True)
+class Regression:
+    findings: list[tuple[Finding, Replayed]]
+    cases_played: int
+    failing_cases: list[tuple[Entry, Finding]]
+    doubt: str = ""
+    """Why it shows nothing that the other cases pass."""
+
+    @property
+    def exit_status(self) -> int:
+        faults = [replayed.fault for _, replayed in self.findings]
+        faults += [fault for _, fault in self.failing_cases]
+        if any(fault and not fault.ignored for fault in faults):
+            return 1
+        doubts = [replayed.doubt for finding, replayed in self.findings if not finding.ignored]
+        return 2 if self.doubt or any(doubts) else 0
+
+
+@dataclass(frozen=True)
+class RegressionJob:
+    findings: list[Finding]
+    corpus: list[Entry]
+    replies: Mapping[int, Replies] = field(default_factory=dict)
+    """What the user's seeds got in the campaign, by id."""
+
+    def run(self, server: AnyServer, link: Link) -> Regression:
+        subject = subject_of(server)
+        player, failing, fares_worse = _Player(server), [], []
+        replays = [(each, player.replay(each)) for each in self.findings]
+        is_invented: dict[str, bool] = {}
+        for entry in self.corpus:
+            with (
+                subject.learning(subject.target.timeout_s),
+                drawing_from(subject, entry.random_key),
+            ):
+                outcome = subject.play(entry.case)
+                if outcome.verdict in FAULTS:
+                    fault = telling_fault(subject, outcome, entry.case, subject.steadiers)
+                    if fault.title not in is_invented:
+                        is_invented[fault.title] = Confirmer(subject).is_invented(fault)
+                    if not is_invented[fault.title]:
+                        failing.append((entry, fault))
+            if outcome.verdict is Verdict.COULD_NOT_RUN:
+                _require_played(entry.case, False, outcome)
+            if before := _accepted(subject, then := self.replies.get(entry.id, ())):
+                # A seed that failed in the campaign has replies only up to its fault.
+                now = [each.states for each in outcome.exchanges[: len(then)]]
+                fares_worse.append(_accepted(subject, now) < before)
+        doubt = ""
+        if fares_worse and all(fares_worse):
+            doubt = "every seed gets fewer requests accepted than in the campaign"
+        return Regression(replays, len(self.corpus), failing, doubt)
+
+
+def _accepted(subject: Subject, replies: Replies) -> int:
+    return sum(any(map(subject.protocol.accepts, states)) for states in replies[1:])
+
+
+@dataclass(frozen=True)
+class DebugJob:
+    """Hands the server to gdb at its fault. The result says whether there was one."""
+
+    finding: Finding
+    streams: tuple[int, int]
+
+    def run(self, server: Server, link: Link) -> bool:
+        finding = self.finding
+        start = Start(untouched=True, keeping=frozenset(finding.needs))
+        commands = ["backtrace 32"]
+        # An abort stops deep in the C library.
+        if finding.stack and re.fullmatch(r"[\w:]+", name := finding.stack[0].function):
+            commands.append(f"frame function {name}")
+        options = [word for each in commands for word in ("-ex", each)]
+        server.adjustments.random_key = finding.random_key
+        is_steady = 0 < finding.attempts == finding.reproduced
+        for _ in range(1 if is_steady else tries_for(finding)):
+            try:
+                with held_at_fault(server, start, finding.case, options, self.streams) as session:
+                    session.run()
+            except ServerLost as reason:
+                _require_played(finding.case, False, could_not_run(reason))
+            if session.held:
+                return True
+        return False

@@ -1,1 +1,0 @@
-"""A finding as one Python file that needs only the standard library."""

@@ -1,0 +1,121 @@
+"""The `coverage` command."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from backtalk._cli.config import Config, ConfigFile
+from backtalk._cli.inputs import inputs_of
+from backtalk._cli.options import common
+from backtalk._cli.options.groups import with_option_groups
+from backtalk._cli.options.permissions import permissions_in
+from backtalk._cli.options.target import TargetOptions
+from backtalk._cli.views import status
+from backtalk._cli.views.console import console, notice_text
+from backtalk._commands import coverage as measuring
+from backtalk._model.errors import SetupError
+from backtalk._model.events import Event, Notice
+from backtalk._model.text import counted, printable
+from backtalk._report.coverage import figures_formats
+from backtalk._report.coverage.figures import Coverage
+from backtalk._report.destination import save
+
+_USUAL_STEPS = 10
+_Source = Annotated[
+    Path, typer.Argument(metavar="DIR", help="A campaign's folder, or a folder of seeds.")
+]
+_Lcov = Annotated[Path | None, typer.Option(metavar="FILE", help="Write an lcov tracefile.")]
+_Csv = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Write coverage over time, as ProFuzzBench does."),
+]
+_Steps = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        min=1,
+        max=1000,
+        help=f"Measure over time, in N equal steps. Default with --csv: {_USUAL_STEPS}.",
+    ),
+]
+_Unreached = Annotated[
+    int, typer.Option(metavar="N", min=0, help="List the N largest functions never reached.")
+]
+
+
+@with_option_groups
+def coverage(
+    source: _Source,
+    target: TargetOptions,
+    as_json: common.Json = False,
+    lcov: _Lcov = None,
+    csv: _Csv = None,
+    steps: _Steps = None,
+    unreached: _Unreached = 10,
+    config: ConfigFile = None,
+) -> None:
+    """Play a corpus on a coverage build, and show how much of the program it reaches."""
+    if target.seeds:
+        raise SetupError("coverage takes no -i.", "Give the folder of seeds as DIR.")
+    for file in filter(None, (lcov, csv)):
+        if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
+            raise SetupError(f"Cannot write {file}.", "Name a file in a folder that you may write.")
+    settings = Config.find(config)
+    inputs = inputs_of(target, settings)
+    permissions = permissions_in(inputs.target, settings.fill(target))
+    corpus = measuring.load_corpus(source, inputs, _show_notice, permissions)
+    result = measuring.measure(corpus, steps or _USUAL_STEPS * bool(csv), _show_notice)
+    for path, rendered in ((lcov, figures_formats.as_lcov), (csv, figures_formats.as_csv)):
+        if path:
+            save(rendered(result).encode(errors="surrogateescape"), path, source)
+    if as_json:
+        status.show_json(figures_formats.as_json(result))
+        return
+    _show_totals(result)
+    if steps:
+        _show_series(result)
+    _show_unreached(result, unreached)
+
+
+def _show_notice(event: Event) -> None:
+    if isinstance(event, Notice):
+        console(stderr=True).print(notice_text(event))
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, justify="right" if heading else "left")
+    return table
+
+
+def _show_totals(result: Coverage) -> None:
+    cases, files = counted(result.series[-1].cases, "case"), counted(len(result.files), "file")
+    console().print(f"Played {cases} on a program of {files}, counted by {result.tool}.\n")
+    table = _table("", "covered", "total", "share")
+    for name, share in result.named(result.totals).items():
+        table.add_row(name, f"{share.covered:,}", f"{share.total:,}", f"{share.percent:.2f}%")
+    console().print(table)
+
+
+def _show_series(result: Coverage) -> None:
+    table = _table("seconds", "cases", *result.named(result.totals))
+    for time_s, cases, totals in result.series:
+        table.add_row(f"{time_s:,.1f}", f"{cases:,}", *(f"{each.covered:,}" for each in totals))
+    console().print()
+    console().print(table)
+
+
+def _show_unreached(result: Coverage, most: int) -> None:
+    if not (missed := result.unreached()[:most]):
+        return
+    out = console()
+    out.print(f"\nThe largest functions never reached, in {result.parts_name}:")
+    root = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path, _ in missed])
+    width = max(len(function.name) for _, function in missed)
+    for path, function in missed:
+        place = f"{os.path.relpath(path, root)}:{function.line}"
+        out.print(printable(f"{function.parts.total:>7,}  {function.name:<{width}}  {place}"))

@@ -1,0 +1,191 @@
+"""AFLNet's flags, and backtalk's options for them."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from ipaddress import ip_address
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from backtalk._cli.options.search import SearchOptions
+from backtalk._cli.options.target import TargetOptions
+from backtalk._model.errors import SetupError
+from backtalk._model.settings.search import Method, Search, SeedSelector, StateSelector
+
+_Options = TypeVar("_Options", TargetOptions, SearchOptions)
+
+_ADDRESS = re.compile(r"(tcp|udp)://(?:\[(.+)\]|([^/]+))/(\d{1,5})/?", re.A | re.I)
+_SELECTORS = {"1": "random", "2": "round-robin", "3": "favor"}
+_SELECTION = "1 (random), 2 (round-robin) or 3 (favor)"
+_MEGABYTES = {"k": 2**-10, "": 1, "m": 1, "g": 2**10, "t": 2**20}
+_NO_WAITS = "backtalk sees when the server has said all"
+_NOT_NEEDED = {
+    "D": "backtalk sees when the server listens",
+    "w": _NO_WAITS,
+    "W": _NO_WAITS,
+    "K": "backtalk ends the server itself",
+    "F": "each case runs until the server is idle",
+    "c": "the script is not run, as the server's files are reset for each case. Give --data each"
+    " folder outside this one that it writes to",
+    "d": "there is no deterministic stage",
+    "E": "the search always follows states",
+    "R": "whole requests are always mutated too",
+}
+_JOBS = "Give -j N to one command, which then runs N workers."
+_ALTERNATIVES = {
+    "b": "Use --keep edges or --keep transitions.",
+    "h": "States always steer the search: -q and --method say how. For help, give --help.",
+    "e": "Leave it out: the server gets a network namespace of its own.",
+    "f": "Leave it out: requests go to the socket that -N names.",
+    "l": "Leave it out: the client connects from a port of its own choice.",
+    "n": "Leave it out: a server that is not instrumented is guided by its replies.",
+    "Q": "Leave it out: a server that is not instrumented is guided by its replies.",
+    "B": "To start from known coverage, give -i an earlier campaign.",
+    "C": "Leave it out: each finding is shrunk, and `backtalk replay` plays it.",
+    "M": _JOBS,
+    "S": _JOBS,
+    "T": "Leave it out: the screen shows the server's name.",
+}
+
+
+def _flag(letter: str, metavar: str | None = None, help: str = "Not needed.") -> Any:  # noqa: ANN401
+    return typer.Option(
+        f"-{letter}",
+        metavar=metavar,
+        help=help,
+        show_default=False,
+        hidden=letter in _ALTERNATIVES,
+        rich_help_panel="AFLNet's flags",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AflnetOptions:
+    address: Annotated[str | None, _flag("N", "URL", "As tcp://127.0.0.1/2200.")] = None
+    protocol_name: Annotated[str | None, _flag("P", "NAME", "The protocol, as -p.")] = None
+    states: Annotated[str | None, _flag("q", "N", f"States: {_SELECTION}. Default: 2.")] = None
+    cases: Annotated[str | None, _flag("s", "N", f"Seeds: {_SELECTION}. Default: 1.")] = None
+    milliseconds: Annotated[str | None, _flag("t", "MS", "As --timeout.")] = None
+    megabytes: Annotated[str | None, _flag("m", "MB", "As --max-memory.")] = None
+
+    def in_target(self, target: TargetOptions) -> TargetOptions:
+        if self.address is not None:
+            udp, port = _endpoint(self.address)
+            target = _with(target, "-N", udp=udp, port=port)
+        if self.protocol_name is not None:
+            target = _with(target, "-P", protocol=self.protocol_name)
+        if self.milliseconds is not None:
+            target = _with(target, "-t", timeout=_seconds(self.milliseconds))
+        if self.megabytes not in (None, "none"):
+            target = _with(target, "-m", max_memory=_megabytes(str(self.megabytes)))
+        return target
+
+    def in_search(self, search: SearchOptions, resuming: bool) -> SearchOptions:
+        if self.states is not None:
+            search = _with(search, "-q", state_selector=StateSelector(_selector("-q", self.states)))
+        if self.cases is not None:
+            search = _with(search, "-s", seed_selector=SeedSelector(_selector("-s", self.cases)))
+        return search if resuming else _with_defaults(search)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OtherFlags:
+    """Those that change nothing. Each is named after its letter."""
+
+    d_upper: Annotated[str | None, _flag("D", "USEC")] = None
+    w_lower: Annotated[str | None, _flag("w", "USEC")] = None
+    w_upper: Annotated[str | None, _flag("W", "MS")] = None
+    k_upper: Annotated[bool | None, _flag("K")] = None
+    f_upper: Annotated[bool | None, _flag("F")] = None
+    c_lower: Annotated[str | None, _flag("c", "SCRIPT")] = None
+    d_lower: Annotated[bool | None, _flag("d")] = None
+    e_upper: Annotated[bool | None, _flag("E")] = None
+    r_upper: Annotated[bool | None, _flag("R")] = None
+    b_lower: Annotated[str | None, _flag("b", "X")] = None
+    h_lower: Annotated[str | None, _flag("h", "X")] = None
+    e_lower: Annotated[str | None, _flag("e", "X")] = None
+    f_lower: Annotated[str | None, _flag("f", "X")] = None
+    l_lower: Annotated[str | None, _flag("l", "X")] = None
+    n_lower: Annotated[bool | None, _flag("n")] = None
+    q_upper: Annotated[bool | None, _flag("Q")] = None
+    b_upper: Annotated[str | None, _flag("B", "X")] = None
+    c_upper: Annotated[bool | None, _flag("C")] = None
+    m_upper: Annotated[str | None, _flag("M", "X")] = None
+    s_upper: Annotated[str | None, _flag("S", "X")] = None
+    t_upper: Annotated[str | None, _flag("T", "X")] = None
+
+    def remarks(self) -> list[str]:
+        """Why those that were given are not needed. Any that cannot be honoured is refused."""
+        given = [
+            name[0].upper() if name.endswith("_upper") else name[0]
+            for name, value in vars(self).items()
+            if value is not None
+        ]
+        for letter in given:
+            if letter in _ALTERNATIVES:
+                raise SetupError(f"AFLNet's -{letter} is not taken.", _ALTERNATIVES[letter])
+        return [f"-{letter} is not needed: {_NOT_NEEDED[letter]}." for letter in given]
+
+
+def _with(options: _Options, flag: str, **values: Any) -> _Options:  # noqa: ANN401
+    for name, value in values.items():
+        if getattr(options, name) not in (None, value):
+            raise SetupError(
+                f"{flag} and --{name.replace('_', '-')} disagree.", "Leave out one or the other."
+            )
+    return replace(options, **values)
+
+
+def _with_defaults(search: SearchOptions) -> SearchOptions:
+    """AFLNet's own, unless the user has asked for a search that has no such selectors."""
+    search = replace(search, method=search.method or Method.AFLNET)
+    chosen = search.applied_to(Search())
+    if chosen.method is not Method.AFLNET or chosen.uses_tree or chosen.uses_descriptions:
+        return search
+    return replace(
+        search,
+        state_selector=search.state_selector or StateSelector.ROUND_ROBIN,
+        seed_selector=search.seed_selector or SeedSelector.RANDOM,
+    )
+
+
+def _endpoint(address: str) -> tuple[bool, int]:
+    """Whether it is UDP, and the port. No name is looked up."""
+    parts = _ADDRESS.fullmatch(address.strip())
+    if not parts or not 0 < int(parts[4]) < 1 << 16:
+        raise SetupError(
+            f"-N {address} is not a transport, a host and a port.",
+            "Write it as tcp://127.0.0.1/2200 or udp://127.0.0.1/5353.",
+        )
+    if not _is_loopback(host := parts[2] or parts[3]):
+        raise SetupError(
+            f"-N names {host}, and the server runs in a sandbox that has only loopback.",
+            f"Write {parts[1]}://127.0.0.1/{parts[4]}, and have the server listen there.",
+        )
+    return parts[1].lower() == "udp", int(parts[4])
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host.lower() == "localhost"
+
+
+def _selector(flag: str, number: str) -> str:
+    if number not in _SELECTORS:
+        raise SetupError(f"{flag} cannot be {number}.", f"Give {_SELECTION}.")
+    return _SELECTORS[number]
+
+
+def _seconds(text: str) -> float:
+    # After a plus sign, AFLNet would skip seeds that hang. Here they are findings.
+    if not (amount := re.fullmatch(r"0*([1-9]\d{0,8})\+?", text, re.A)):
+        raise SetupError(f"-t cannot be {text}.", "Give milliseconds, such as 1000 or 1000+.")
+    return int(amount[1]) / 1000
+
+
+def _megabytes(text: str) -> int:
+    if not (amount := re.fullmatch(r"0*([1-9]\d{0,11})([kmgt]?)", text.lower(), re.A)):
+        raise SetupError(f"-m cannot be {text}.", "Give megabytes, such as 200 or 2G, or none.")
+    return max(1, int(int(amount[1]) * _MEGABYTES[amount[2]]))

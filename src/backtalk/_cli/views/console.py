@@ -1,0 +1,45 @@
+"""The terminal, and the words that several commands print on it."""
+
+import os
+
+from rich.console import Console
+from rich.text import Text
+
+from backtalk._model.events import Notice, Status
+from backtalk._model.text import duration, printable
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Carry on unheard. Rich would exit with 1, which claims a finding."""
+        self.quiet = True
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), self.file.fileno())
+
+
+def console(stderr: bool = False) -> Console:
+    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def notice_text(notice: Notice) -> Text:
+    label = ("warning: ", "yellow") if notice.warning else ("note: ", "dim")
+    return Text.assemble(label, printable(notice.text))
+
+
+def status_fields(status: Status) -> dict[str, str]:
+    blind = not status.edges and status.phase == "fuzzing"
+    return {
+        "time": duration(status.elapsed_s),
+        "execs": f"{status.execs:,}",
+        "rate": f"{status.execs_per_sec:,.0f}/s",
+        "edges": "none (not instrumented)" if blind else f"{status.edges:,}",
+        "states": f"{status.states:,}",
+        "transitions": f"{status.transitions:,}",
+        "corpus": f"{status.corpus:,}",
+        "stability": f"{status.stability:.1%}" if status.edges else "-",
+        "findings": f"{status.findings:,}",
+        "last find": f"{duration(status.elapsed_s - status.last_find_s)} ago"
+        if status.last_find_s
+        else "none yet",
+        "executor": status.executor or "-",
+    }

@@ -1,1 +1,0 @@
-"""A campaign's workers on Dask distributed, which is imported only when a cluster is used."""

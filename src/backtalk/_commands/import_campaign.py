@@ -1,0 +1,115 @@
+"""Seeding a campaign from earlier ones: their cases as they are, and the protocol that they fit."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from backtalk._model.errors import SetupError
+from backtalk._model.events import Entry, Notice
+from backtalk._model.settings.target import Target
+from backtalk._protocols.custom.from_toml import LEARNED
+from backtalk._protocols.describe.load import is_program
+from backtalk._protocols.load import DESCRIBED, RAW
+from backtalk._seeds.files import files_in
+from backtalk._store.reader import CampaignReader
+from backtalk._store.schema import DATABASE, is_campaign
+
+
+class Earlier(NamedTuple):
+    folder: Path
+    target: Target
+    entries: list[Entry]
+    dictionary: tuple[bytes, ...]
+
+
+def sources_in(path: Path) -> tuple[list[Path], list[Path]]:
+    """The campaigns at or below a path, and the seed files outside them. Of AFLNet's, its queue."""
+    if is_campaign(path):
+        return [path], []
+    files = files_in(path, "-i")
+    campaigns = [file.parent for file in files if file.name == DATABASE]
+    aflnet_runs = [file.parent for file in files if file.name == "fuzzer_stats"]
+    queues = {run / "replayable-queue" for run in aflnet_runs if run not in campaigns}
+    outputs = campaigns + aflnet_runs
+    return campaigns, [
+        file
+        for file in files
+        if file.parent in queues or not any(map(file.is_relative_to, outputs))
+    ]
+
+
+def read_earlier(folder: Path) -> Earlier:
+    with CampaignReader(folder) as store:
+        settings = store.settings()
+        return Earlier(folder, settings.target, store.entries(), settings.dictionary)
+
+
+def with_earlier_protocol(
+    target: Target, earlier: Sequence[Earlier], notify: Callable[[Notice], None]
+) -> Target:
+    """What the user gave wins. Python is never taken from a folder of seeds, as it would be run."""
+    first = earlier[0]
+    if not target.protocol:
+        if first.target.protocol.endswith(".py"):
+            raise SetupError(
+                f"The campaign in {first.folder} had a Python file for its protocol, and code is"
+                " not run from seeds.",
+                f"Give it again: -p {first.target.protocol}.",
+            )
+        target = replace(
+            target,
+            protocol=first.target.protocol,
+            protocol_source=first.target.protocol_source,
+            tls=target.tls or first.target.tls,
+        )
+    for each in earlier:
+        if each.target.protocol != target.protocol:
+            text = f"The campaign in {each.folder} spoke {each.target.protocol}"
+            notify(Notice(f"{text}, not {target.protocol}.", warning=True))
+    same = next((each for each in earlier if each.target.protocol == target.protocol), None)
+    return _completed(target, same, notify) if same else target
+
+
+def _completed(target: Target, earlier: Earlier, notify: Callable[[Notice], None]) -> Target:
+    old = earlier.target
+    target = replace(target, transport=target.transport or old.transport)
+    if target.protocol in (RAW, DESCRIBED):
+        given, known = (json.loads(each.protocol_source or "{}") for each in (target, old))
+        learned = {LEARNED: known[LEARNED]} if LEARNED in known else {}
+        target = replace(target, protocol_source=json.dumps(given | learned))
+    if target.specs:
+        return target
+    if program := next((name for name, text in old.specs if is_program(name, text)), None):
+        text = f"The campaign in {earlier.folder} had --spec {program}. Code is not run from seeds:"
+        notify(Notice(f"{text} give it again, or its computed values stay fixed.", warning=True))
+        return target
+    return replace(target, specs=old.specs)
+
+
+def with_earlier_cases(
+    seeds: Sequence[Entry], earlier: Sequence[Earlier], notify: Callable[[Notice], None]
+) -> list[Entry]:
+    """Finds keep their parents, as a seed costs reruns, a first turn and a sweep of each step."""
+    entries = list(seeds)
+    id_of_case = {entry.case: entry.id for entry in seeds}
+    for campaign in earlier:
+        new_ids: dict[int | None, int] = {}
+        name = os.fsencode(campaign.folder / DATABASE).decode(errors="replace")
+        for entry in campaign.entries:
+            id = new_ids[entry.id] = id_of_case.setdefault(entry.case, len(entries) + 1)
+            if id > len(entries):
+                parent = new_ids.get(entry.parent)
+                entries.append(
+                    Entry(
+                        id,
+                        entry.case,
+                        parent,
+                        f"{name}, case {entry.id}",
+                        random_key=entry.random_key,
+                    )
+                )
+        notify(Notice(f"Taking over the corpus of {campaign.folder} ({len(campaign.entries):,})."))
+    return entries

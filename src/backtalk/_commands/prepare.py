@@ -1,0 +1,105 @@
+"""From a user's inputs to the target, seeds and dictionary that a job is given."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from backtalk._campaign.jobs.inspect_server import GreetingJob
+from backtalk._commands import learn as learning
+from backtalk._commands.import_campaign import (
+    read_earlier,
+    sources_in,
+    with_earlier_cases,
+    with_earlier_protocol,
+)
+from backtalk._commands.prepare_choosing import with_protocol
+from backtalk._model.events import Entry, Notice
+from backtalk._model.recording import Recording
+from backtalk._model.settings.target import Target
+from backtalk._protocols.describe.description import Description
+from backtalk._protocols.describe.load import load_description
+from backtalk._protocols.load import RAW, protocol_of
+from backtalk._seeds.dictionary import load_dictionary
+from backtalk._seeds.formats import read_recordings
+from backtalk._seeds.load import Seed, builtin_seeds, entries_of, seeds_of
+from backtalk._seeds.load_described import path_recordings, path_seeds, with_fields
+from backtalk._seeds.wanted import Wanted
+from backtalk._workers.process import run_job
+
+
+@dataclass(frozen=True)
+class Inputs:
+    target: Target
+    seeds: Path | None = None
+    dictionaries: Sequence[Path] = ()
+    learn: bool = True
+    """Whether the server's tokens are learned from the seeds."""
+
+
+class Prepared(NamedTuple):
+    target: Target
+    seeds: list[Entry]
+    dictionary: tuple[bytes, ...]
+
+
+def prepare(inputs: Inputs, notify: Callable[[Notice], None]) -> Prepared:
+    """This may start the server a few times, to see what it says."""
+    target = inputs.target
+    tokens = [token for path in inputs.dictionaries for token in load_dictionary(path)]
+    campaigns, files = sources_in(inputs.seeds) if inputs.seeds else ([], [])
+    earlier = [read_earlier(folder) for folder in campaigns]
+    if earlier:
+        target = with_earlier_protocol(target, earlier, notify)
+        tokens += [token for each in earlier for token in each.dictionary]
+    seeds: list[Seed] = []
+    # What an earlier campaign has learned is in its cases already.
+    if files or not earlier:
+        target, seeds = _studied(replace(inputs, target=target), files, notify)
+    entries = with_earlier_cases(entries_of(seeds), earlier, notify)
+    return Prepared(target, entries, tuple(dict.fromkeys(tokens)))
+
+
+def _studied(
+    inputs: Inputs, files: Sequence[Path], notify: Callable[[Notice], None]
+) -> tuple[Target, list[Seed]]:
+    target = inputs.target
+    description = load_description(target.specs)
+    graph = None if inputs.seeds else description
+    recordings = _recordings(inputs, files, notify) if graph is None else path_recordings(graph)
+    target = with_protocol(target, recordings, notify)
+    seeds = _seeds(target, recordings, graph, notify)
+    if is_unknown := learning.is_unknown(target):
+        target = learning.with_request_layout(target, seeds)
+        seeds = _seeds(target, recordings, graph, lambda notice: None)
+    if inputs.learn and graph is None:
+        seeds = learning.with_tokens(target, seeds, notify)
+    return learning.with_reply_shapes(target, seeds) if is_unknown else target, seeds
+
+
+def _recordings(
+    inputs: Inputs, files: Sequence[Path], notify: Callable[[Notice], None]
+) -> list[Recording]:
+    target = inputs.target
+    probe = replace(target, protocol=RAW)
+    wanted = Wanted(
+        port=target.remote.port if target.remote else target.port,
+        transport=target.transport,
+        protocol=protocol_of(target) if target.protocol else None,
+        live_port=cache(lambda: run_job(probe, GreetingJob(), lambda event: None).port),
+    )
+    return read_recordings(inputs.seeds, wanted, notify, only=files) if inputs.seeds else []
+
+
+def _seeds(
+    target: Target,
+    recordings: Sequence[Recording],
+    graph: Description | None,
+    notify: Callable[[Notice], None],
+) -> list[Seed]:
+    protocol = protocol_of(target)
+    if graph:
+        return path_seeds(protocol, graph)
+    seeds = seeds_of(recordings, protocol, notify) if recordings else builtin_seeds(protocol)
+    return with_fields(seeds, protocol)

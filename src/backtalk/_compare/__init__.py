@@ -1,1 +1,0 @@
-"""Repeated trials: their folder, their statistics and their plot."""

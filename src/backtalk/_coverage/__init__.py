@@ -1,1 +1,0 @@
-"""From a coverage build's counters to figures and reports."""

@@ -1,1 +1,0 @@
-"""Descriptions of a protocol: its messages as fields, and the order in which they come."""

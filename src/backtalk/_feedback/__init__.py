@@ -1,1 +1,0 @@
-"""Judging whether an outcome shows something new."""

@@ -1,1 +1,0 @@
-"""SATFuzz's learned filter. Nothing imports it unless a campaign filters."""

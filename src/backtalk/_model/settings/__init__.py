@@ -1,0 +1,1 @@
+"""What a user can set: the target, the search and the workers."""

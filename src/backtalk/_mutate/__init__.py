@@ -1,1 +1,0 @@
-"""Making new cases from old ones."""

@@ -1,0 +1,1 @@
+from backtalk._protocols.builtin.dicom.protocol import PROTOCOL as PROTOCOL

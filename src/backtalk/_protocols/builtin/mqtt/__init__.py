@@ -1,0 +1,1 @@
+from backtalk._protocols.builtin.mqtt.protocol import PROTOCOL as PROTOCOL

@@ -1,0 +1,1 @@
+from backtalk._protocols.builtin.tls.protocol import PROTOCOL as PROTOCOL

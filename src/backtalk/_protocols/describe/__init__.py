@@ -1,0 +1,1 @@
+"""Described messages: their fields, and the order in which they may be sent."""

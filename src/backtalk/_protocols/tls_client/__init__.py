@@ -1,0 +1,1 @@
+"""A TLS client with live keys, for `-p tls` and for protocols inside TLS."""

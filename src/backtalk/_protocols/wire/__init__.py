@@ -1,0 +1,1 @@
+"""Framing and parsing that several protocols share."""

@@ -1,0 +1,125 @@
+"""Reading binary fields in order, and marking the lengths among them."""
+
+from collections.abc import Callable
+
+from backtalk._model.case import Message
+from backtalk._model.case_segments import Form
+from backtalk._protocols.wire.marks import Marks
+
+_MAX_VARINT_BYTES = 4
+
+
+class Cursor:
+    """A place in one field. Past the field's end it reads zeros and empty fields, and never fails.
+
+    It is true while bytes are left, and every read moves it on, so `while cursor:` ends.
+    """
+
+    __slots__ = ("_data", "_marks", "_outer", "end", "is_sound", "position")
+
+    def __init__(self, data: bytes, marks: Marks | None = None) -> None:
+        self._data, self._marks = data, marks
+        self._outer: Cursor | None = None
+        self.position, self.end = 0, len(data)
+        self.is_sound = True
+        """False once this cursor or one within it has overrun its field, or been refused."""
+
+    def __len__(self) -> int:
+        return self.end - self.position
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """Of the bytes that are left."""
+        return self.position, self.end
+
+    def peek(self, size: int) -> bytes:
+        return self._data[self.position : min(self.position + size, self.end)]
+
+    def take(self, size: int) -> bytes:
+        start = self.position
+        self.skip(size)
+        return self._data[start : self.position]
+
+    def rest(self) -> bytes:
+        return self.take(len(self))
+
+    def skip(self, size: int) -> None:
+        self.position += size
+        if self.position > self.end:
+            self.position = self.end
+            self.refuse()
+
+    def refuse(self) -> None:
+        """The bytes are not what the parser expects."""
+        self.is_sound = False
+        if self._outer is not None:
+            self._outer.refuse()
+
+    def number(self, width: int, form: Form = Form.BIG) -> int:
+        """BIG, LITTLE, or a VARINT of at most `width` bytes."""
+        if form is not Form.VARINT:
+            return int.from_bytes(self.take(width), "little" if form is Form.LITTLE else "big")
+        value = 0
+        for shift in range(0, 7 * width, 7):
+            byte = self.number(1)
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value
+        self.refuse()
+        return value
+
+    def field(self, size: int) -> "Cursor":
+        """A cursor for the next bytes, which this one passes over."""
+        inner = Cursor(self._data, self._marks)
+        inner._outer, inner.position = self, self.position
+        self.skip(size)
+        inner.end = self.position
+        return inner
+
+    def apart(self) -> "Cursor":
+        """This cursor, whose faults no longer count against those around it."""
+        self._outer = None
+        return self
+
+    def vector(self, width: int, form: Form = Form.BIG) -> "Cursor":
+        """Read a length and mark it, if it is right; return the field that it precedes."""
+        start = self.position
+        inner = self.field(self.number(width, form))
+        self.length_of(inner, start, inner.position, form)
+        return inner
+
+    def varint_vector(self) -> "Cursor":
+        return self.vector(_MAX_VARINT_BYTES, Form.VARINT)
+
+    def length_of(
+        self, field: "Cursor", start: int, end: int, form: Form = Form.BIG, plus: int = 0
+    ) -> None:
+        """Mark the number at `start:end` as the size of what is left of a field."""
+        if self._marks:
+            self._marks.length(start, end, form, (field.position, field.end), plus)
+
+    def refer(self, name: str, size: int | None = None) -> None:
+        """Mark the next bytes, or all that are left, as a reference, and pass over them."""
+        start, size = self.position, len(self) if size is None else size
+        self.skip(size)
+        if self._marks and start + size <= self.end:
+            self._marks.reference(name, start, self.position)
+
+    def fits(self, parse: Callable[["Cursor"], object]) -> bool:
+        """Whether `parse` would read all that is left with no fault. Nothing is marked or moved."""
+        trial = Cursor(self._data)
+        trial.position, trial.end = self.position, self.end
+        parse(trial)
+        return trial.is_sound and not trial
+
+
+def marked(request: bytes, parse: Callable[[Cursor], object]) -> Message:
+    marks = Marks(request)
+    parse(Cursor(request, marks))
+    return marks.message()
+
+
+def vector(width: int, *parts: bytes) -> bytes:
+    """The parts, after their size as a big-endian number."""
+    body = b"".join(parts)
+    return len(body).to_bytes(width) + body

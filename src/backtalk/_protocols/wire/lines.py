@@ -1,0 +1,97 @@
+"""Cutting a stream into requests that are made of lines and of counted bytes."""
+
+import re
+from abc import abstractmethod
+
+from backtalk._model.protocol import Protocol
+from backtalk._protocols.wire.lines_text import CRLF, is_text
+
+_BLANK_LINES = re.compile(rb"(?:[ \t\r]*+(?:\n|\Z))*+")
+_PADDED = re.compile(rb"\s*+[^\n]*[ \t]\r?\n")
+
+
+class Cursor:
+    """Gives a stream's exact bytes, or for a typed one, the bytes that were meant."""
+
+    def __init__(self, raw: bytes, typed: bool = False) -> None:
+        self.raw = raw.replace(b"\r", b"\n") if typed and CRLF not in raw else raw
+        self.typed = typed
+        self.position = 0
+        self.previous = b""
+        """The request before this one."""
+        self._is_padded = typed and _PADDED.match(self.raw) is not None
+        self._is_edited = False
+
+    @property
+    def at_end(self) -> bool:
+        return self.position >= len(self.raw)
+
+    def sees(self, pattern: re.Pattern[bytes]) -> bool:
+        return pattern.match(self.raw, self.position) is not None
+
+    def skip_blank_lines(self) -> None:
+        if self.typed and (blank := _BLANK_LINES.match(self.raw, self.position)):
+            self.position = blank.end()
+
+    def line(self, is_content: bool = False) -> bytes:
+        """Spaces at the end of content are its own, unless the first line has them too."""
+        line = self.up_to(self.raw.find(b"\n", self.position) + 1 or len(self.raw))
+        if not self.typed:
+            return line
+        meant = line.rstrip(CRLF if is_content and not self._is_padded else None) + CRLF
+        self._is_edited |= meant != line
+        return meant
+
+    def lines_to_blank(self) -> bytes:
+        lines = [self.line()]
+        while lines[-1] not in (CRLF, b"\n", b""):
+            lines.append(self.line())
+        return b"".join(lines)
+
+    def up_to(self, end: int) -> bytes:
+        data = self.raw[self.position : end]
+        self.position += len(data)
+        return data
+
+    def counted(self, length: int, then: re.Pattern[bytes]) -> bytes:
+        """So many bytes. The count may date from before an editor changed their line ends.
+
+        `then` matches what may follow them, and so tells the two readings apart.
+        """
+        start = self.position
+        missing = start + length - len(self.raw)
+        if self.typed and (self._is_edited or missing > 0):
+            lines, size = [], 0
+            while size < length and not self.at_end and self.position - start < 4 * length:
+                lines.append(self.line(is_content=True))
+                size += len(lines[-1])
+            if size == length and self.sees(then):
+                return b"".join(lines)
+            self.position = start
+        lost_line_end = self.typed and missing == 1 and not self.raw.endswith(b"\n")
+        return self.up_to(start + length) + b"\n" * lost_line_end
+
+
+class CutProtocol(Protocol):
+    """Frames captured and typed requests by one rule."""
+
+    is_text = True
+
+    @abstractmethod
+    def next_request(self, cursor: Cursor) -> bytes:
+        """Take at least one byte."""
+
+    def frame(self, stream: bytes) -> list[bytes]:
+        return self._cut(Cursor(stream))
+
+    def frame_typed(self, raw: bytes) -> list[bytes]:
+        return self._cut(Cursor(raw, typed=is_text(raw)))
+
+    def _cut(self, cursor: Cursor) -> list[bytes]:
+        requests = []
+        cursor.skip_blank_lines()
+        while not cursor.at_end:
+            cursor.previous = self.next_request(cursor)
+            requests.append(cursor.previous)
+            cursor.skip_blank_lines()
+        return requests

@@ -1,0 +1,1 @@
+"""Reading and summarising the trials of `backtalk compare`."""

@@ -1,0 +1,143 @@
+"""Playing cases on a coverage build, and collecting its counters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from backtalk._campaign.jobs.job import Link
+from backtalk._model.case import Case
+from backtalk._model.errors import SetupError
+from backtalk._model.events import Notice
+from backtalk._model.outcome import Ending, Outcome, Verdict
+from backtalk._model.settings.target import ExecutorKind
+from backtalk._report.coverage.counters import CounterKind, Counters, Sums, Template
+from backtalk._target.executors.fork import ForkExecutor
+from backtalk._target.executors.fork_server import Obstacle
+from backtalk._target.executors.player import Conversation
+from backtalk._target.executors.restart import RestartExecutor
+from backtalk._target.executors.validate import Agreement
+from backtalk._target.local import LocalSubject
+from backtalk._target.server.process import Server, ServerLost, Start
+
+_SAMPLE_CASES = 3
+
+
+@dataclass(frozen=True)
+class Counted:
+    modules: dict[Path, CounterKind]
+    templates: list[Template]
+    sums: list[Sums]
+    """After each batch, with all that came before."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As bytes, since NumPy's own pickles are not admitted from a worker."""
+        return vars(self) | {"sums": [each.tobytes() for each in self.sums]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, sums=[np.frombuffer(each, np.uint64) for each in state["sums"]])
+
+
+@dataclass(frozen=True)
+class CountJob:
+    batches: Sequence[Sequence[Case]]
+
+    def run(self, server: Server, link: Link) -> Counted:
+        counters, subject = Counters(server), LocalSubject(server)
+        sample = list(islice(chain.from_iterable(self.batches), _SAMPLE_CASES))
+        with subject.learning(server.target.timeout_s):
+            for case in sample:
+                subject.play(case)
+        if not counters.modules():
+            raise SetupError(
+                f"{server.target.name} has no coverage counters.",
+                "Give a build made with --coverage after `--`, or with clang's"
+                " -fprofile-instr-generate -fcoverage-mapping. Do not strip it or link it"
+                " statically.",
+            )
+        player = _Player(server, counters, link)
+        player.try_forking(sample)
+        counters.clear()
+        sums, verdicts = list[Sums](), list[Verdict]()
+        for batch in self.batches:
+            verdicts += map(player.play, batch)
+            sums.append(counters.sums())
+        server.stop()
+        _report(verdicts, link)
+        return _collected(counters, sums, link)
+
+
+class _Player:
+    """As the fork and restart executors, but it reads each process before that is killed."""
+
+    def __init__(self, server: Server, counters: Counters, link: Link) -> None:
+        self._server, self._counters, self._link = server, counters, link
+        self._fork: ForkExecutor | None = None
+
+    def try_forking(self, sample: list[Case]) -> None:
+        if self._server.target.executor is ExecutorKind.RESTART:
+            return
+        self._fork = fork = ForkExecutor(self._server)
+        try:
+            if objection := Agreement(RestartExecutor(self._server), sample).objection(fork):
+                raise Obstacle(objection)
+        except Obstacle as obstacle:
+            self._stop_forking(obstacle)
+        fork.stop()
+
+    def _stop_forking(self, obstacle: Obstacle) -> None:
+        self._fork = None
+        self._link.emit(Notice(f"Starting the server anew for each case, because {obstacle}."))
+
+    def play(self, case: Case) -> Verdict:
+        try:
+            if self._fork:
+                parked, conversation = self._fork.begin()
+                outcome = self._converse(conversation, case)
+                parked.end_child()
+                # A fork has only one thread, so it may be waiting for one that a real server has.
+                if outcome.ending is not Ending.BLOCKED:
+                    return outcome.verdict
+                self._fork.stop()
+            self._server.start(Start())
+            conversation = Conversation(self._server)
+            conversation.greet()
+            return self._converse(conversation, case).verdict
+        except ServerLost:
+            return Verdict.COULD_NOT_RUN
+        except Obstacle as obstacle:
+            self._stop_forking(obstacle)
+            return self.play(case)
+
+    def _converse(self, conversation: Conversation, case: Case) -> Outcome:
+        conversation.play(case)
+        features = conversation.hang_up()
+        self._counters.read_living()
+        return conversation.outcome(features)
+
+
+def _report(verdicts: list[Verdict], link: Link) -> None:
+    for verdict, fate in (
+        (Verdict.CRASH, "crashed the server"),
+        (Verdict.HANG, "hung the server"),
+        (Verdict.FAILURE, "made the server fail"),
+        (Verdict.COULD_NOT_RUN, "could not be played"),
+    ):
+        if count := verdicts.count(verdict):
+            link.emit(Notice(f"{count:,} of {len(verdicts):,} cases {fate}.", warning=True))
+
+
+def _collected(counters: Counters, sums: list[Sums], link: Link) -> Counted:
+    modules, templates = counters.modules(), counters.templates()
+    written = set[Path]().union(*map(counters.modules_in, templates))
+    if not written:
+        raise SetupError(
+            f"The coverage runtime in {next(iter(modules))} wrote no file.",
+            "Build it with gcc 9 or clang 11, or a later one.",
+        )
+    for path in sorted(modules.keys() - written):
+        link.emit(Notice(f"{path} is left out, as it could not be loaded again.", warning=True))
+    return Counted({path: modules[path] for path in modules if path in written}, templates, sums)

@@ -1,0 +1,62 @@
+"""Coverage over time: cutting the cases into steps, and reading the counters after each."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from backtalk._model.case import Case
+from backtalk._model.errors import SetupError
+from backtalk._report.coverage.counters import CounterKind
+from backtalk._report.coverage.figures import Coverage, Moment, Totals
+from backtalk._report.coverage.gcov import GcovReader
+from backtalk._report.coverage.job import Counted
+from backtalk._report.coverage.llvm_profdata import SourceBasedReader
+
+
+class TimedCase(NamedTuple):
+    found_s: float
+    case: Case
+
+
+class Batch(NamedTuple):
+    time_s: float
+    cases: list[Case]
+    """Those found since the batch before."""
+
+
+def equal_steps(cases: Sequence[TimedCase], steps: int, duration_s: float) -> list[float]:
+    """Time 0 and each equal step up to the end; with no steps, only the end."""
+    end_s = max(duration_s, *(each.found_s for each in cases))
+    return [end_s * step / steps for step in range(steps if end_s else 0)] + [end_s]
+
+
+def in_batches(cases: Sequence[TimedCase], times: Sequence[float]) -> list[Batch]:
+    """One for each time. What was found after the last is left out."""
+    batches = [Batch(time_s, []) for time_s in times]
+    for found_s, case in sorted(cases, key=lambda each: each.found_s):
+        if found_s <= times[-1]:
+            batches[bisect_left(times, found_s)].cases.append(case)
+    return batches
+
+
+def evaluate(counted: Counted, batches: Sequence[Batch]) -> Coverage:
+    by_kind = {kind: module for module, kind in counted.modules.items()}
+    if len(by_kind) > 1:
+        first, second, *_ = by_kind.values()
+        raise SetupError(
+            f"{first} and {second} have different kinds of coverage counters.",
+            "Build both with the same compiler and flags.",
+        )
+    reader_class = SourceBasedReader if CounterKind.CLANG_SOURCE in by_kind else GcovReader
+    series: list[Moment] = []
+    with TemporaryDirectory(prefix="backtalk-coverage-") as folder:
+        reader, played = reader_class(counted, Path(folder)), 0
+        for batch, sums in zip(batches, counted.sums, strict=True):
+            if batch.cases or not series:
+                files = reader.read(sums)
+                totals = Totals.of(files.values())
+            played += len(batch.cases)
+            series.append(Moment(batch.time_s, played, totals))
+    return Coverage(reader.tool.title, reader.parts_name, dict(sorted(files.items())), series)

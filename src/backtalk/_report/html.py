@@ -1,0 +1,67 @@
+"""The HTML report: one file, with no script, that asks for nothing else."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from backtalk._model.outcome import State
+from backtalk._model.text import counted, printable
+from backtalk._report.charts import charts_of
+from backtalk._report.findings import accounts_of
+from backtalk._report.health import health_of
+from backtalk._report.state_graph import Way, machine_of
+from backtalk._report.state_graph_drawing import MOST_EXITS, drawing_of
+from backtalk._store.reader import CampaignReader
+from backtalk._store.reader_statistics import statistics_of
+
+
+def as_page(store: CampaignReader, figures: Mapping[str, str], search: Mapping[str, str]) -> str:
+    """`figures` and `search` are the lines that `status` shows."""
+    target, accounts, machine = store.settings().target, accounts_of(store), machine_of(store)
+    timeline = [sample.status for sample in store.timeline()]
+    exits: dict[State, list[Way]] = defaultdict(list)
+    for way in machine.ways:
+        exits[way.source].append(way)
+    template = _environment().get_template("page.html")
+    return template.render(
+        target=target,
+        command=shlex.join(target.command),
+        is_running=store.is_running,
+        written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        version=version("backtalk"),
+        figures=figures,
+        search=search,
+        accounts=accounts,
+        notices=health_of(store),
+        machine=machine,
+        drawing=drawing_of(machine),
+        most_exits=MOST_EXITS,
+        exits=exits,
+        anchors={state: f"state-{number}" for number, state in enumerate(machine.visits)},
+        charts=charts_of(timeline, [account.finding.found_s for account in accounts]),
+        statistics=statistics_of(store.counts()),
+    )
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        finalize=_inert,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"counted": counted, "number": "{:,}".format}
+    return environment
+
+
+def _inert(value: object) -> object:
+    """Escaping for HTML lets control characters, lone surrogates and changes of direction pass."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value

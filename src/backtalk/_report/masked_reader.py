@@ -1,0 +1,72 @@
+"""Reading a campaign in order to show it, with its credentials hidden."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from backtalk._model.events import Count, Entry, Finding, Notice, Topic, Transition
+from backtalk._model.roles import Seed
+from backtalk._model.settings.target import Target
+from backtalk._protocols.load import protocol_without_code
+from backtalk._store.codec import Settings
+from backtalk._store.reader import CampaignReader
+from backtalk._triage.masking import NO_MASK, Mask
+
+
+def mask_for(target: Target, entries: Iterable[Entry], show_secrets: bool = False) -> Mask:
+    if show_secrets:
+        return NO_MASK
+    cases = (entry.case for entry in entries if entry.parent is None)
+    seeds = ([step.message.with_defaults() for step in case] for case in cases)
+    return Mask.of(protocol_without_code(target), seeds, target.command)
+
+
+def mask_of(store: CampaignReader, show_secrets: bool = False) -> Mask:
+    return mask_for(store.settings().target, store.entries(), show_secrets)
+
+
+class MaskedReader(CampaignReader):
+    """Cases stay as they are: no view shows them."""
+
+    def __init__(self, folder: Path, show_secrets: bool = False) -> None:
+        super().__init__(folder)
+        self._show_secrets = show_secrets
+
+    @cached_property
+    def _mask(self) -> Mask:
+        return mask_for(super().settings().target, self.entries(), self._show_secrets)
+
+    def settings(self) -> Settings:
+        settings = super().settings()
+        target = replace(settings.target, command=self._mask.command(settings.target.command))
+        crew = replace(settings.crew, builds=tuple(map(self._mask.command, settings.crew.builds)))
+        return replace(settings, target=target, crew=crew)
+
+    def findings(self) -> list[Finding]:
+        return [self._mask.finding(each) for each in super().findings()]
+
+    def notices(self) -> list[Notice]:
+        return [replace(each, text=self._mask.text(each.text)) for each in super().notices()]
+
+    def transitions(self) -> list[Transition]:
+        text, label = self._mask.text, self._mask.label
+        return [
+            Transition(text(source), text(target), tuple(dict.fromkeys(map(label, labels))))
+            for source, target, labels in super().transitions()
+        ]
+
+    def counts(self) -> dict[Count, int]:
+        counts = Counter[Count]()
+        for count, value in super().counts().items():
+            names_states = count.topic in (Topic.STATE, Topic.TRANSITION)
+            subject = tuple(map(self._mask.text, count.subject)) if names_states else count.subject
+            counts[count._replace(subject=subject)] += value
+        return dict(counts)
+
+    def seeds(self) -> list[Seed]:
+        return [
+            replace(seed, replies=tuple(tuple(map(self._mask.text, e)) for e in seed.replies))
+            for seed in super().seeds()
+        ]

@@ -1,1 +1,0 @@
-"""Choosing which seed to mutate, and where."""

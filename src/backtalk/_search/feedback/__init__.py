@@ -1,0 +1,1 @@
+"""What is learned from each case: coverage, states and statistics."""

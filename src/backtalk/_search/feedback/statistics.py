@@ -1,0 +1,49 @@
+"""Counting what each state and each mutation was given, and what it yielded."""
+
+from collections import Counter
+from collections.abc import Mapping
+from itertools import pairwise
+
+from backtalk._model.events import Count, Topic
+from backtalk._model.outcome import START, Outcome, State
+from backtalk._search.feedback.state_machine import StateMachine
+
+
+class Tally:
+    def __init__(self, machine: StateMachine) -> None:
+        self._machine = machine
+        self.mutants = self.invalid = 0
+        self._counts: Counter[Count] = Counter()
+        # Few are distinct, so they are taken apart only when they are reported.
+        self._runs: Counter[tuple[tuple[State, ...], str, bool]] = Counter()
+
+    def _add(self, topic: Topic, name: str, figure: str, number: int = 1) -> None:
+        self._counts[Count(topic, (name,), figure)] += number
+
+    def selected(self, state: State) -> None:
+        self._add(Topic.STATE, state, "selections")
+
+    def filtered(self, figures: Mapping[str, int]) -> None:
+        for figure, number in figures.items():
+            self._counts[Count(Topic.FILTER, (), figure)] += number
+
+    def ran(self, mutation: str, outcome: Outcome, valid: bool) -> None:
+        self.mutants += 1
+        self.invalid += not valid
+        self._runs[tuple(outcome.path), mutation, valid] += 1
+
+    def found(self, state: State, mutation: str) -> None:
+        self._add(Topic.STATE, state, "finds")
+        self._add(Topic.MUTATION, mutation, "finds")
+
+    def take(self) -> Counter[Count]:
+        """All since the last call. Only the corpus's states count, which bounds their number."""
+        for (path, mutation, valid), runs in self._runs.items():
+            self._add(Topic.MUTATION, mutation, "execs", runs)
+            self._add(Topic.MUTATION, mutation, "invalid", runs * (not valid))
+            for state in filter(self._machine.has_state, set(path)):
+                self._add(Topic.STATE, state, "visits", runs)
+            for pair in filter(self._machine.has_transition, set(pairwise((START, *path)))):
+                self._counts[Count(Topic.TRANSITION, pair, "visits")] += runs
+        counts, self._counts, self._runs = self._counts, Counter(), Counter()
+        return +counts

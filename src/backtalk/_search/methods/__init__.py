@@ -1,0 +1,1 @@
+"""The published methods, each in one file or folder."""

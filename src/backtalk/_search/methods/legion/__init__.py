@@ -1,0 +1,1 @@
+"""AFLNetLegion: Monte Carlo tree search over histories of replies."""

@@ -1,0 +1,1 @@
+"""SATFuzz: state priorities, test sequences and a learned filter."""

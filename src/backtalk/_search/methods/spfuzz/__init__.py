@@ -1,0 +1,1 @@
+"""SPFuzz: mutation of described messages at three levels."""

@@ -1,0 +1,1 @@
+"""The mutations of the default search, and those that several methods share."""

@@ -1,0 +1,1 @@
+"""Choosing the state and the seed to mutate next."""

@@ -1,1 +1,0 @@
-"""From a packet capture to the conversations with one server."""

@@ -1,0 +1,92 @@
+"""From the user's recordings to the cases that a campaign starts with."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from backtalk._model.case import Case
+from backtalk._model.errors import SetupError
+from backtalk._model.events import Entry, Notice
+from backtalk._model.protocol import Protocol
+from backtalk._model.recording import Recording, Turn
+from backtalk._seeds.formats import read_recordings
+from backtalk._seeds.load_framing import framed, requests_in
+from backtalk._seeds.wanted import Wanted
+
+_MAX_REQUESTS = 10_000
+
+
+@dataclass(frozen=True)
+class Seed:
+    name: str
+    turns: tuple[Turn, ...]
+    """Each of the client's is one request."""
+    case: Case
+
+
+def load_seeds(
+    path: Path | None,
+    protocol: Protocol,
+    notify: Callable[[Notice], None],
+    port: int | None = None,
+) -> list[Entry]:
+    """The user's seeds, or without a path the protocol's own."""
+    if path is None:
+        return entries_of(builtin_seeds(protocol))
+    wanted = Wanted(port=port, transport=protocol.transport, protocol=protocol)
+    return entries_of(seeds_of(read_recordings(path, wanted, notify), protocol, notify))
+
+
+def entries_of(seeds: Sequence[Seed]) -> list[Entry]:
+    return [Entry(number, seed.case, name=seed.name) for number, seed in enumerate(seeds, 1)]
+
+
+def builtin_seeds(protocol: Protocol) -> list[Seed]:
+    if not protocol.seeds:
+        raise SetupError(
+            f"The {protocol.name} protocol has no seeds.",
+            "Give -i a capture, a transcript or a raw seed, or a folder of them.",
+        )
+    return [
+        Seed(f"built-in {number}", tuple(Turn(True, r) for r in each), protocol.case_of(each))
+        for number, each in enumerate(protocol.seeds, 1)
+    ]
+
+
+def seeds_of(
+    recordings: Sequence[Recording], protocol: Protocol, notify: Callable[[Notice], None]
+) -> list[Seed]:
+    """Conversations with the same requests become one seed, which has replies if any had."""
+    seeds: dict[tuple[bytes, ...], Seed] = {}
+    for recording in _on_transport(recordings, protocol, notify):
+        turns = tuple(framed(recording, protocol))
+        requests = tuple(requests_in(turns))
+        if len(requests) > _MAX_REQUESTS:
+            raise SetupError(
+                f"{recording.name} holds more than {_MAX_REQUESTS:,} requests.",
+                "Split it into several seeds; short ones are fuzzed faster.",
+            )
+        earlier = seeds.get(requests)
+        if requests and (earlier is None or len(earlier.turns) == len(requests) < len(turns)):
+            seeds[requests] = Seed(recording.name, turns, protocol.case_of(requests))
+    if not seeds:
+        raise SetupError(
+            f"There are no {protocol.name} requests in {recordings[0].name}.",
+            "Give -p the protocol that the seeds speak.",
+        )
+    if other := next(
+        (r for r in recordings if r.protocol not in ("", protocol.name.lower())), None
+    ):
+        notify(Notice(f"{other.name} is marked {other.protocol}, not {protocol.name}.", True))
+    return list(seeds.values())
+
+
+def _on_transport(
+    recordings: Sequence[Recording], protocol: Protocol, notify: Callable[[Notice], None]
+) -> Sequence[Recording]:
+    fitting = [each for each in recordings if each.transport in (None, protocol.transport)]
+    if count := len(recordings) - len(fitting):
+        fate = "are left out" if fitting else "are sent as they are"
+        text = f"{count:,} of the seeds were not recorded over {protocol.transport}, and {fate}."
+        notify(Notice(f"{text} --udp or --tcp chooses the transport.", warning=True))
+    return fitting or recordings

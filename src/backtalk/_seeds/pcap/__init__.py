@@ -1,0 +1,1 @@
+"""Reading conversations from pcap and pcapng files."""

@@ -1,0 +1,128 @@
+"""Reading a capture: one pass to see what it holds, unless the port is known, and one to gather."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import IO
+
+from backtalk._model.events import Notice
+from backtalk._model.recording import Recording
+from backtalk._model.settings.target import Transport
+from backtalk._seeds.pcap.capture_collection import Collector
+from backtalk._seeds.pcap.containers import Container
+from backtalk._seeds.pcap.conversations import Conversation
+from backtalk._seeds.pcap.conversations_losses import salvaged
+from backtalk._seeds.pcap.packets import Decoder, Packet
+from backtalk._seeds.pcap.services import Service, Survey
+from backtalk._seeds.pcap.services_choice import chosen, listed
+from backtalk._seeds.wanted import NothingWanted, Wanted
+
+_MOST_WARNINGS = 5
+
+
+class Capture:
+    def __init__(
+        self, file: IO[bytes], name: str, wanted: Wanted, notify: Callable[[Notice], None]
+    ) -> None:
+        self._container, self._decoder = Container(file, name), Decoder()
+        self._name, self._wanted, self._notify = name, wanted, notify
+        spoken = wanted.protocol.transports if wanted.protocol else tuple(Transport)
+        self._transports = (wanted.transport,) if wanted.transport else spoken
+
+    def recordings(self) -> list[Recording]:
+        """Raises `NothingWanted` rather than return none."""
+        conversations = self._on_given_port() or self._of_chosen_services()
+        recordings, warnings = [], []
+        for each in conversations:
+            protocol = self._wanted.protocol
+            if self._container.damage or any(piece.lost for piece in each.pieces):
+                protocol = protocol or next(iter(each.speaks()), None)
+            if protocol and each.transport is not protocol.transport:
+                protocol = protocol.over(each.transport)
+            name = f"{self._name} ({each})"
+            recording, losses = salvaged(each, name, protocol, bool(self._container.damage))
+            recordings += [recording] * any(turn.from_client for turn in recording.turns)
+            warnings += [_guess(name, each.server.port)] * each.is_guessed + losses
+        if not recordings:
+            raise NothingWanted(
+                " ".join([f"No request in {self._name} is whole.", *self._flaws(), *warnings[:1]]),
+                "Capture the conversation again, or use `backtalk record`.",
+            )
+        if (more := len(warnings) - _MOST_WARNINGS) > 0:
+            warnings[_MOST_WARNINGS:] = [f"{self._name} has {more:,} more such flaws."]
+        for text in (*self._flaws(), *warnings):
+            self._notify(Notice(text, warning=True))
+        return recordings
+
+    def _packets(self) -> Iterator[Packet]:
+        self._decoder = Decoder()
+        return self._decoder.packets(self._container)
+
+    def _gather(self, ports: Collection[tuple[Transport, int]]) -> tuple[list[Conversation], int]:
+        """Those in which the client sent something, and how many packets were not theirs."""
+        collector = Collector(ports, self._wanted.protocol, self._name)
+        found = collector.conversations(self._packets())
+        asking = [each for each in found if any(p.sender == each.client for p in each.pieces)]
+        return asking, collector.other_packets
+
+    def _on_given_port(self) -> list[Conversation]:
+        if (port := self._wanted.port) is None:
+            return []
+        found, others = self._gather([(transport, port) for transport in self._transports])
+        if found and others:
+            text = f"{self._name}: took port {port}, and left out {others:,} packets of others."
+            self._notify(Notice(text))
+        return found
+
+    def _of_chosen_services(self) -> list[Conversation]:
+        wanted = self._wanted
+        services = Survey(wanted.protocol).services(self._packets())
+        possible = [each for each in services if each.transport in self._transports]
+        taken = [] if wanted.only_this_port else chosen(possible, wanted, self._name)
+        if not taken:
+            raise self._nothing_among(services)
+        others = [each for each in services if each not in taken]
+        if others or wanted.port:
+            text = f"{self._name}: took {listed(taken)}"
+            text += f", as it has no requests to port {wanted.port}" if wanted.port else ""
+            self._notify(Notice(f"{text}. Left out {listed(others)}." if others else f"{text}."))
+        for each in taken:
+            if each.is_guessed:
+                self._notify(Notice(_guess(self._name, each.port), warning=True))
+        return self._gather([(each.transport, each.port) for each in taken])[0]
+
+    def _nothing_among(self, services: list[Service]) -> NothingWanted:
+        wanted = self._wanted
+        kind = [wanted.protocol.name] if wanted.protocol else []
+        kind += [f"requests over {wanted.transport}" if wanted.transport else "requests"]
+        kind += [f"to port {wanted.port}"] * wanted.only_this_port
+        problem = [f"There are no {' '.join(kind)} in {self._name}.", *self._flaws()]
+        if services:
+            return NothingWanted(
+                " ".join([*problem, f"It holds {listed(services)}."]),
+                "Give --port one of these ports, with --udp or --tcp, or use another capture.",
+            )
+        return NothingWanted(
+            " ".join(problem),
+            "Capture on the interface that the client uses: tcpdump -i any -w FILE port N",
+        )
+
+    def _flaws(self) -> list[str]:
+        """Those of the whole file."""
+        decoder, flaws = self._decoder, []
+        if self._container.damage:
+            flaws.append(f"{self._name} {self._container.damage}; only what is whole is used.")
+        for link_type, count in decoder.unknown_links.most_common(1):
+            flaws.append(
+                f"{self._name} has {count:,} packets of link type {link_type}, which is not read."
+            )
+        if count := decoder.cut_in_headers:
+            flaws.append(f"A short snap length cut the headers of {count:,} of its packets.")
+        if count := decoder.headless_datagrams:
+            flaws.append(f"{self._name} lacks the first fragment of {count:,} UDP datagrams.")
+        return flaws
+
+
+def _guess(name: str, port: int) -> str:
+    return (
+        f"{name}: no handshake shows which side is the server, so port {port} is taken for it."
+        " If that is wrong, give --port."
+    )

@@ -1,0 +1,181 @@
+"""From frames to TCP segments and UDP datagrams."""
+
+import struct
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from ipaddress import ip_address
+from itertools import count
+from typing import NamedTuple
+
+from dpkt import arp, ethernet, ip, ip6, sll, sll2, tcp, udp
+
+from backtalk._model.settings.target import Transport
+from backtalk._seeds.pcap.containers import Frame, header_of
+from backtalk._seeds.pcap.packets_fragments import Fragments, IpPayload
+
+_ETHERNET, _COOKED, _COOKED_2 = 1, 113, 276
+# Before the IP header, whose first byte tells its version: BSD's loopbacks, and raw IP's numbers.
+_PLAIN_HEADER_BYTES = {0: 4, 108: 4, 12: 0, 14: 0, 101: 0, 228: 0, 229: 0}
+_VLAN_TYPES = ethernet.ETH_TYPE_8021Q, ethernet.ETH_TYPE_8021AD, ethernet.ETH_TYPE_QINQ1
+_MAX_NESTED_HEADERS = 8
+_IP6_OPTIONS = ip.IP_PROTO_HOPOPTS, ip.IP_PROTO_ROUTING, ip.IP_PROTO_DSTOPTS
+_TRANSPORTS = {ip.IP_PROTO_TCP: Transport.TCP, ip.IP_PROTO_UDP: Transport.UDP}
+
+
+class Endpoint(NamedTuple):
+    address: bytes
+    port: int
+
+    def __str__(self) -> str:
+        host = ip_address(self.address)
+        return f"[{host}]:{self.port}" if host.version == 6 else f"{host}:{self.port}"
+
+
+class Packet(NamedTuple):
+    time_s: float
+    transport: Transport
+    source: Endpoint
+    destination: Endpoint
+    data: bytes
+    missing: int
+    """How many more bytes it had on the wire."""
+    ip_id: int
+    vantage: int
+    """Differs between the sightings of one packet on several interfaces."""
+    seq: int = 0
+    ack: int = 0
+    flags: int = 0
+
+    @property
+    def ends(self) -> tuple[Endpoint, Endpoint]:
+        """The same for both directions."""
+        one, other = self.source, self.destination
+        return (one, other) if one < other else (other, one)
+
+
+class Decoder:
+    """Counts what it cannot read, since that may have been wanted."""
+
+    def __init__(self) -> None:
+        self.unknown_links = Counter[int]()
+        self.cut_in_headers = 0
+        self.headless_datagrams = 0
+        self._sightings = count()
+
+    def packets(self, frames: Iterable[Frame]) -> Iterator[Packet]:
+        fragments = Fragments()
+        for frame in frames:
+            try:
+                if payload := self._ip_payload(frame):
+                    for whole in fragments.add(payload):
+                        yield from self._packet(whole)
+            except struct.error:
+                self.cut_in_headers += len(frame.data) < frame.wire_length
+        for rest in fragments.unfinished():
+            yield from self._packet(rest)
+
+    def _ip_payload(self, frame: Frame) -> IpPayload | None:
+        if frame.link_type in _PLAIN_HEADER_BYTES:
+            data = frame.data[_PLAIN_HEADER_BYTES[frame.link_type] :]
+        elif frame.link_type in (_ETHERNET, _COOKED, _COOKED_2):
+            data = _after_link_header(frame)
+        else:
+            self.unknown_links[frame.link_type] += 1
+            return None
+        if not data or data[0] >> 4 not in (4, 6):
+            return None
+        vantage = hash((frame.interface, frame.data[: -len(data)]))
+        # This header does not name the interface, so a bridge and its port look the same.
+        if frame.link_type == _COOKED and header_of(sll.SLL, frame.data).hrd == arp.ARP_HRD_ETH:
+            vantage = hash((next(self._sightings), vantage))
+        return (_ipv4 if data[0] >> 4 == 4 else _ipv6)(data, frame, vantage)
+
+    def _packet(self, payload: IpPayload) -> Iterator[Packet]:
+        if payload.offset:
+            self.headless_datagrams += payload.protocol == ip.IP_PROTO_UDP
+            return
+        try:
+            protocol, body = _after_options(payload.protocol, payload.data)
+            if protocol not in _TRANSPORTS:
+                return
+            header = header_of(tcp.TCP if protocol == ip.IP_PROTO_TCP else udp.UDP, body)
+        except struct.error:
+            self.cut_in_headers += bool(payload.missing)
+            return
+        numbers: tuple[int, ...] = ()
+        start, length = header.__hdr_len__, len(body) + payload.missing
+        if protocol == ip.IP_PROTO_TCP:
+            start, numbers = header.off * 4, (header.seq, header.ack, header.flags)
+        elif header.ulen:
+            length = header.ulen
+        if header.__hdr_len__ <= start <= length:
+            data = body[start:length]
+            yield Packet(
+                payload.time_s,
+                _TRANSPORTS[protocol],
+                Endpoint(payload.source, header.sport),
+                Endpoint(payload.destination, header.dport),
+                data,
+                length - start - len(data),
+                payload.id,
+                payload.vantage,
+                *numbers,
+            )
+
+
+def _after_link_header(frame: Frame) -> bytes:
+    """Empty unless it is IP."""
+    if frame.link_type == _ETHERNET:
+        header = header_of(ethernet.Ethernet, frame.data)
+        kind = header.type
+    else:
+        header = header_of(sll.SLL if frame.link_type == _COOKED else sll2.SLL2, frame.data)
+        kind = header.ethtype
+    for _ in range(_MAX_NESTED_HEADERS):
+        if kind not in _VLAN_TYPES:
+            break
+        header = header_of(ethernet.VLANtag8021Q, header.data)
+        kind = header.type
+    return header.data if kind in (ethernet.ETH_TYPE_IP, ethernet.ETH_TYPE_IP6) else b""
+
+
+def _body(data: bytes, start: int, declared_end: int, frame: Frame) -> tuple[bytes, int]:
+    """Without padding, and how much is missing. With segmentation offload, no end is declared."""
+    end = declared_end or len(data) + frame.wire_length - len(frame.data)
+    body = data[start:end]
+    return body, max(0, end - start - len(body))
+
+
+def _ipv4(data: bytes, frame: Frame, vantage: int) -> IpPayload | None:
+    header = header_of(ip.IP, data)
+    if header.p not in _TRANSPORTS or header.hl * 4 < header.__hdr_len__:
+        return None
+    body, missing = _body(data, header.hl * 4, header.len, frame)
+    return IpPayload(
+        *(frame.time_s, vantage + header.ttl, header.src, header.dst, header.p, body, missing),
+        *(header.id, header.offset * 8, bool(header.mf)),
+    )
+
+
+def _ipv6(data: bytes, frame: Frame, vantage: int) -> IpPayload:
+    header = header_of(ip6.IP6, data)
+    start = header.__hdr_len__
+    body, missing = _body(data, start, header.plen and start + header.plen, frame)
+    protocol, body = _after_options(header.nxt, body)
+    place = 0, 0, False
+    if protocol == ip.IP_PROTO_FRAGMENT:
+        fragment = header_of(ip6.IP6FragmentHeader, body)
+        protocol, body = fragment.nxt, fragment.data
+        place = fragment.id, fragment.frag_off * 8, bool(fragment.m_flag)
+    return IpPayload(
+        frame.time_s, vantage + header.hlim, header.src, header.dst, protocol, body, missing, *place
+    )
+
+
+def _after_options(protocol: int, body: bytes) -> tuple[int, bytes]:
+    for _ in range(_MAX_NESTED_HEADERS):
+        if protocol not in _IP6_OPTIONS:
+            break
+        header = header_of(ip6.IP6OptsHeader, body)
+        protocol, body = header.nxt, body[(header.len + 1) * 8 :]
+    return protocol, body

@@ -1,0 +1,129 @@
+"""Which services a capture holds, from the openings of its conversations, in bounded memory."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from dpkt.tcp import TH_SYN
+
+from backtalk._model.protocol import Protocol
+from backtalk._model.settings.target import Transport
+from backtalk._seeds.pcap import tcp, udp
+from backtalk._seeds.pcap.conversations import Conversation, oriented
+from backtalk._seeds.pcap.packets import Endpoint, Packet
+
+_MAX_OPEN_FLOWS = 512
+_MAX_UNKNOWN_SERVICES = 1000
+_OPENING_BYTES, _OPENING_PACKETS = 4096, 16
+_SAMPLES = 16
+
+
+@dataclass
+class Service:
+    transport: Transport
+    port: int
+    conversations: int = 0
+    protocol: str = ""
+    """The built-in one that it plainly speaks."""
+    is_wanted_protocol: bool = False
+    has_answered: bool = False
+    is_guessed: bool = True
+    """Its port may be a client's."""
+
+    def __str__(self) -> str:
+        count = f"{self.conversations:,} conversation{'s' * (self.conversations != 1)}"
+        return f"{self.transport} port {self.port} ({self.protocol or 'unknown'}, {count})"
+
+
+@dataclass
+class _Flow:
+    """The first packets between two endpoints."""
+
+    packets: list[Packet] = field(default_factory=list)
+    is_reply_port: bool = False
+    has_reply_elsewhere: bool = False
+
+    def add(self, packet: Packet) -> None:
+        own = [each for each in self.packets if each.source == packet.source]
+        room = _OPENING_BYTES - sum(len(each.data) for each in own)
+        is_news = packet.data or (packet.flags & TH_SYN and not own)
+        if is_news and room > 0 and len(own) < _OPENING_PACKETS:
+            self.packets.append(packet._replace(data=packet.data[:room], missing=0))
+
+
+class Survey:
+    def __init__(self, protocol: Protocol | None) -> None:
+        self._protocol = protocol
+        self._services: dict[tuple[Transport, int], Service] = {}
+        self._server_ports = defaultdict[Transport, set[int]](set)
+        self._flows = OrderedDict[object, _Flow]()
+        self._unanswered = OrderedDict[Endpoint, Packet]()
+
+    def services(self, packets: Iterable[Packet]) -> list[Service]:
+        """Those that were sent a request, the busiest first."""
+        for packet in packets:
+            if packet.data or packet.flags & TH_SYN:
+                self._add(packet)
+        # A handshake settles the direction of other conversations with the same port.
+        for flow in sorted(self._flows.values(), key=lambda flow: not tcp.opener(flow.packets)):
+            self._judge(flow)
+        return sorted(self._services.values(), key=lambda each: (-each.conversations, each.port))
+
+    def _add(self, packet: Packet) -> None:
+        key = packet.transport, packet.ends
+        is_udp = packet.transport is Transport.UDP
+        request = self._unanswered.pop(packet.destination, None) if is_udp else None
+        if key not in self._flows:
+            self._flows[key] = _Flow()
+            if request and udp.answers_from_another_port(request, packet):
+                self._flows[key].is_reply_port = True
+                if asking := self._flows.get((request.transport, request.ends)):
+                    asking.has_reply_elsewhere = True
+        flow = self._flows[key]
+        self._flows.move_to_end(key)
+        if not flow.is_reply_port:
+            flow.add(packet)
+            if is_udp and flow.packets[0].source == packet.source:
+                self._unanswered[packet.source] = packet._replace(data=b"")
+        if len(self._flows) > _MAX_OPEN_FLOWS:
+            self._judge(self._flows.popitem(last=False)[1])
+        if len(self._unanswered) > _MAX_OPEN_FLOWS:
+            self._unanswered.popitem(last=False)
+
+    def _judge(self, flow: _Flow) -> None:
+        if not any(packet.data for packet in flow.packets):
+            return
+        conversation = self._conversation(flow.packets)
+        transport, port = key = conversation.transport, conversation.server.port
+        speakers = {each.sender for each in conversation.pieces if each.data}
+        if conversation.client not in speakers:
+            return
+        service = self._services.get(key) or Service(transport, port)
+        service.conversations += 1
+        service.has_answered |= flow.has_reply_elsewhere or len(speakers) > 1
+        service.is_guessed &= conversation.is_guessed
+        if service.conversations <= _SAMPLES:
+            if not service.protocol and (candidates := conversation.speaks()):
+                service.protocol = " or ".join(each.name for each in candidates)
+            if self._protocol and not service.is_wanted_protocol:
+                service.is_wanted_protocol = bool(conversation.speaks(self._protocol))
+        is_usual = self._protocol and port in self._protocol.usual_ports
+        is_known = service.protocol or service.is_wanted_protocol or is_usual
+        if is_known or len(self._services) < _MAX_UNKNOWN_SERVICES:
+            self._services[key] = service
+            if not service.is_guessed:
+                self._server_ports[transport].add(port)
+
+    def _conversation(self, packets: list[Packet]) -> Conversation:
+        first = next(packet for packet in packets if packet.data)
+        if first.transport is Transport.TCP:
+            packets = next(each for each in tcp.connections(packets) if first in each)
+            pieces, client = list(tcp.pieces(packets)), tcp.opener(packets)
+        else:
+            pieces = [tcp.Piece(packet.source, packet.data) for packet in packets]
+            roles = {True: first.source, False: first.destination, None: None}
+            client = roles[udp.is_bootp_request(first)]
+        conversation = Conversation(first.transport, first.source, first.destination, pieces)
+        if client is None:
+            return oriented(conversation, self._protocol, self._server_ports[first.transport])
+        return conversation if client == first.source else conversation.swapped()

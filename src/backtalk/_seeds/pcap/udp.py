@@ -1,0 +1,108 @@
+"""UDP has no connections, so a conversation is all that one client sent and was sent."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from backtalk._seeds.pcap.packets import Endpoint, Packet
+
+_BOOTP_COOKIE = b"\x63\x82\x53\x63"
+_BOOTP_COOKIE_AT, _BOOTP_CLIENT = 236, slice(28, 44)
+_BOOTP_REQUEST = 1
+_REPLY_WAIT_S = 10
+_ECHO_S, _SAME_PLACE_ECHO_S = 0.2, 0.01
+
+
+@dataclass
+class Exchange:
+    client: Endpoint
+    server: Endpoint
+    datagrams: list[tuple[bool, Packet]] = field(default_factory=list)
+    """With whether the client sent it."""
+    unanswered: Packet | None = None
+    reply_ports: set[int] = field(default_factory=set)
+    """Other ports that the server answered from, as TFTP's does."""
+
+
+def answers_from_another_port(request: Packet, packet: Packet) -> bool:
+    return (
+        packet.destination == request.source
+        and (packet.source.address == request.destination.address or _is_group(request.destination))
+        and abs(packet.time_s - request.time_s) < _REPLY_WAIT_S
+    )
+
+
+def is_bootp_request(packet: Packet) -> bool | None:
+    """None unless it is DHCP, whose addresses do not say who is speaking to whom."""
+    if packet.data.startswith(_BOOTP_COOKIE, _BOOTP_COOKIE_AT):
+        return packet.data[0] == _BOOTP_REQUEST
+    return None
+
+
+def _is_group(endpoint: Endpoint) -> bool:
+    """Broadcast, as far as that shows without a netmask, or multicast."""
+    address = endpoint.address
+    return address[0] == 0xFF or (len(address) == 4 and (address[0] >= 224 or address[3] == 0xFF))
+
+
+class Exchanges:
+    """Sorts the datagrams of the servers on these ports."""
+
+    def __init__(self, ports: Collection[int]) -> None:
+        self._ports = ports
+        self.found: dict[object, Exchange] = {}
+        self._latest_by_client: dict[Endpoint, Exchange] = {}
+        self._latest_by_client_port: dict[int, Exchange] = {}
+
+    def add(self, packet: Packet) -> bool:
+        """Whether it was one of theirs."""
+        source, destination = packet.source, packet.destination
+        if source.port not in self._ports and destination.port not in self._ports:
+            return self._add_on_reply_port(packet)
+        from_client = is_bootp_request(packet)
+        is_bootp = from_client is not None
+        if from_client is None:
+            # Between two such ports, the first to speak stands for the client.
+            is_reply = source.port in self._ports and (destination, source.port) in self.found
+            from_client = destination.port in self._ports and not is_reply
+        client, server = (source, destination) if from_client else (destination, source)
+        key = packet.data[_BOOTP_CLIENT] if is_bootp else (client, server.port)
+        exchange = self.found.get(key)
+        if exchange is None and not is_bootp and _is_group(client):
+            exchange = self._latest_by_client_port.get(client.port)
+        if exchange is None:
+            exchange = self.found[key] = Exchange(client, server)
+        exchange.datagrams.append((from_client, packet))
+        exchange.unanswered = packet if from_client else None
+        self._latest_by_client[client] = self._latest_by_client_port[client.port] = exchange
+        return True
+
+    def _add_on_reply_port(self, packet: Packet) -> bool:
+        if exchange := self._latest_by_client.get(packet.destination):
+            if exchange.unanswered and answers_from_another_port(exchange.unanswered, packet):
+                exchange.reply_ports.add(packet.source.port)
+                exchange.unanswered = None
+            if packet.source.port in exchange.reply_ports:
+                exchange.datagrams.append((False, packet))
+                return True
+        exchange = self._latest_by_client.get(packet.source)
+        if exchange and packet.destination.port in exchange.reply_ports:
+            exchange.datagrams.append((True, packet))
+            return True
+        return False
+
+
+def without_echoes(datagrams: Sequence[tuple[bool, Packet]]) -> Iterator[tuple[bool, Packet]]:
+    """A datagram is captured once on each interface that it crosses. Real repeats are kept."""
+    seen: dict[object, Packet] = {}
+    previous = None
+    for from_client, packet in sorted(datagrams, key=lambda each: each[1].time_s):
+        key = packet.source, packet.destination, packet.ip_id, packet.data
+        if earlier := seen.get(key):
+            delay_s = packet.time_s - earlier.time_s
+            if earlier.vantage != packet.vantage and delay_s < _ECHO_S:
+                continue
+            # Senders that do not number their packets write 0 or 1.
+            if earlier is previous and packet.ip_id > 1 and delay_s < _SAME_PLACE_ECHO_S:
+                continue
+        seen[key] = previous = packet
+        yield from_client, packet

@@ -1,0 +1,145 @@
+"""The JSON inside a campaign's database. docs/campaigns.md describes it."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from backtalk._model.case import Case, Message, Reconnect, Send, Step, Transfer
+from backtalk._model.case_segments import Close, Echo, Form, Length, Open, Reference, Segment
+from backtalk._model.outcome import Exchange
+from backtalk._model.settings.search import PRESETS, Method, Search
+from backtalk._model.settings.target import ExecutorKind, Remote, Target, Transport
+from backtalk._model.settings.workers import SOLE_WORKER, Crew
+
+_STEP_KINDS: dict[str, type[Step]] = {"send": Send, "transfer": Transfer, "reconnect": Reconnect}
+_STEP_NAMES = {kind: name for name, kind in _STEP_KINDS.items()}
+_WIDEST_LENGTH = 1 << 20
+
+Put = Callable[[bytes], int | str]
+"""Stores bytes, and returns what stands for them in JSON."""
+Get = Callable[[Any], bytes]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a campaign was started with."""
+
+    target: Target
+    dictionary: tuple[bytes, ...]
+    random_seed: int
+    search: Search = PRESETS[Method.AUTO]
+    """The one that it last ran with."""
+    crew: Crew = SOLE_WORKER
+    """Likewise."""
+
+
+def encode_case(case: Case, put: Put = bytes.hex) -> str:
+    steps = [
+        {
+            "step": _STEP_NAMES[type(step)],
+            "message": [_encode_segment(each, put) for each in step.message.segments],
+        }
+        for step in case
+    ]
+    return json.dumps(steps, separators=(",", ":"))
+
+
+def _encode_segment(segment: Segment, put: Put) -> object:
+    match segment:
+        case bytes():
+            return put(segment)
+        case Reference(name, default):
+            return {"reference": name, "default": put(default)}
+        case Echo(pattern, default, age):
+            return {"echo": put(pattern), "default": put(default), "age": age}
+        case Open(field):
+            return {"open": field}
+        case Close(field):
+            return {"close": field}
+        case Length(field, form, width, plus):
+            return {"length": field, "form": form, "width": width, "plus": plus}
+
+
+def decode_case(text: str, get: Get = bytes.fromhex) -> Case:
+    return tuple(
+        _STEP_KINDS[step["step"]](Message.of(*(_decode_segment(e, get) for e in step["message"])))
+        for step in json.loads(text)
+    )
+
+
+def _decode_segment(segment: object, get: Get) -> Segment:
+    match segment:
+        case str() | int():
+            return get(segment)
+        case {"reference": str(name), "default": default}:
+            return Reference(name, get(default))
+        case {"echo": pattern, "default": default, "age": int(age)}:
+            if age >= 0 and re.compile(get(pattern)).groups:
+                return Echo(get(pattern), get(default), age)
+        case {"open": str(field)}:
+            return Open(field)
+        case {"close": str(field)}:
+            return Close(field)
+        case {"length": str(field), "form": form, "width": int(width), "plus": int(plus)}:
+            if 0 <= width <= _WIDEST_LENGTH:
+                return Length(field, Form(form), width, plus)
+    raise ValueError("a stored message has an invalid segment")
+
+
+def encode_exchanges(exchanges: tuple[Exchange, ...], put: Put) -> str:
+    return json.dumps(
+        [
+            {**each._asdict(), "sent": put(each.sent), "received": put(each.received)}
+            for each in exchanges
+        ]
+    )
+
+
+def decode_exchanges(text: str, get: Get) -> tuple[Exchange, ...]:
+    return tuple(
+        Exchange(each["label"], get(each["sent"]), get(each["received"]), tuple(each["states"]))
+        for each in json.loads(text)
+    )
+
+
+def encode_settings(settings: Settings) -> str:
+    fields = {**asdict(settings), "dictionary": [token.hex() for token in settings.dictionary]}
+    return json.dumps(fields, default=str)
+
+
+def decode_settings(text: str) -> Settings:
+    fields = json.loads(text)
+    target = fields["target"]
+    target |= {
+        "command": tuple(target["command"]),
+        "directory": Path(target["directory"]),
+        "data": tuple(map(Path, target["data"])),
+        "share": tuple(map(Path, target.get("share", ()))),
+        "fail_on_output": tuple(target.get("fail_on_output", ())),
+        "fail_on_state": tuple(target.get("fail_on_state", ())),
+        "specs": tuple(map(tuple, target.get("specs", ()))),
+        "ignore": tuple(target.get("ignore", ())),
+        "executor": ExecutorKind(target["executor"]),
+        "transport": (transport := target.get("transport")) and Transport(transport),
+        "remote": (remote := target.get("remote")) and Remote(**remote),
+    }
+    dictionary = tuple(map(bytes.fromhex, fields["dictionary"]))
+    search = _decode_search(fields.get("search", {}))
+    crew = _decode_crew(**fields.get("crew", {}))
+    return Settings(Target(**target), dictionary, fields["random_seed"], search, crew)
+
+
+def _decode_crew(
+    jobs: int | None = None, builds: Sequence[list[str]] = (), methods: Sequence[str] = ()
+) -> Crew:
+    return Crew(jobs=jobs, builds=tuple(map(tuple, builds)), methods=tuple(map(Method, methods)))
+
+
+def _decode_search(values: dict[str, object]) -> Search:
+    kinds = get_type_hints(Search)
+    stored = {name: kinds[name](value) for name, value in values.items()}
+    # A field that is newer than the campaign is as its method has it.
+    return replace(PRESETS[stored.get("method", Method.AUTO)], **stored)

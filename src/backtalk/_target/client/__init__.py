@@ -1,0 +1,1 @@
+"""The client's sockets, and how long it waits for replies."""

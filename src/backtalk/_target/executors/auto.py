@@ -1,0 +1,201 @@
+"""The executor that takes the fastest rung of the ladder that agrees with `restart`."""
+
+import math
+from collections.abc import Callable
+
+from backtalk._model.case import Case
+from backtalk._model.errors import SetupError
+from backtalk._model.events import Notice
+from backtalk._model.outcome import Ending, Outcome, Verdict
+from backtalk._model.roles import Executor
+from backtalk._model.settings.target import ExecutorKind
+from backtalk._target.executors.fork import ForkExecutor
+from backtalk._target.executors.fork_server import Obstacle
+from backtalk._target.executors.reconnect import ReconnectExecutor
+from backtalk._target.executors.restart import RestartExecutor
+from backtalk._target.executors.snapshot import SnapshotExecutor
+from backtalk._target.executors.validate import Agreement, behaviour
+from backtalk._target.server.process import Server
+
+_MAX_FAILED_RECHECKS = 3
+_RECHECK_EVERY = 20_000
+_MAX_VETTED = 50_000
+
+
+class AutoExecutor:
+    """For any other `kind` it holds to that rung, and only warns of disagreement."""
+
+    def __init__(
+        self,
+        server: Server,
+        seeds: list[Case],
+        notify: Callable[[Notice], None],
+        recheck_every: int = _RECHECK_EVERY,
+    ) -> None:
+        self._service = server.service
+        self._harmless_exits = {0}
+        self._adjustments = server.adjustments
+        self._checked_key = server.adjustments.random_key
+        self._notify = notify
+        self._recheck_every = recheck_every
+        self._runs = self._failed_rechecks = 0
+        self._vetted: dict[int, bool] = {}
+        self._last_vetted: tuple[Case, bool] | None = None
+
+        restart, fork = RestartExecutor(server), ForkExecutor(server)
+        self._snapshot = SnapshotExecutor(fork)
+        self._reconnect, self._restart = ReconnectExecutor(server), restart
+        self._rungs: list[Executor] = [self._snapshot, fork, self._reconnect, restart]
+        kind = server.target.executor
+        if kind is not ExecutorKind.AUTO:
+            self._rungs = [rung for rung in self._rungs if rung.name == kind]
+        if kind is ExecutorKind.RESTART:
+            return
+        self._agreement = Agreement(restart, seeds)
+        if kind is ExecutorKind.AUTO:
+            self._descend()
+        else:
+            self._insist()
+
+    @property
+    def name(self) -> str:
+        return self._rungs[0].name
+
+    def run(self, case: Case, prefix: int = 0) -> Outcome:
+        outcome = self._run(case, prefix)
+        # A fork has only one thread, so it may be waiting for one that a real server has.
+        if outcome.ending is Ending.BLOCKED and self._rungs[0] not in (
+            self._reconnect,
+            self._restart,
+        ):
+            return self._run_afresh(case)
+        # A master that is not frozen may give up when one of its workers fails.
+        status = self._service.worker_status
+        if status not in self._harmless_exits and outcome.verdict is Verdict.OK:
+            outcome = self._run_afresh(case)
+            if not outcome.exit_status:
+                self._harmless_exits.add(status)
+        return outcome
+
+    def _run_afresh(self, case: Case) -> Outcome:
+        self.stop()
+        return self._restart.run(case)
+
+    def _run(self, case: Case, prefix: int) -> Outcome:
+        self._runs += 1
+        try:
+            if len(self._rungs) > 1 and self._runs % self._recheck_every == 0:
+                self._recheck()
+            if len(self._rungs) > 1 and self._rungs[0] is self._snapshot:
+                return self._run_vetted(case, prefix)
+            return self._rungs[0].run(case, prefix)
+        except Obstacle as obstacle:
+            if len(self._rungs) == 1:
+                raise self._unusable(obstacle) from None
+            self._reject(str(obstacle))
+            return self._run(case, prefix)
+
+    def stop(self) -> None:
+        self._rungs[0].stop()
+
+    def _run_vetted(self, case: Case, prefix: int) -> Outcome:
+        """Seeds cannot vouch for every prefix, so each one's first case is also run whole."""
+        steps = case[:prefix]
+        if not self._last_vetted or self._last_vetted[0] != steps:
+            if len(self._vetted) > _MAX_VETTED:
+                self._vetted.clear()
+            key = hash(steps)
+            if key not in self._vetted:
+                whole = self._snapshot.run_whole(case)
+                self._vetted[key] = behaviour(whole) == behaviour(self._snapshot.run(case, prefix))
+                return whole
+            self._last_vetted = steps, self._vetted[key]
+        if self._last_vetted[1]:
+            return self._snapshot.run(case, prefix)
+        return self._snapshot.run_whole(case)
+
+    def _objection(self, rung: Executor) -> str | None:
+        """Try it afresh. Raises Obstacle if it cannot run at all."""
+        objection = self._agreement.objection(rung)
+        if rung is self._snapshot and not self._snapshot.cases_resumed:
+            raise Obstacle(self._snapshot.obstacle)
+        if objection and rung is self._snapshot and self._snapshot.rewinds:
+            return self._objection_to_forking_too(objection)
+        return objection
+
+    def _objection_to_forking_too(self, objection: str) -> str | None:
+        snapshot, agreement = self._snapshot, self._agreement
+        snapshot.stop()
+        snapshot.rewinds = False
+        # One pass first, as the cause is seldom the rewinding, and the full trial is slow.
+        if agreement.differences(snapshot).behaviour:
+            return objection
+        off_if_rewound = agreement.edges_off.get(snapshot.name, math.inf)
+        if agreement.objection(snapshot):
+            snapshot.rewinds = off_if_rewound <= agreement.edges_off.get(snapshot.name, 0)
+            return objection
+        # By now more is known of what varies by chance.
+        snapshot.rewinds = True
+        if lasting := agreement.objection(snapshot):
+            snapshot.stop()
+            snapshot.rewinds = False
+            self._notify(Notice(f"Forking for each case, because with rewinding {lasting}."))
+        return None
+
+    def _descend(self) -> None:
+        objections = []
+        for rung in self._rungs[:-1]:
+            try:
+                objection = self._objection(rung)
+            except Obstacle as obstacle:
+                objection = str(obstacle)
+                self._agreement.edges_off.pop(rung.name, None)
+            if objection is None:
+                break
+            objections.append(objection)
+            rung.stop()
+        if self._rungs[len(objections)] is self._reconnect:
+            # Only it is allowed differing edges, but that is no reason to prefer it to fewer.
+            off = self._agreement.edges_off
+            ahead = (off.get(each.name, math.inf) <= off["reconnect"] for each in self._rungs)
+            self._reconnect.stop()
+            del objections[list(ahead).index(True) :]
+        for objection in objections:
+            self._reject(objection)
+
+    def _insist(self) -> None:
+        try:
+            objection = self._objection(self._rungs[0])
+        except Obstacle as obstacle:
+            raise self._unusable(obstacle) from None
+        if objection:
+            text = f"The {self.name} executor disagrees with restart: {objection}."
+            self._notify(Notice(f"{text} Leave --executor out to get a sound one.", warning=True))
+
+    def _unusable(self, obstacle: Obstacle) -> SetupError:
+        return SetupError(
+            f"The {self.name} executor cannot be used, because {obstacle}.",
+            "Leave --executor out, and the fastest one that works is taken.",
+        )
+
+    def _recheck(self) -> None:
+        """Compare the running server with the seeds, to find state that has leaked since."""
+        found = self._agreement.differences(self._rungs[0])
+        key, self._checked_key = self._checked_key, self._adjustments.random_key
+        # With other random bytes than at the last check, a seed may rightly fare otherwise.
+        is_leak = found.behaviour and key == self._checked_key
+        # Edges alone also drift as a parked server's timers fall due, which a new start cures.
+        self._failed_rechecks = self._failed_rechecks + 1 if is_leak else 0
+        self._snapshot.rewinds &= self._failed_rechecks < _MAX_FAILED_RECHECKS - 1
+        if self._failed_rechecks == _MAX_FAILED_RECHECKS:
+            self._reject(f"state leaks from case to case: {found.behaviour}")
+        if found.behaviour:
+            self._descend()
+        elif found.edges:
+            self.stop()
+
+    def _reject(self, reason: str) -> None:
+        rung = self._rungs.pop(0)
+        rung.stop()
+        self._failed_rechecks = 0
+        self._notify(Notice(f"Not using the {rung.name} executor, because {reason}."))

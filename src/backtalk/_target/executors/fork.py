@@ -1,0 +1,111 @@
+"""The executor that forks the server where it first waits for a client."""
+
+from backtalk._model.case import Case
+from backtalk._model.outcome import Ending, Outcome
+from backtalk._target.executors.fork_server import Obstacle, Parked, ParkingLot
+from backtalk._target.executors.player import Conversation
+from backtalk._target.executors.restart import could_not_run
+from backtalk._target.server.proc.idleness import BlockedCall, Task
+from backtalk._target.server.proc.sockets import sockets_at
+from backtalk._target.server.proc.sockets_listeners import find_waiter
+from backtalk._target.server.proc.syscalls import CHILD_WAITS, is_deaf
+from backtalk._target.server.process import Server, ServerLost, Start
+
+_TRIES = 3
+
+
+class ForkExecutor:
+    """`run` raises Obstacle for a server that cannot be forked."""
+
+    name = "fork"
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.lot = ParkingLot()
+        self._parked: Parked | None = None
+        self.has_helpers = False
+        """Other processes of the server are frozen, and a fork's end is not the server's."""
+
+    def run(self, case: Case, prefix: int = 0) -> Outcome:
+        try:
+            parked, conversation = self.begin()
+        except ServerLost as reason:
+            return could_not_run(reason)
+        conversation.play(case)
+        features = conversation.hang_up()
+        parked.end_child()
+        return as_part_of_server(conversation.outcome(features), self.has_helpers)
+
+    def begin(self) -> tuple[Parked, Conversation]:
+        """Fork a child, connect to it and read its greeting."""
+        for _ in range(_TRIES - 1):
+            try:
+                return self._begin()
+            except ServerLost:
+                continue
+        return self._begin()
+
+    def _begin(self) -> tuple[Parked, Conversation]:
+        server = self.server
+        try:
+            # A case that removed the folder which the server stands in has spoilt it for good.
+            if self._parked is None or not server.files.roll_back(depth=1):
+                self._parked = self._start()
+            server.memory.reset()
+            self._parked.fork()
+            conversation = Conversation(server)
+        except (ServerLost, Obstacle):
+            self.stop()
+            raise
+        conversation.greet()
+        return self._parked, conversation
+
+    def _start(self) -> Parked:
+        self.stop()
+        server = self.server
+        server.start(Start(park_socket=self.lot.name))
+        if server.acceptor is None:
+            raise Obstacle("the server is never seen to block on its listening socket")
+        others = server.tasks.processes()
+        others.pop(server.acceptor.process, None)
+        listeners = sockets_at(server.addresses[0])
+        if not all(_can_be_frozen(*each, listeners) for each in others.items()):
+            raise Obstacle("the server has helper processes that may take part in a conversation")
+        # A wrapper script only waits for the server to end.
+        self.has_helpers = any(
+            call is None or call.number not in CHILD_WAITS
+            for threads in others.values()
+            for call in map(_call_of, threads)
+        )
+        parked = Parked(server, self.lot, server.acceptor)
+        parked.hold()
+        return parked
+
+    def stop(self) -> None:
+        self.server.stop()
+        if self._parked:
+            self._parked.close()
+            self._parked = None
+
+
+def as_part_of_server(outcome: Outcome, has_frozen_parts: bool) -> Outcome:
+    if has_frozen_parts and outcome.ending is Ending.EXITED:
+        outcome.ending = Ending.CLOSED
+    return outcome
+
+
+def _can_be_frozen(process: int, threads: list[Task], listeners: set[int]) -> bool:
+    """True of a wrapper script, a master, a timer, and a worker that waits for clients too."""
+    if all(call and is_deaf(call.number, call.arguments) for call in map(_call_of, threads)):
+        return True
+    try:
+        return bool(find_waiter({process: threads}, listeners))
+    except OSError:
+        return False
+
+
+def _call_of(task: Task) -> BlockedCall | None:
+    try:
+        return task.blocked_call()
+    except OSError:
+        return None

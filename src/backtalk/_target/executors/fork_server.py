@@ -1,0 +1,238 @@
+"""Parking a blocked server, and forking it for each case. See native/preload/park.c."""
+
+import errno
+import os
+import re
+import secrets
+import signal
+import socket
+import stat
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+from backtalk._target.executors.fork_server_rewinding import Rewinding
+from backtalk._target.sandbox import libc
+from backtalk._target.server.environment import PRELOAD_SIGNAL
+from backtalk._target.server.proc.descriptors import (
+    Descriptor,
+    held_files,
+    plan_repairs,
+    shared_map_repair,
+)
+from backtalk._target.server.proc.idleness import Task
+from backtalk._target.server.proc.sockets import listening_sockets
+from backtalk._target.server.proc.sockets_listeners import Waiter
+from backtalk._target.server.process import Server, ServerLost, has_preload
+
+_MAX_REPAIRS = 4096
+_ORDER, _REPORT = struct.Struct("HH"), struct.Struct("ii")
+_PLAN = struct.Struct("QQQQiii4x")
+_WRITABLE_SHARED_MAP = re.compile(r"^(\w+)-(\w+) .w.s \S+ \S+ (\d+) *(.*)", re.M)
+_ANSWER_TIMEOUT = struct.pack("ll", 10, 0)
+
+
+class Obstacle(Exception):
+    """Why this server cannot be forked here. It completes the sentence "Not used, because"."""
+
+
+class ParkingLot:
+    """Where a parked server calls in: an abstract socket, which a chroot does not hide."""
+
+    def __init__(self) -> None:
+        self.name = f"backtalk-{secrets.token_hex(8)}"
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        self._listener.bind(f"\0{self.name}")
+        self._listener.listen()
+        self.proc_fd = os.open("/proc", os.O_PATH)
+
+    def accept(self, process: int) -> socket.socket:
+        with suppress(BlockingIOError):
+            while True:
+                channel = self._listener.accept()[0]
+                peer = channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+                if struct.unpack("3i", peer)[0] == process:
+                    channel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _ANSWER_TIMEOUT)
+                    return channel
+                channel.close()
+        raise Obstacle("the server does not answer the signal to fork")
+
+
+class Parked:
+    """A server that stands still while its children run the cases.
+
+    With a `listener`, the waiter's socket is a client's connection, and each child gets a new one
+    from that listener in its place. Without, it is a listener, of which this takes a copy.
+    """
+
+    def __init__(
+        self, server: Server, lot: ParkingLot, waiter: Waiter, listener: int | None = None
+    ) -> None:
+        self._server = server
+        self._waiter = waiter
+        self._depth = server.tasks.depth + 1
+        self.listener = listener
+        self._owns_listener = listener is None
+        self._rewinding = Rewinding(server)
+        self._is_main = server.service.is_main and server.service.process == waiter.process
+        self._child = 0
+        try:
+            _check_forkable(waiter)
+            self._held_files = held_files(waiter.task.id, waiter.descriptors)
+            self._channel = self._park(lot, waiter)
+            self._nameless = [_Nameless(waiter.process, each) for each in _nameless(waiter)]
+        except OSError as error:
+            raise Obstacle(f"the server's state cannot be read ({error.strerror})") from None
+
+    def _park(self, lot: ParkingLot, waiter: Waiter) -> socket.socket:
+        process, task, call, fd, descriptors = waiter
+        inode = next(each.socket_inode for each in descriptors if each.fd == fd)
+        connection = None if self._owns_listener else inode
+        listeners = {each.inode: each.transport for each in self._server.listeners}
+        if {each.socket_inode for each in descriptors} - {None, connection, *listeners}:
+            listeners = {each.inode: each.transport for each in listening_sockets()}
+        repairs = plan_repairs(process, descriptors, listeners, connection)
+        repairs += (shared_maps := _shared_map_repairs(self._server, task))
+        self.has_shared_maps = bool(shared_maps)
+        if len(repairs) > _MAX_REPAIRS:
+            raise Obstacle("the server has too many open descriptors")
+        where = call.number, call.arguments[0], call.stack_pointer, call.program_counter
+        highest_fd = max(each.fd for each in descriptors)
+        plan = _PLAN.pack(*where, fd if self._owns_listener else -1, highest_fd, len(repairs))
+
+        libc.tgkill(process, task.id, PRELOAD_SIGNAL)
+        self._server.await_rest()
+        channel = lot.accept(process)
+        given = [lot.proc_fd] if self.listener is None else [lot.proc_fd, self.listener]
+        socket.send_fds(channel, [plan + b"".join(repairs)], given)
+        answer, taken, _, _ = socket.recv_fds(channel, _REPORT.size, 1)
+        if len(answer) != _REPORT.size or _REPORT.unpack(answer)[1]:
+            for each in taken:
+                os.close(each)
+            raise ServerLost("the server moved on while it was being parked")
+        self.listener = taken[0] if taken else self.listener
+        return channel
+
+    def hold(self) -> None:
+        """Freeze all else, which would carry state from case to case, and checkpoint the files."""
+        server, waiter = self._server, self._waiter
+        for process, threads in server.tasks.processes().items():
+            for task in threads:
+                with suppress(ProcessLookupError):
+                    if process != waiter.process:
+                        os.kill(process, signal.SIGSTOP)
+                    elif task is not waiter.task:
+                        libc.tgkill(process, task.id, PRELOAD_SIGNAL)
+        server.await_rest()
+        try:
+            server.files.checkpoint(self._held_files)
+        except OSError as error:
+            self.close()
+            raise Obstacle(f"the server's files cannot be saved ({error.strerror})") from None
+        server.tasks.set_aside()
+
+    def fork(self, client_port: int = 0, may_rewind: bool = False) -> None:
+        """Start a child. When this returns, it has only its parent's system call to re-enter.
+
+        One that `may_rewind` may be the last case's child, put back as it began.
+        """
+        for file in self._nameless:
+            file.restore()
+        may_rewind = may_rewind and not self.has_shared_maps and self._rewinding.pays
+        self._rewinding.before_order(may_rewind)
+        try:
+            self._channel.send(_ORDER.pack(client_port, may_rewind))
+        except OSError:
+            raise ServerLost("the parked server has ended") from None
+        child, error = self._read_report()
+        if child == 0:  # the resting child has ended, and left the order to its parent
+            child, error = self._read_report()
+        if child <= 0:
+            raise ServerLost("the parked server could not fork")
+        if error == errno.ESHUTDOWN:
+            raise ServerLost("an earlier case has shut down the parked server's socket")
+        if error == errno.EFBIG:
+            raise Obstacle("the server keeps too much in shared memory")
+        if error:
+            raise Obstacle(f"a fork cannot be given the server's state ({os.strerror(error)})")
+        if child not in self._server.tasks.watched:
+            self._server.tasks.discover()
+        self._rewinding.follow(child if may_rewind else None)
+        self._server.service.follow(child, self._is_main)
+        self._child = child
+
+    def end_child(self, is_well: bool = False) -> None:
+        if self._rewinding.put_to_rest(is_well):
+            self._server.service.note_exit(self._child, self._rewinding.wait_status)
+            return
+        self._server.tasks.kill(self._depth)
+        try:
+            status = self._read_report()[1]
+        except ServerLost:  # the case has ended the parent too, which the next fork finds out
+            return
+        self._server.note_exit(self._child, status)
+
+    def _read_report(self) -> tuple[int, int]:
+        try:
+            first, second = _REPORT.unpack(self._channel.recv(_REPORT.size))
+        except (OSError, struct.error):
+            raise ServerLost("the parked server has ended") from None
+        return first, second
+
+    def close(self) -> None:
+        """The parked process exits with status 0, if it is still there."""
+        self._channel.close()
+        for file in self._nameless:
+            file.close()
+        if self._owns_listener and self.listener is not None:
+            os.close(self.listener)
+
+
+class _Nameless:
+    """A deleted or anonymous file that the server has open, which no reset by path reaches."""
+
+    def __init__(self, process: int, descriptor: Descriptor) -> None:
+        self._fd = os.open(f"/proc/{process}/fd/{descriptor.fd}", os.O_RDWR)
+        self._content = os.pread(self._fd, descriptor.status.st_size, 0)
+
+    def restore(self) -> None:
+        if os.pread(self._fd, len(self._content) + 1, 0) != self._content:
+            os.ftruncate(self._fd, len(self._content))
+            os.pwrite(self._fd, self._content, 0)
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+def _nameless(waiter: Waiter) -> list[Descriptor]:
+    return [
+        each
+        for each in waiter.descriptors
+        if stat.S_ISREG(each.status.st_mode) and each.name.endswith(" (deleted)")
+    ]
+
+
+def _shared_map_repairs(server: Server, task: Task) -> list[bytes]:
+    repairs = []
+    maps = Path(f"/proc/{task.id}/maps").read_text(errors="replace")
+    for start, end, inode, name in _WRITABLE_SHARED_MAP.findall(maps):
+        if inode == str(server.memory.id) and "SYSV" in name:
+            continue
+        # Neither the kernel's own rings nor the host's files may be written back.
+        is_memory = name.startswith(("/dev/zero", "/memfd:", "[anon_shmem:"))
+        if not (is_memory or (server.target.sandbox and name.startswith("/"))):
+            raise Obstacle(f"the server keeps state in shared memory ({name})")
+        repairs.append(shared_map_repair(int(start, 16), int(end, 16)))
+    return repairs
+
+
+def _check_forkable(waiter: Waiter) -> None:
+    if not has_preload(waiter.task.id) or not waiter.task.catches(PRELOAD_SIGNAL):
+        raise Obstacle("backtalk's library is not in the server (static, or it clears LD_PRELOAD)")
+    own_task = Task(os.getpid())
+    filtered = any(
+        waiter.task.status(f) > own_task.status(f) for f in ("Seccomp", "Seccomp_filters")
+    )
+    own_task.close()
+    if filtered:
+        raise Obstacle("the server has a seccomp filter")

@@ -1,0 +1,110 @@
+"""The executor that gives each case a new connection to a server that lives on."""
+
+import os
+from contextlib import suppress
+
+from backtalk._model.case import Case
+from backtalk._model.outcome import GREETING_LABEL, Ending, Exchange, Outcome, Verdict
+from backtalk._target.executors.fork_server import Obstacle
+from backtalk._target.executors.player import UDP_PORT, Conversation
+from backtalk._target.executors.restart import could_not_run
+from backtalk._target.server.proc.descriptors import held_files, open_descriptors
+from backtalk._target.server.process import Server, ServerLost, Start
+
+# Bounds both how far the server's state drifts, and the cases that a finding can depend on.
+_CASES_FOR_EACH_START = 1000
+_MAX_LEFTOVER_TASKS = 32
+
+
+class ReconnectExecutor:
+    """Files are put back between cases, but what the server keeps in memory is not."""
+
+    name = "reconnect"
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._is_running = False
+        self._cases_run = 0
+        self._udp_port = UDP_PORT
+        self._max_tasks = 0
+
+    def run(self, case: Case, prefix: int = 0) -> Outcome:
+        try:
+            if self._is_running:
+                if outcome := self._late_fault():
+                    return outcome
+                with suppress(ServerLost):
+                    if self._server.files.restore():
+                        return self._play(case)
+            self._start()
+            return self._play(case)
+        except ServerLost as reason:
+            self.stop()
+            return could_not_run(reason)
+
+    def stop(self) -> None:
+        self._is_running = False
+        self._server.stop()
+
+    def _start(self) -> None:
+        server = self._server
+        self._is_running, self._cases_run, self._udp_port = False, 0, UDP_PORT
+        server.start(Start())
+        held: list[os.stat_result] = []
+        for process in server.tasks.processes():
+            with suppress(OSError):
+                held += held_files(process, open_descriptors(process))
+        try:
+            server.files.checkpoint(held)
+        except OSError as error:
+            self.stop()
+            raise Obstacle(f"the server's files cannot be saved ({error.strerror})") from None
+        self._max_tasks = len(server.tasks.watched) + _MAX_LEFTOVER_TASKS
+        self._is_running = True
+
+    def _play(self, case: Case) -> Outcome:
+        server = self._server
+        server.memory.reset()
+        conversation = Conversation(server, udp_port=self._udp_port)
+        conversation.greet()
+        conversation.play(case)
+        outcome = conversation.outcome(conversation.hang_up())
+        self._cases_run += 1
+        # As after a step that reconnects, so that the cases can be replayed as one.
+        self._udp_port = conversation.client.own_port - 1
+        if outcome.verdict is not Verdict.OK or not self._can_go_on(outcome):
+            self.stop()
+        return outcome
+
+    def _late_fault(self) -> Outcome | None:
+        """A fault since the last case ended is put down to an empty case after it."""
+        server = self._server
+        if server.output.drain():
+            server.await_rest()  # it may be in the middle of a report
+        crash = server.take_crash()
+        server.service.look()
+        exit_status = 0 if crash else server.service.exit_status
+        output = server.output.take(drained=not (crash or exit_status))
+        if not (crash or exit_status or output):
+            return None
+        verdict = Verdict.CRASH if crash else Verdict.FAILURE if exit_status else Verdict.OK
+        nothing = Exchange(GREETING_LABEL, b"", b"", ())
+        outcome = Outcome(verdict, [nothing], b"", True, crash, output, exit_status=exit_status)
+        if (outcome := server.judge(outcome)).verdict is Verdict.OK:
+            return None
+        self.stop()
+        return outcome
+
+    def _can_go_on(self, outcome: Outcome) -> bool:
+        server = self._server
+        if (
+            outcome.ending is Ending.ASLEEP
+            or self._cases_run >= _CASES_FOR_EACH_START
+            or self._udp_port < UDP_PORT // 2
+            or not 0 < len(server.tasks.watched) <= self._max_tasks
+        ):
+            return False
+        # A server that still waits for the last client's data connection would not hear the next.
+        if outcome.ending is Ending.SILENT and server.acceptor and server.rest.calls_away():
+            return server.awaits_clients()
+        return True

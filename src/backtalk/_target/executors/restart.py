@@ -1,0 +1,80 @@
+"""The reference executor: a new server for every case."""
+
+import time
+
+from backtalk._model.case import Case, Message, Send
+from backtalk._model.outcome import Ending, Outcome, Verdict
+from backtalk._model.settings.target import Transport
+from backtalk._target.executors.player import Conversation
+from backtalk._target.server.proc.polling import Polling
+from backtalk._target.server.process import Server, ServerLost, Start
+
+_MAX_PAUSES = 16
+_SHARE_TO_STOP_POLLING = 0.05
+_LEAST_DATAGRAM = (Send(Message.of(b"\n")),)
+
+
+class RestartExecutor:
+    name = "restart"
+
+    def __init__(self, server: Server, start: Start | None = None) -> None:
+        self._server = server
+        self._start = start or Start()
+
+    def run(self, case: Case, prefix: int = 0) -> Outcome:
+        return self.run_slowly(case, pause_s=0)
+
+    def run_slowly(self, case: Case, pause_s: float) -> Outcome:
+        """Pause between steps, so that the server's timers get their turn."""
+        outcome, service = self._play(case, pause_s), self._server.service
+        if service.goes_on is None and (outcome.exit_status or outcome.ending is Ending.EXITED):
+            # No seed has shown whether it is meant to serve more than one client.
+            has_datagrams = self._server.addresses[0].transport is Transport.UDP
+            self._play(_LEAST_DATAGRAM if has_datagrams else (), pause_s=0)
+            service.goes_on = bool(service.goes_on)
+            if outcome.exit_status and not service.goes_on:
+                return self._play(case, pause_s)
+        return outcome
+
+    def _play(self, case: Case, pause_s: float) -> Outcome:
+        server = self._server
+        try:
+            server.start(self._start)
+            server.memory.reset()
+            conversation = Conversation(server)
+            conversation.greet()
+            if server.polling is None and conversation.is_spinning:
+                # Only a server that is polling for a request stops when the client leaves.
+                conversation.close()
+                polls = server.comes_to_rest(_SHARE_TO_STOP_POLLING * server.timeout_s)
+                server.polling = Polling.WITH_CLIENT if polls else Polling.NEVER
+                return self._play(case, pause_s)
+            for index in range(len(case) + 1):
+                if pause_s and index < _MAX_PAUSES:
+                    time.sleep(pause_s)
+                conversation.play(case[index : index + 1])
+            if server.patience.is_learning:  # a seed may have made it load a plug-in
+                server.build.add_loaded(server.tasks.processes())
+            features = conversation.hang_up()
+            self._note_survival(conversation)
+            server.tasks.kill(depth=0)
+            return conversation.outcome(features)
+        except ServerLost as reason:
+            return could_not_run(reason)
+        finally:
+            server.stop()
+
+    def _note_survival(self, conversation: Conversation) -> None:
+        """Once a server is known to serve one client only, no mutant may show otherwise."""
+        server, client = self._server, conversation.client
+        is_open = server.service.goes_on is None or server.patience.is_learning
+        was_client = len(client.exchanges) > 1 or not client.has_datagrams
+        if is_open and was_client and not server.service.goes_on and server.awaits_clients():
+            server.service.goes_on = True
+
+    def stop(self) -> None:
+        self._server.stop()
+
+
+def could_not_run(reason: Exception) -> Outcome:
+    return Outcome(Verdict.COULD_NOT_RUN, [], output=str(reason).encode())

@@ -1,0 +1,228 @@
+"""The executor that forks the server after a prefix of the case, such as a login."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from backtalk._model.case import Case, Reconnect
+from backtalk._model.outcome import Ending, Outcome, State, Verdict
+from backtalk._target.client.client import Bookmark
+from backtalk._target.executors.fork import ForkExecutor, as_part_of_server
+from backtalk._target.executors.fork_server import Obstacle, Parked
+from backtalk._target.executors.player import Conversation
+from backtalk._target.server.proc.sockets import server_ends, sockets_at
+from backtalk._target.server.proc.sockets_listeners import Waiter, find_waiter
+from backtalk._target.server.process import ServerLost
+
+_MAX_ENDINGS = 64
+_MAX_REAL_FAULTS = 10_000
+
+
+@dataclass(frozen=True)
+class _Snapshot:
+    length: int
+    bookmark: Bookmark
+    counts: bytes
+    parked: Parked
+    fork_point: Parked
+    conversation: Conversation
+    """Kept open, so that no later connection gets the port that the parked server still has."""
+    has_master: bool
+    is_whole: bool
+    """Its children are all of the server. Else they serve one connection, and can take no other."""
+
+
+class SnapshotExecutor:
+    """A case whose prefix allows no snapshot runs whole, on a fork."""
+
+    name = "snapshot"
+
+    def __init__(self, fork: ForkExecutor) -> None:
+        self._fork = fork
+        self._server = fork.server
+        self._wanted: Case | None = None
+        self._snapshot: _Snapshot | None = None
+        self._epilogue: bytes | None = None
+        self._endings: dict[tuple[str, tuple[State, ...]], Ending] = {}
+        self._real_faults: set[int] = set()
+        self.rewinds = self._server.target.rewind and not self._server.target.detect_leaks
+        self.cases_resumed = 0
+        self.obstacle = "no seed has a point at which the server only waits for a request"
+
+    def run(self, case: Case, prefix: int = 0) -> Outcome:
+        wanted = case[:prefix]
+        try:
+            if wanted != self._wanted or (self._snapshot and not self._server.files.restore()):
+                self._drop()
+                self._wanted = wanted
+                self._snapshot = self._take(wanted)
+            if snapshot := self._snapshot:
+                if snapshot.is_whole or Reconnect not in map(type, case[snapshot.length :]):
+                    return self._with_true_ending(case, snapshot, self._resume(snapshot, case))
+                self._drop()
+        except (Obstacle, ServerLost) as reason:
+            self.obstacle = str(reason)
+            self.stop()
+            self._wanted = wanted
+        return self._fork.run(case)
+
+    def run_whole(self, case: Case) -> Outcome:
+        self._drop()
+        return self._fork.run(case)
+
+    def _resume(self, snapshot: _Snapshot, case: Case) -> Outcome:
+        outcome = self._play(snapshot, case, self.rewinds)
+        self.cases_resumed += 1
+        if outcome.verdict is Verdict.OK or not self.rewinds:
+            return outcome
+        # A new kind of fault counts only if a child that is never rewound shows it too.
+        if _fault_key(outcome) in self._real_faults:
+            return outcome
+        if not self._server.files.restore():
+            raise ServerLost("a case has removed a folder that the server stands in")
+        outcome = self._play(snapshot, case, may_rewind=False)
+        if outcome.verdict is not Verdict.OK and len(self._real_faults) < _MAX_REAL_FAULTS:
+            self._real_faults.add(_fault_key(outcome))
+        return outcome
+
+    def _with_true_ending(self, case: Case, snapshot: _Snapshot, outcome: Outcome) -> Outcome:
+        """A child has only the session's thread, so the end of that looks like the server's."""
+        if not snapshot.is_whole and outcome.ending is Ending.EXITED and outcome.exchanges:
+            last = outcome.exchanges[-1]
+            key = last.label, last.states
+            if key not in self._endings and len(self._endings) < _MAX_ENDINGS:
+                self._endings[key] = self.run_whole(case).ending
+            if self._endings.get(key) is not Ending.EXITED:
+                outcome.ending = Ending.CLOSED
+        return outcome
+
+    def _play(self, snapshot: _Snapshot, case: Case, may_rewind: bool) -> Outcome:
+        self._server.memory.reset(snapshot.counts)
+        conversation = Conversation(self._server, snapshot.bookmark)
+        try:
+            snapshot.parked.fork(_stream_port(conversation), may_rewind)
+            conversation.play(case[snapshot.length :])
+            features = conversation.hang_up()
+        finally:
+            conversation.close()
+        snapshot.parked.end_child(conversation.is_well)
+        has_frozen_parts = snapshot.has_master or self._fork.has_helpers
+        return as_part_of_server(conversation.outcome(features), has_frozen_parts)
+
+    def _take(self, prefix: Case) -> _Snapshot | None:
+        """Snapshot after the prefix, or after as much of it as leaves only the connection open."""
+        fork_point, conversation = self._fork.begin()
+        try:
+            longest = 0 if self._bookmark(conversation) else None
+            for length, step in enumerate(prefix, 1):
+                conversation.play((step,))
+                longest = length if self._bookmark(conversation) else longest
+            bookmark = self._bookmark(conversation)
+            if bookmark and (waiter := self._find_waiter(conversation)):
+                if self._epilogue is not None or len(self._server.tasks.processes()) == 1:
+                    return self._park(len(prefix), bookmark, waiter, fork_point, conversation)
+                self._epilogue = self._measure_epilogue(waiter, fork_point)
+            elif bookmark:
+                longest = None
+        except Obstacle as reason:
+            self.obstacle, longest = str(reason), None
+        except BaseException:
+            conversation.close()
+            raise
+        self._end(conversation, fork_point)
+        return None if longest is None else self._take(prefix[:longest])
+
+    def _bookmark(self, conversation: Conversation) -> Bookmark | None:
+        """Only a stream's session can be told from the rest of a server that has several tasks."""
+        is_session = _stream_port(conversation) and not self._server.protocol.reconnects
+        return conversation.bookmark() if is_session or self._is_one_task() else None
+
+    def _is_one_task(self) -> bool:
+        return len(self._server.tasks.watched) == 1
+
+    def _park(
+        self,
+        length: int,
+        bookmark: Bookmark,
+        waiter: Waiter,
+        fork_point: Parked,
+        conversation: Conversation,
+    ) -> _Snapshot:
+        server, is_whole = self._server, self._is_one_task()
+        so_far = Outcome(Verdict.OK, conversation.client.exchanges, output=server.output.take())
+        if server.failures.judge(so_far).verdict is not Verdict.OK:
+            raise Obstacle("the server fails before the point at which it would be forked")
+        has_master = len(server.tasks.processes()) > 1
+        counts = _sum(server.memory.counts(), (has_master and self._epilogue) or b"")
+        listener = fork_point.listener if _stream_port(conversation) else None
+        parked = Parked(server, self._fork.lot, waiter, listener)
+        parked.hold()
+        # Each case binds the same ports anew.
+        conversation.client.side.close()
+        if listener is None:
+            conversation.close()
+        server.output.take()
+        return _Snapshot(
+            length, bookmark, counts, parked, fork_point, conversation, has_master, is_whole
+        )
+
+    def _find_waiter(self, conversation: Conversation) -> Waiter | None:
+        connection = conversation.client.connection
+        self._server.await_rest()  # reading from a Unix socket stirs a peer that is reading too
+        try:
+            if connection and _stream_port(conversation):
+                inodes = server_ends(connection)
+            else:
+                inodes = sockets_at(self._server.addresses[0])
+            return find_waiter(self._server.tasks.processes(), inodes)
+        except OSError as error:
+            raise Obstacle(f"the server's state cannot be read ({error.strerror})") from None
+
+    def _measure_epilogue(self, waiter: Waiter, fork_point: Parked) -> bytes:
+        """What a master process runs when a session's process ends.
+
+        It is frozen under a snapshot, so each case is credited with this, to keep maps comparable.
+        """
+        server = self._server
+        server.memory.reset()
+        Parked(server, self._fork.lot, waiter, fork_point.listener).close()
+        server.await_idle()
+        return server.memory.counts()
+
+    def _end(self, conversation: Conversation, fork_point: Parked) -> None:
+        fork_point.end_child()
+        conversation.close()
+        self._server.take_crash()
+        self._server.output.take()
+
+    def _drop(self) -> None:
+        snapshot, self._snapshot, self._wanted = self._snapshot, None, None
+        if snapshot:
+            self._end(snapshot.conversation, snapshot.fork_point)
+            snapshot.parked.close()
+
+    def stop(self) -> None:
+        self._drop()
+        self._fork.stop()
+
+
+def _fault_key(outcome: Outcome) -> int:
+    """Outcomes with the same key show the same fault."""
+    if outcome.verdict is Verdict.FAILURE:
+        return hash((outcome.exit_status, outcome.output, frozenset(outcome.path)))
+    return hash((outcome.crash, outcome.ending))
+
+
+def _stream_port(conversation: Conversation) -> int:
+    """The client's port, if it has a stream open. A Unix socket has none, and any will do."""
+    connection = conversation.client.connection
+    if connection is None or conversation.client.has_datagrams:
+        return 0
+    return 1 if connection.address.path else int(connection.socket.getsockname()[1])
+
+
+def _sum(counts: bytes, more: bytes) -> bytes:
+    """`more` is never the longer, as the used part of the map only grows."""
+    total = np.frombuffer(counts, np.uint8).astype(np.uint16)
+    total[: len(more)] += np.frombuffer(more, np.uint8)
+    return np.minimum(total, 255).astype(np.uint8).tobytes()

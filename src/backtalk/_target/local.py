@@ -1,0 +1,214 @@
+"""A server that backtalk starts, as a subject."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence, Set
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from backtalk._model.case import Case
+from backtalk._model.errors import SetupError
+from backtalk._model.events import Notice
+from backtalk._model.outcome import Outcome, Verdict
+from backtalk._model.roles import Executor
+from backtalk._model.settings.target import ExecutorKind
+from backtalk._target.client.connection import Address
+from backtalk._target.executors import gdb
+from backtalk._target.executors.auto import AutoExecutor
+from backtalk._target.executors.restart import RestartExecutor
+from backtalk._target.sandbox.overlays_host_ipc import pipes_in_use
+from backtalk._target.server import startup_errors
+from backtalk._target.server.process import Server, ServerLost, Start, has_preload
+from backtalk._target.server.symbols.addr2line import symbolize
+from backtalk._target.server.symbols.edge_locations import locate_edges, record_places
+from backtalk._triage.crash_reports import read_stack
+from backtalk._triage.frames import Stack
+
+_CHANGES = {
+    "shorten_sleeps": ("sleeps", "cut short in a case, the server stays dumpable", "--keep-sleeps"),
+    "fix_randomness": ("randomness", "the same bytes and addresses each time", "--keep-randomness"),
+    "fix_clock": ("clock", "the same time in each case", "--keep-clock"),
+    "fake_ids": ("ids", "it believes that it is root, and can be any user", "omit --fake-ids"),
+}
+PRELOADED = "preloaded"
+"""Every process of the server has our library, so none can crash unseen."""
+# What shows a sanitizer, among a process's libraries or in its program.
+_SANITIZER_SIGNS = {
+    "ASan": (b"/libasan.", b"clang_rt.asan", b"__asan_report_load"),
+    "MSan": (b"__msan_warning",),
+    "TSan": (b"/libtsan.", b"clang_rt.tsan", b"__tsan_read"),
+    "UBSan": (b"/libubsan.", b"clang_rt.ubsan", b"__ubsan_handle_"),
+}
+_UNINSTRUMENTED = (
+    "The server is not instrumented: no edge is seen, so only its replies guide the search."
+    " Build it with CC=backtalk-cc or afl-clang-fast for coverage."
+)
+
+
+class LocalSubject:
+    can_restart = True
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self.target = server.target
+        self.protocol = server.protocol
+        self.steadiers = frozenset(
+            name for name in ("fix_randomness", "fix_clock") if getattr(self.target, name)
+        )
+        self._hindrance: tuple[str, str] | None = None
+        self._pipes: list[str] = []
+
+    @property
+    def random_key(self) -> int:
+        return self._server.adjustments.random_key
+
+    @random_key.setter
+    def random_key(self, key: int) -> None:
+        self._server.adjustments.random_key = key
+
+    @property
+    def address(self) -> Address:
+        return self._server.addresses[0]
+
+    @property
+    def takes_both_transports(self) -> bool:
+        server = self._server
+        return len({each.transport for each in server.listeners if each.port == server.port}) > 1
+
+    def learning(self, longest_s: float) -> AbstractContextManager[None]:
+        return self._server.patience.learning(longest_s)
+
+    def play(self, case: Case, untouched: bool = False) -> Outcome:
+        # Until the protocol is settled, so is not its transport.
+        start = Start(untouched=untouched, any_transport=self.target.transport is None)
+        tasks = self._server.tasks
+        tasks.before_kill = lambda: self._pipes.extend(pipes_in_use(tasks))
+        try:
+            return RestartExecutor(self._server, start).run(case)
+        except startup_errors.DidNotStart as error:
+            if not (refused := self._refused()):
+                raise
+            problem, fix = f"{error.problem} {refused[0]}", refused[1]
+            raise SetupError(problem, fix + startup_errors.OR_ELSE, error.server_output) from None
+        finally:
+            tasks.before_kill = None
+            self._hindrance = self._hindrance or self._refused()
+
+    def _refused(self) -> tuple[str, str] | None:
+        refusals, files = self._server.memory.refusals(), self._server.files
+        peers = dict.fromkeys([*refusals.peers, *self._pipes])
+        return startup_errors.refused(self.target, refusals, list(filter(files.cuts_off, peers)))
+
+    def executor(self, seeds: list[Case], notify: Callable[[Notice], None]) -> Executor:
+        return AutoExecutor(self._server, seeds, notify)
+
+    def reference(self, keeping: Set[str] = frozenset()) -> Executor:
+        return RestartExecutor(self._server, Start(untouched=True, keeping=frozenset(keeping)))
+
+    def trace(self, case: Case, keeping: Set[str]) -> Stack:
+        start = Start(untouched=True, keeping=frozenset(keeping))
+        text = gdb.backtrace(self._server, start, case) if gdb.has_gdb() else ""
+        program = self.target.name
+        return tuple(e._replace(module=e.module or program) for e in read_stack(text, symbolize))
+
+    def serve(self, client: Callable[[Address], None], until_rest: bool) -> Outcome | None:
+        server = self._server
+        try:
+            server.start(Start(untouched=True))
+            for address in server.addresses:
+                with suppress(OSError):
+                    client(address)
+                    break
+            if until_rest:
+                server.await_rest()
+            crash = server.take_crash()
+            verdict = Verdict.CRASH if crash else Verdict.OK
+            return Outcome(verdict, [], crash=crash, output=server.output.take())
+        except ServerLost:
+            return None
+        finally:
+            server.stop()
+
+    def require_same_build(self) -> None:
+        self._server.build.check()
+
+    def instrumentation(self) -> frozenset[str]:
+        server, found = self._server, set()
+        with suppress(ServerLost):
+            server.start(Start(untouched=True))
+            processes = server.tasks.processes()
+            if all(map(has_preload, processes)):
+                found.add(PRELOADED)
+            for file in (
+                Path(f"/proc/{id}/{name}") for id in processes for name in ("maps", "exe")
+            ):
+                with suppress(OSError):
+                    content = file.read_bytes()
+                    for name, signs in _SANITIZER_SIGNS.items():
+                        if any(sign in content for sign in signs):
+                            found.add(name)
+        server.stop()
+        return frozenset(found)
+
+    def hindrance(self) -> tuple[str, str] | None:
+        return self._hindrance
+
+    def other_endpoints(self) -> str:
+        ports = self._other_ports()
+        return f"Or give --port one of its other ports: {ports}." if ports else ""
+
+    def _other_ports(self) -> str:
+        server = self._server
+        ports = {each.port for each in server.listeners if each.transport is self.address.transport}
+        return ", ".join(map(str, sorted(ports - {0, server.port})))
+
+    def observations(self, outcomes: Sequence[Outcome]) -> list[Notice]:
+        server, target, notices = self._server, self.target, []
+        if not (target.port or target.socket) and (others := self._other_ports()):
+            notices.append(Notice(f"Using port {server.port}; --port chooses another ({others})."))
+        writable = any(map(target.directory.is_relative_to, server.files.copied))
+        if target.sandbox and not (writable or target.data):
+            text = f"{target.directory} is too large to copy, so the server can only read it."
+            notices.append(Notice(f"{text} Give --data each folder that it writes to.", True))
+        if server.polling:
+            text = "The server polls and never blocks, so a reply ends by its framing, or after"
+            wait_ms = server.patience.wait_s * 1000
+            notices.append(
+                Notice(f"{text} {wait_ms:.0f} ms. That is slow: let it block if you can.")
+            )
+        elif server.patience.wait_s:
+            text = "The server answers from a timer, so an unanswered request costs"
+            notices.append(Notice(f"{text} {server.patience.wait_s * 1000:.0f} ms."))
+        if not any(outcome.features for outcome in outcomes):
+            notices.append(Notice(_UNINSTRUMENTED, warning=True))
+        return notices
+
+    def setting(self, executor: str) -> dict[str, str]:
+        target = self.target
+        fields = {"sandbox": "off: the server has your real files and network"}
+        if target.sandbox:
+            copies = [f"a copy of {folder}" for folder in self._server.files.copied]
+            fields["sandbox"] = f"loopback only, user id {os.getuid()}"
+            fields["writable"] = ", ".join([*copies, "/tmp, /run, /dev/shm, /var/log, /var/spool"])
+            if target.share:
+                fields["shared"] = ", ".join(map(str, target.share))
+            if hidden := ", ".join(map(str, self._server.files.hidden)):
+                fields["hidden"] = f"{hidden}, which no overlay can show (--share shows a folder)"
+        if executor in (ExecutorKind.FORK, ExecutorKind.SNAPSHOT):
+            text = "LD_BIND_NOW is set, the server stays dumpable"
+            fields["forking"] = f"{text} (off: --executor restart)"
+        for name, (topic, change, switch) in _CHANGES.items():
+            if getattr(target, name):
+                fields[topic] = f"{change} (off: {switch})"
+        fields["limits"] = (
+            f"{target.timeout_s:g} s a request (--timeout), {target.max_memory_mb:,} MB"
+            f" (--max-memory) and {target.max_tasks:,} tasks (--max-tasks) a case"
+        )
+        return fields
+
+    def watch_edges(self) -> None:
+        record_places(self._server)
+
+    def functions_at(self, edges: Sequence[int]) -> list[str]:
+        places = locate_edges(self._server, edges).values() if edges else ()
+        return [name for name, _ in Counter(p.function for p in places).most_common() if name]

@@ -1,0 +1,85 @@
+"""A server that is running already, as a subject."""
+
+from collections.abc import Callable, Sequence, Set
+from contextlib import AbstractContextManager
+
+from backtalk._model.case import Case
+from backtalk._model.events import Notice
+from backtalk._model.outcome import Outcome
+from backtalk._model.roles import Executor
+from backtalk._model.settings.target import Transport
+from backtalk._target.client.connection import Address, is_loopback
+from backtalk._target.executors.remote import RemoteExecutor, RemoteServer
+from backtalk._triage.frames import Stack
+
+_UNCONFINED = (
+    "This server is in no sandbox. Mutated requests can change or delete whatever it may write to,"
+    " and make it connect or send to any address (FTP's PORT, SIP's Via, mail or DNS relaying)."
+    " Give it throw-away data, and a network with no way out."
+)
+
+
+class RemoteSubject:
+    steadiers = frozenset[str]()
+    random_key = 0
+    takes_both_transports = False
+
+    def __init__(self, server: RemoteServer) -> None:
+        self._server = server
+        self.target = server.target
+        self.protocol = server.protocol
+        self.address = server.address
+        self.can_restart = bool(server.remote.restart_command)
+
+    def learning(self, longest_s: float) -> AbstractContextManager[None]:
+        return self._server.deadlines.learning(longest_s)
+
+    def play(self, case: Case, untouched: bool = False) -> Outcome:
+        return self._server.run(case, then_probe=True)
+
+    def executor(self, seeds: list[Case], notify: Callable[[Notice], None]) -> Executor:
+        return RemoteExecutor(self._server)
+
+    def reference(self, keeping: Set[str] = frozenset()) -> Executor:
+        return RemoteExecutor(self._server, afresh=True)
+
+    def trace(self, case: Case, keeping: Set[str]) -> Stack:
+        return ()
+
+    def serve(self, client: Callable[[Address], None], until_rest: bool) -> Outcome | None:
+        return None
+
+    def instrumentation(self) -> frozenset[str]:
+        return frozenset()
+
+    def hindrance(self) -> tuple[str, str] | None:
+        return None
+
+    def other_endpoints(self) -> str:
+        is_udp = self.address.transport is Transport.UDP
+        return "Or correct --connect: over UDP, a missing host is just as silent." * is_udp
+
+    def observations(self, outcomes: Sequence[Outcome]) -> list[Notice]:
+        notices = [Notice(_UNCONFINED, warning=True)]
+        if self._server.remote.max_rate is None and not is_loopback(self.address.host):
+            text = f"At most {self._server.rate:g} cases a second are sent; --rate changes that."
+            notices.append(Notice(text))
+        return notices
+
+    def setting(self, executor: str) -> dict[str, str]:
+        server, remote = self._server, self._server.remote
+        deadline_ms = server.deadlines.reply_s * 1000
+        return {
+            "sandbox": "none, as backtalk did not start the server",
+            "rate": f"at most {server.rate:g} cases a second (--rate)",
+            "replies": f"end by their framing, or after {deadline_ms:.0f} ms of silence",
+            "probe": remote.probe_command or "the start of a seed (--probe-command)",
+            "restart": remote.restart_command
+            or "none, so a campaign stops when the server dies (--restart-command)",
+        }
+
+    def watch_edges(self) -> None:
+        pass
+
+    def functions_at(self, edges: Sequence[int]) -> list[str]:
+        return []

@@ -1,0 +1,1 @@
+"""What keeps a fuzzed server away from the host: namespaces, mounts and throw-away files."""

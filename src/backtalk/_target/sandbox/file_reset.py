@@ -1,0 +1,350 @@
+"""Putting the sandbox's writable files back between cases, at a cost that follows what changed.
+
+Files are restored in place, because a forked server holds them open. Checkpoints form a stack: the
+untouched copy, then the fork point, then a snapshot.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from backtalk._target.sandbox.file_reset_changes import ChangeLog
+from backtalk._target.sandbox.overlays_host_ipc import is_socket_or_pipe
+
+LIVE = "live"
+_MAX_DEPTH = 200
+# Holes are looked for only in files that are large enough for them to matter.
+_DENSE_BYTES = 1 << 20
+_USUAL_FILE_BYTES = 64 << 10
+
+
+class _Saved(NamedTuple):
+    mode: int
+    times_ns: tuple[int, int]
+    vault_offset: int = 0
+    size: int = 0
+    link: str = ""
+    names: frozenset[str] = frozenset()
+
+
+class _Usual(NamedTuple):
+    saved: _Saved
+    fd: int
+    content: bytes
+
+
+@dataclass
+class _Checkpoint:
+    vault_size: int
+    replaced: dict[str, tuple[_Saved, int] | None] = field(default_factory=dict)
+    """What the checkpoint below had at each path that differs, with its inode."""
+    held: set[int] = field(default_factory=set)
+    """The inodes that the parked server has open or stands in."""
+    linked: set[int] = field(default_factory=set)
+    """Those that have a second name out of the server's reach, and so outlive a deletion."""
+    intact: bool = True
+
+
+class View(NamedTuple):
+    scratch_fd: int
+    """A tmpfs, out of the server's reach, that holds every writable folder under `LIVE`."""
+    host: Path
+    """The host's files, with nothing mounted over them. Its sockets and pipes lead nowhere."""
+    copied: tuple[Path, ...]
+    hidden: tuple[Path, ...]
+    shared: set[Path]
+
+
+class HostFiles:
+    """Without a sandbox the files are the host's own, and are left as they are."""
+
+    copied: tuple[Path, ...] = ()
+    """The host's folders that the server has throw-away copies of."""
+    hidden: tuple[Path, ...] = ()
+    """Those that look empty to it, as their sockets and pipes could not be cut off."""
+
+    def cuts_off(self, path: str) -> bool:
+        """Whether the host has a socket or a pipe here, which the server cannot reach."""
+        return False
+
+    def checkpoint(self, held: Iterable[os.stat_result]) -> None:
+        """Make the present state the one that `restore` returns to.
+
+        Raises OSError if it is too large or too deep to save; it must then be rolled back.
+        """
+
+    def restore(self) -> bool:
+        """Undo all changes. False if a server parked at the last checkpoint cannot see it all."""
+        return True
+
+    def roll_back(self, depth: int) -> bool:
+        """Keep only so many checkpoints, and `restore`."""
+        return True
+
+
+class ScratchFiles(HostFiles):
+    def __init__(self, view: View) -> None:
+        scratch_fd, self._host, self.copied, self.hidden, self._shared = view
+        self._root = scratch_fd
+        self._device = os.fstat(scratch_fd).st_dev
+        self._changes = ChangeLog(scratch_fd)
+        self._vault = os.open("vault", os.O_RDWR | os.O_CREAT, 0o600, dir_fd=scratch_fd)
+        self._vault_size = 0
+        self._saved: dict[str, _Saved] = {}
+        self._inodes: dict[str, int] = {}
+        self._stack = [_Checkpoint(0)]
+        self._trash_numbers = count()
+        self._usual: _Usual | None = None
+        self._save(LIVE, written=True)
+
+    def cuts_off(self, path: str) -> bool:
+        real = Path(os.path.realpath(path))
+        if os.path.exists(real) and self._shared & {real, *real.parents}:
+            return False
+        try:
+            return is_socket_or_pipe((self._host / real.relative_to("/")).stat().st_mode)
+        except OSError:
+            return False
+
+    def checkpoint(self, held: Iterable[os.stat_result]) -> None:
+        self._forget_usual_file()
+        top = _Checkpoint(self._vault_size)
+        self._stack.append(top)
+        touched = [each for each in sorted(self._changes.take().items()) if each[0] in self._saved]
+        # First, so that rolling back still undoes everything if saving fails part of the way.
+        top.replaced = {path: (self._saved[path], self._inodes[path]) for path, _ in touched}
+        for path, written in touched:
+            if path in self._saved:
+                self._save(path, written)
+        top.held |= {status.st_ino for status in held if status.st_dev == self._device}
+        if not top.held:
+            return
+        for path, inode in self._inodes.items():
+            if inode in top.held and not stat.S_ISDIR(self._saved[path].mode):
+                with suppress(FileExistsError):
+                    os.link(path, f"held-{inode}", src_dir_fd=self._root, dst_dir_fd=self._root)
+                    top.linked.add(inode)
+        self._changes.take()
+
+    def restore(self) -> bool:
+        touched = self._changes.take()
+        if not touched or (len(touched) == 1 and self._restore_usual_file(*touched)):
+            return self._stack[-1].intact
+        return self._restore_all(touched)
+
+    def _restore_usual_file(self, path: str) -> bool:
+        """A short cut for a server that writes one file in every case, such as a scoreboard."""
+        saved = self._saved.get(path)
+        if not (saved and stat.S_ISREG(saved.mode) and saved.size <= _USUAL_FILE_BYTES):
+            return False
+        if self._usual is None or self._usual.saved is not saved:
+            self._forget_usual_file()
+            fd = os.open(path, os.O_WRONLY | os.O_NOFOLLOW, dir_fd=self._root)
+            self._usual = _Usual(saved, fd, os.pread(self._vault, saved.size, saved.vault_offset))
+        _, fd, content = self._usual
+        status = os.fstat(fd)
+        if status.st_mode != saved.mode or status.st_ino != self._inodes[path]:
+            return False
+        if status.st_size != saved.size:
+            os.ftruncate(fd, saved.size)
+        os.pwrite(fd, content, 0)
+        os.utime(fd, ns=saved.times_ns)
+        self._changes.take()
+        return True
+
+    def _forget_usual_file(self) -> None:
+        if self._usual:
+            os.close(self._usual.fd)
+            self._usual = None
+
+    def roll_back(self, depth: int) -> bool:
+        self._forget_usual_file()
+        touched = dict(self._changes.take())
+        while len(self._stack) > depth + 1:
+            top = self._stack.pop()
+            for path, earlier in top.replaced.items():
+                touched[path] = True
+                if earlier:
+                    self._saved[path], self._inodes[path] = earlier
+                else:
+                    self._saved.pop(path, None)
+                    self._inodes.pop(path, None)
+            for inode in top.linked:
+                os.unlink(f"held-{inode}", dir_fd=self._root)
+            self._vault_size = top.vault_size
+        os.ftruncate(self._vault, self._vault_size)
+        return self._restore_all(touched)
+
+    def _status(self, path: str) -> os.stat_result | None:
+        try:
+            return os.stat(path, dir_fd=self._root, follow_symlinks=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def _list(self, path: str) -> frozenset[str]:
+        return frozenset(os.listdir(f"/proc/self/fd/{self._root}/{path}"))
+
+    def _save(self, path: str, written: bool) -> None:
+        """Record what is at `path`, and whatever has appeared in it or gone from it."""
+        if path.count("/") > _MAX_DEPTH:
+            raise OSError(errno.ENAMETOOLONG, "folders are nested too deeply")
+        status, old = self._status(path), self._saved.get(path)
+        if old and (status is None or status.st_ino != self._inodes[path]):
+            self._forget(path)
+            old = None
+        if status is None:
+            return
+        self._stack[-1].replaced.setdefault(path, (old, status.st_ino) if old else None)
+        saved = _Saved(status.st_mode, (status.st_atime_ns, status.st_mtime_ns))
+        if stat.S_ISDIR(status.st_mode):
+            saved = saved._replace(names=self._list(path))
+            for name in saved.names ^ (old.names if old else frozenset()):
+                self._save(f"{path}/{name}", written=True)
+        elif stat.S_ISLNK(status.st_mode):
+            saved = saved._replace(link=os.readlink(path, dir_fd=self._root))
+        elif old and not written:
+            saved = saved._replace(vault_offset=old.vault_offset, size=old.size)
+        elif stat.S_ISREG(status.st_mode):
+            saved = saved._replace(vault_offset=self._vault_size, size=status.st_size)
+            fd = os.open(path, os.O_RDONLY, dir_fd=self._root)
+            try:
+                _copy(fd, 0, self._vault, self._vault_size, status.st_size)
+                self._vault_size += status.st_size
+            finally:
+                os.close(fd)
+        # A bound socket, or a file with several names, cannot be made anew from its content.
+        if stat.S_ISSOCK(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_nlink > 1):
+            self._stack[-1].held.add(status.st_ino)
+        self._saved[path] = saved
+        if not old:
+            self._adopt(path, status)
+
+    def _forget(self, path: str) -> None:
+        saved = self._saved.pop(path)
+        self._stack[-1].replaced.setdefault(path, (saved, self._inodes.pop(path)))
+        for name in saved.names:
+            self._forget(f"{path}/{name}")
+
+    def _adopt(self, path: str, status: os.stat_result) -> None:
+        self._inodes[path] = status.st_ino
+        self._changes.watch(path, stat.S_ISDIR(status.st_mode))
+
+    def _restore_all(self, touched: Mapping[str, bool]) -> bool:
+        if touched:
+            # Sorted, so that a folder is itself again before anything is done inside it.
+            postponed = [path for path in sorted(touched) if not self._try(path, touched[path])]
+            for path in postponed:
+                self._restore(path, written=True)
+            for path in touched:
+                if (saved := self._saved.get(path)) and stat.S_ISDIR(saved.mode):
+                    self._restore_times(path, saved)
+            self._changes.take()
+        return self._stack[-1].intact
+
+    def _try(self, path: str, written: bool) -> bool:
+        """False if the case has filled the disk, and its other files must go first."""
+        parent = self._saved.get(path.rpartition("/")[0])
+        try:
+            if path == LIVE or (parent and stat.S_ISDIR(parent.mode)):
+                self._restore(path, written)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            return False
+        return True
+
+    def _restore(self, path: str, written: bool) -> None:
+        saved, status = self._saved.get(path), self._status(path)
+        if status and not (
+            saved
+            and status.st_ino == self._inodes.get(path)
+            and stat.S_IFMT(status.st_mode) == stat.S_IFMT(saved.mode)
+        ):
+            self._remove(path, status)
+            status = None
+        if saved is None:
+            return
+        if status is None:
+            status, written = self._create(path, saved), True
+        if written and stat.S_ISREG(saved.mode):
+            self._rewrite(path, saved)
+        elif written and stat.S_ISDIR(saved.mode):
+            for name in sorted(saved.names ^ self._list(path)):
+                self._restore(f"{path}/{name}", written=True)
+        if status.st_mode != saved.mode:
+            os.chmod(path, stat.S_IMODE(saved.mode), dir_fd=self._root)
+        self._restore_times(path, saved)
+
+    def _restore_times(self, path: str, saved: _Saved) -> None:
+        os.utime(path, ns=saved.times_ns, dir_fd=self._root, follow_symlinks=False)
+
+    def _rewrite(self, path: str, saved: _Saved) -> None:
+        fd = os.open(path, os.O_WRONLY | os.O_NOFOLLOW, dir_fd=self._root)
+        try:
+            if saved.size > _DENSE_BYTES:
+                os.ftruncate(fd, 0)
+            os.ftruncate(fd, saved.size)
+            _copy(self._vault, saved.vault_offset, fd, 0, saved.size)
+        finally:
+            os.close(fd)
+
+    def _create(self, path: str, saved: _Saved) -> os.stat_result:
+        inode, root = self._inodes.get(path), self._root
+        if any(inode in each.linked for each in self._stack):
+            os.link(f"held-{inode}", path, src_dir_fd=root, dst_dir_fd=root)
+        else:
+            for each in self._stack:
+                each.intact &= inode not in each.held
+            if stat.S_ISDIR(saved.mode):
+                os.mkdir(path, dir_fd=root)
+            elif saved.link:
+                os.symlink(saved.link, path, dir_fd=root)
+            else:
+                os.mknod(path, saved.mode, dir_fd=root)
+        status = os.stat(path, dir_fd=root, follow_symlinks=False)
+        self._adopt(path, status)
+        return status
+
+    def _remove(self, path: str, status: os.stat_result) -> None:
+        """Without recursion or long paths, as a case can nest folders to any depth."""
+        if not stat.S_ISDIR(status.st_mode):
+            os.unlink(path, dir_fd=self._root)
+            return
+        pending = [self._move_to_trash(path)]
+        while pending:
+            folder = pending.pop()
+            for name in self._list(folder):
+                try:
+                    os.unlink(f"{folder}/{name}", dir_fd=self._root)
+                except IsADirectoryError:
+                    pending.append(self._move_to_trash(f"{folder}/{name}"))
+            os.rmdir(folder, dir_fd=self._root)
+
+    def _move_to_trash(self, path: str) -> str:
+        name = f"trash-{next(self._trash_numbers)}"
+        os.rename(path, name, src_dir_fd=self._root, dst_dir_fd=self._root)
+        return name
+
+
+def _copy(source: int, source_offset: int, destination: int, offset: int, size: int) -> None:
+    position, end = source_offset, source_offset + size
+    while position < end:
+        data_end = end
+        if size > _DENSE_BYTES:
+            try:
+                position = os.lseek(source, position, os.SEEK_DATA)
+            except OSError:  # only a hole is left
+                return
+            data_end = min(end, os.lseek(source, position, os.SEEK_HOLE))
+        count, shift = max(0, data_end - position), offset - source_offset
+        if not (
+            copied := os.copy_file_range(source, destination, count, position, position + shift)
+        ):
+            return
+        position += copied

@@ -1,0 +1,1 @@
+"""Starting a server, and watching it: its output, its memory map and its limits."""

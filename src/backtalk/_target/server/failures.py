@@ -1,0 +1,81 @@
+"""Seeing the failures that end in no fatal signal."""
+
+import re
+from dataclasses import replace
+
+from backtalk._model.events import Kind
+from backtalk._model.outcome import Failure, Frame, Outcome, Verdict
+from backtalk._model.outcome_stack import Location
+from backtalk._model.settings.target import Target
+from backtalk._target.server.failures_output import KEPT_BYTES
+from backtalk._target.server.symbols.addr2line import symbolize
+from backtalk._triage import races, tracebacks
+from backtalk._triage.exceptions import read_exceptions
+from backtalk._triage.grouping import is_ignored
+from backtalk._triage.titles import placed_title
+
+_SIGNS = tuple(sign.encode() for sign in (*tracebacks.SIGNS, *races.SIGNS))
+_CRASH_SIGNS = b"Sanitizer: ", b": runtime error: ", b": Assertion "
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_LEAD_IN_CHARS = 4096
+
+
+class Failures:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._states = frozenset(target.fail_on_state)
+        self._patterns = [re.compile(each, re.M) for each in target.fail_on_output]
+
+    def may_show(self, output: bytes) -> bool:
+        """Whether this piece of a long output is worth keeping."""
+        if any(sign in output for sign in (*_SIGNS, *_CRASH_SIGNS)):
+            return True
+        return any(pattern.search(_text_of(output)) for pattern in self._patterns)
+
+    def judge(self, outcome: Outcome) -> Outcome:
+        """The outcome of a whole case, with the verdict FAILURE if it shows one."""
+        if outcome.output and (self._patterns or _has_sign(outcome.output)):
+            outcome = self._judge_output(outcome)
+        if self._states and outcome.verdict is Verdict.OK:
+            states = dict.fromkeys(state for state in outcome.path if state in self._states)
+            if failures := tuple(Failure(Kind.STATE, state) for state in states):
+                return replace(outcome, verdict=Verdict.FAILURE, is_final=True, failures=failures)
+        return outcome
+
+    def _judge_output(self, outcome: Outcome) -> Outcome:
+        text = _text_of(outcome.output)
+        exceptions = [*read_exceptions(text, outcome)]
+        if outcome.crash and not exceptions:
+            return outcome
+        found = [*exceptions, *races.read_races(text, outcome, self._symbolize)]
+        if outcome.verdict is Verdict.OK and all(self._is_ignored(each) for _, each in found):
+            matches = filter(None, (pattern.search(text) for pattern in self._patterns))
+            found += [(each.start(), Failure(Kind.OUTPUT, each.re.pattern)) for each in matches]
+        if not found:
+            return outcome
+        found.sort(key=lambda each: self._is_ignored(each[1]))
+        start = max(0, min(found[0][0] - _LEAD_IN_CHARS, len(text) - KEPT_BYTES))
+        return replace(
+            outcome,
+            verdict=Verdict.HANG if outcome.verdict is Verdict.HANG else Verdict.FAILURE,
+            is_final=True,
+            crash=None,
+            output=text[start : start + KEPT_BYTES].encode(errors="surrogateescape"),
+            failures=tuple(dict.fromkeys(failure for _, failure in found)),
+        )
+
+    def _is_ignored(self, failure: Failure) -> bool:
+        return is_ignored(placed_title(failure.symptom, failure.stack), self._target.ignore)
+
+    def _symbolize(self, frames: tuple[Frame, ...]) -> tuple[Location, ...]:
+        """A sanitizer names a plug-in by the path that it was loaded by."""
+        folder = self._target.directory
+        return symbolize(tuple(Frame(str(folder / module), offset) for module, offset in frames))
+
+
+def _has_sign(output: bytes) -> bool:
+    return any(map(output.__contains__, _SIGNS))
+
+
+def _text_of(output: bytes) -> str:
+    return _COLOUR.sub("", output.decode(errors="surrogateescape")).replace("\r\n", "\n")

@@ -1,0 +1,66 @@
+"""Noticing a case that eats memory or tasks, or that locks the server up."""
+
+from time import monotonic
+
+from backtalk._model.outcome import Ending
+from backtalk._model.settings.target import Transport
+from backtalk._target.client.connection import Connection
+from backtalk._target.server.proc.descriptors import open_descriptors
+from backtalk._target.server.proc.idleness import BUSY, Activity
+from backtalk._target.server.proc.sockets import is_neglected, server_ends, sockets_at
+from backtalk._target.server.proc.sockets_listeners import find_waiter
+from backtalk._target.server.process import Server
+
+# No kernel hands out pages faster, so a short case needs no look at its memory.
+_FASTEST_GROWTH_MB_PER_S = 20_000
+
+
+class CaseLimits:
+    """Counted from when this is made."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._max_tasks = len(server.tasks.watched) + server.target.max_tasks
+        self._next_look = monotonic() + server.target.max_memory_mb / _FASTEST_GROWTH_MB_PER_S
+
+    def exceeded(self, activity: Activity) -> Ending | None:
+        """Call after each scan."""
+        server = self._server
+        if activity is BUSY:  # so the scan has stopped short of looking for new tasks
+            server.tasks.discover()
+        if len(server.tasks.watched) > self._max_tasks:
+            return Ending.TOO_MANY_TASKS
+        if (now := monotonic()) >= self._next_look:
+            left_mb = server.target.max_memory_mb - server.rest.growth_mb()
+            if left_mb < 0:
+                return Ending.OUT_OF_MEMORY
+            self._next_look = now + left_mb / _FASTEST_GROWTH_MB_PER_S
+        return None
+
+
+def abandoned_sockets(server: Server, connection: Connection) -> set[int]:
+    """The server's end of the connection, if it is locked up and no task waits on that."""
+    if not server.rest.is_locked_up():
+        return set()
+    try:
+        is_stream = connection.address.transport is Transport.TCP
+        ends = server_ends(connection) if is_stream else sockets_at(connection.address)
+        return set() if find_waiter(server.tasks.processes(), ends) else ends
+    except OSError:
+        return set()
+
+
+def is_still_locked_up(server: Server, abandoned: set[int] | None) -> bool:
+    """Call once the client has left, with the sockets that were abandoned before, if any."""
+    if not abandoned:  # with no reply due, only a lock that keeps it from its work counts
+        return server.rest.is_locked_up(only_by_lock=True) and (
+            is_neglected(server.addresses[0]) or not server.awaits_clients()
+        )
+    try:
+        return server.rest.is_locked_up() and any(
+            each.socket_inode in abandoned
+            for process in server.tasks.processes()
+            for each in open_descriptors(process)
+        )
+    except OSError:
+        return False

@@ -1,0 +1,112 @@
+"""Reaching a Dask scheduler, or saying why that failed. The client listens on no port."""
+
+import asyncio
+import logging
+import ssl
+import warnings
+from contextlib import suppress
+from typing import Any
+
+import dask.config
+from dask.utils import parse_timedelta
+from distributed import Client, Security
+from distributed.versions import VersionMismatchWarning
+
+from backtalk._model.errors import SetupError
+from backtalk._workers.dask.connect_address import Cluster
+
+_TIME_TO_CLOSE_S = 3.0
+_TLS_SETTINGS = {
+    "--tls-ca-file": "tls_ca_file",
+    "--tls-cert": "tls_client_cert",
+    "--tls-key": "tls_client_key",
+}
+
+
+def silence_dask() -> None:
+    """Its tracebacks would land on the status screen, and we report what they mean ourselves."""
+    logging.disable()
+    warnings.simplefilter("ignore", VersionMismatchWarning)
+
+
+def security_for(cluster: Cluster, address: str) -> Security | None:
+    """None leaves it all to Dask's configuration, which may name a loader."""
+    for flag, file in cluster.tls_files.items():
+        try:
+            file.read_bytes()
+        except OSError as error:
+            raise SetupError(
+                f"{flag} {file} cannot be read: {error.strerror}.", "Give it a PEM file."
+            ) from None
+    given: dict[str, Any] = {
+        _TLS_SETTINGS[flag]: str(file) for flag, file in cluster.tls_files.items()
+    }
+    if not given and dask.config.get("distributed.client.security-loader"):
+        return None
+    try:
+        security = Security(**given)
+        context = security.get_connection_args("client")["ssl_context"]
+    except (OSError, ValueError) as error:
+        raise SetupError(
+            f"The TLS settings cannot be used: {error}.",
+            "--tls-ca-file and --tls-cert are certificates in PEM, and --tls-key is the key of the"
+            " latter, with no passphrase. Dask's configuration supplies those not given.",
+        ) from None
+    if address.startswith("tls://") and not context:
+        raise SetupError(
+            f"{address} needs certificates.",
+            "Give --tls-ca-file, --tls-cert and --tls-key, or set them in Dask's configuration.",
+        )
+    if address.startswith("tcp://") and security.require_encryption:
+        raise SetupError(
+            f"Dask's configuration requires encryption, which {address} lacks.", "Write tls://."
+        )
+    return security
+
+
+def connect_timeout_s() -> float:
+    return float(parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
+
+
+async def connect(address: str, security: Security | None) -> Client:
+    client = Client(address, security=security, asynchronous=True, set_as_default=False)
+    try:
+        # Dask would wait for ever on a port that accepts, and then says nothing.
+        await asyncio.wait_for(client, connect_timeout_s() + 5)
+    except Exception as error:
+        raise _explained(address, error) from None
+    finally:
+        if client.status != "running":
+            await close(client)
+    return client
+
+
+async def close(client: Client) -> None:
+    with suppress(Exception):
+        await asyncio.wait_for(client.close(), _TIME_TO_CLOSE_S)
+
+
+def _explained(address: str, error: BaseException) -> SetupError:
+    causes = [error]
+    while cause := causes[-1].__cause__ or causes[-1].__context__:
+        causes.append(cause)
+    if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
+        return SetupError(
+            f"The certificate of {address} is not signed by the given authority, or has expired.",
+            "Give --tls-ca-file the file that the scheduler was started with.",
+        )
+    if isinstance(error, ImportError):
+        return SetupError(
+            f"The scheduler at {address} refuses this version of Dask: {error}",
+            "Install the same Python and Dask on every host.",
+        )
+    if str(error).startswith("Timed out trying to connect") and "ssl" not in str(causes).lower():
+        return SetupError(
+            f"No Dask scheduler answers at {address}.",
+            "Start one with `dask scheduler --host HOST`, and give the address that it prints.",
+        )
+    return SetupError(
+        f"Something listens at {address}, but does not let backtalk in as a Dask client.",
+        "See that this is the scheduler's port and not the dashboard's, that tcp:// or tls:// is"
+        " as it prints, and that its authority has signed --tls-cert.",
+    )

@@ -1,0 +1,176 @@
+"""A campaign's workers on a Dask cluster: one for each of its threads, as they come and go."""
+
+import asyncio
+import math
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from time import monotonic
+
+from distributed import Client
+from distributed.comm.addressing import get_address_host
+
+from backtalk._model.errors import SetupError
+from backtalk._model.events import Notice
+from backtalk._model.text import duration, output_lines
+from backtalk._workers.coordinator import Coordinator
+from backtalk._workers.dask import host_check
+from backtalk._workers.dask.connect import (
+    close,
+    connect,
+    connect_timeout_s,
+    security_for,
+    silence_dask,
+)
+from backtalk._workers.dask.connect_address import Cluster
+from backtalk._workers.dask.slot import Slot
+from backtalk._workers.dask.slot_team import State, Team, builds_of, turn_seconds
+from backtalk._workers.process import TIME_TO_STOP_S
+
+_POLL_S = 0.1
+_ROLL_CALL_S = 1.0
+_QUIET_WAIT_S = 2.0
+
+
+class ClusterPool:
+    def __init__(self, cluster: Cluster) -> None:
+        """Refuses what can be known to fail without the network."""
+        self._address = cluster.address()
+        self._security = security_for(cluster, self._address)
+
+    def run(
+        self, coordinator: Coordinator, should_stop: Callable[[], bool], leave_out: Path
+    ) -> None:
+        silence_dask()
+        asyncio.run(self._run(coordinator, should_stop, leave_out))
+
+    async def _run(
+        self, coordinator: Coordinator, should_stop: Callable[[], bool], leave_out: Path
+    ) -> None:
+        wanted = host_check.inventory(coordinator.target, builds_of(coordinator))
+        campaign = socket.gethostname(), str(leave_out), leave_out.stat().st_ino
+        connecting = asyncio.create_task(connect(self._address, self._security))
+        quiet_until = monotonic() + _QUIET_WAIT_S
+        while not connecting.done():
+            if should_stop():
+                return
+            if monotonic() > quiet_until:
+                coordinator.notify(Notice(f"Waiting for a Dask scheduler at {self._address}."))
+            await asyncio.wait([connecting], timeout=_POLL_S)
+        client = connecting.result()
+        try:
+            team = Team(client, coordinator, leave_out, campaign, wanted)
+            await _Run(team, self._address).run(should_stop)
+        finally:
+            await close(client)
+
+
+class _Run:
+    def __init__(self, team: Team, address: str) -> None:
+        self._team = team
+        self._coordinator = team.coordinator
+        self._address = address
+        self._started = monotonic()
+        self._stop_by = math.inf
+        self._error: BaseException | None = None
+
+    async def run(self, should_stop: Callable[[], bool]) -> None:
+        roll_call = asyncio.create_task(self._follow_the_cluster(self._team.client))
+        roll_call.add_done_callback(self._note_failure)
+        try:
+            while not self._is_finished(should_stop() or bool(self._error)):
+                self._coordinator.report()
+                await asyncio.sleep(_POLL_S)
+        finally:
+            tasks = [roll_call, *(slot.task for slot in self._team.slots.values())]
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        if self._error:
+            raise self._error
+
+    def _note_failure(self, task: "asyncio.Task[None]") -> None:
+        if not task.cancelled():
+            self._error = self._error or task.exception()
+
+    def _is_finished(self, must_stop: bool) -> bool:
+        """A worker that is not waited for is left to its lease."""
+        team = self._team
+        if must_stop and not team.is_stopping:
+            team.is_stopping = True
+            self._stop_by = monotonic() + 2 * turn_seconds(len(team.slots)) + TIME_TO_STOP_S
+        if not team.is_ending:
+            return False
+        return monotonic() > self._stop_by or not any(slot.is_busy for slot in team.slots.values())
+
+    async def _follow_the_cluster(self, client: Client) -> None:
+        while client.status in ("running", "connecting"):
+            try:
+                threads = await client.nthreads()
+            except (OSError, AttributeError):  # the latter from a client that has just given up
+                pass
+            else:
+                self._seat(threads)
+                self._review()
+            await asyncio.sleep(_ROLL_CALL_S)
+        self._team.is_stopping, self._stop_by = True, 0.0
+        raise SetupError(
+            f"The Dask scheduler at {self._address} is gone.",
+            "Start it and its workers again, then go on with --resume and --cluster.",
+        )
+
+    def _seat(self, threads: dict[str, int]) -> None:
+        slots = self._team.slots
+        for key in [key for key in slots if key[0] not in threads]:
+            slot = slots.pop(key)
+            slot.task.cancel()
+            self._team.warn(f"The Dask worker {slot.name} has left.")
+        hosts = {get_address_host(address) for address, _ in slots}
+        for address, count in threads.items():
+            if not self._coordinator.target.sandbox:
+                # The servers of one host would share their ports and files.
+                count = int(get_address_host(address) not in hosts)
+                hosts.add(get_address_host(address))
+            for thread in range(count):
+                if (address, thread) not in slots:
+                    slots[address, thread] = slot = Slot(self._team, address, thread)
+                    slot.task.add_done_callback(self._note_failure)
+
+    def _review(self) -> None:
+        team, coordinator = self._team, self._coordinator
+        slots = list(team.slots.values())
+        if team.is_ending:
+            return
+        troubles = [slot.trouble for slot in slots if slot.trouble]
+        is_hopeless = team.count(State.BROKEN) or not coordinator.has_begun
+        fatal = troubles[0] if slots and len(troubles) == len(slots) and is_hopeless else None
+        for trouble in (each for each in troubles if each != fatal):
+            said = [f"The server said: {line}" for line in output_lines(trouble.server_output, 1)]
+            team.warn(" ".join([trouble.problem, *said[-1:], trouble.fix]))
+        if fatal:
+            raise fatal
+        if not slots:
+            self._wait_for_workers()
+        elif coordinator.has_begun:
+            self._name_unfilled_roles()
+        elif not team.count(State.WORKING) and monotonic() - self._started > connect_timeout_s():
+            text = "Still waiting for a Dask worker to answer. Other clients' tasks may fill them."
+            coordinator.notify(Notice(text))
+
+    def _name_unfilled_roles(self) -> None:
+        team, vacant = self._team, self._coordinator.vacant_roles
+        usable = team.count(State.WORKING) + team.count(State.ARRIVING)
+        free = usable - (len(self._coordinator.roles) - len(vacant))
+        for search, build in vacant[free:] if usable else ():
+            role = f"--also-build {build[0]}" if build else f"the method {search.method}"
+            team.warn(f"The cluster has no thread left for {role}. The next to join takes it.")
+
+    def _wait_for_workers(self) -> None:
+        coordinator = self._coordinator
+        patience_s = max(coordinator.limits.seconds or math.inf, connect_timeout_s())
+        if not coordinator.has_begun and monotonic() - self._started > patience_s:
+            raise SetupError(
+                f"No Dask worker has joined {self._address} in {duration(patience_s)}.",
+                f"Start some with `dask worker {self._address} --host HOST`.",
+            )
+        coordinator.notify(Notice(f"{self._address} has no workers. Waiting for one to join."))

@@ -1,0 +1,152 @@
+"""One thread of one Dask worker, seen from the coordinator: checked, and then kept at work."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from time import monotonic
+
+from backtalk._model.errors import SetupError
+from backtalk._model.events import Notice
+from backtalk._model.settings.workers import of_build
+from backtalk._workers.coordinator import Briefing
+from backtalk._workers.dask import host as warm
+from backtalk._workers.dask import host_check
+from backtalk._workers.dask.slot_tasks import call_on
+from backtalk._workers.dask.slot_team import State, Team, builds_of, turn_seconds
+
+_SHORTEST_LEASE_S, _LEASE_TURNS = 10.0, 4
+_CHECK_AGAIN_S = 30.0
+_MOST_EARLY_DEATHS = 3
+# A worker that has run for so long did not die of being started.
+_SETTLED_S = 60.0
+_MOST_WORKERS_ANNOUNCED = 32
+_KILLED = SetupError(
+    "It was killed, perhaps for lack of memory.", "See `dmesg` there, and give it fewer threads."
+)
+
+
+class Slot:
+    def __init__(self, team: Team, address: str, thread: int) -> None:
+        self.name = address
+        self.state = State.ARRIVING
+        self.trouble: SetupError | None = None
+        """Why it is refused or broken."""
+        self._team = team
+        self._coordinator = team.coordinator
+        self._address = address
+        self._key = team.campaign, thread
+        self._early_deaths = 0
+        self._has_worker = False
+        self.task = asyncio.create_task(self._run())
+
+    @property
+    def is_busy(self) -> bool:
+        """It has a worker that answers."""
+        return self._has_worker and self.state is not State.OUT_OF_REACH
+
+    async def _run(self) -> None:
+        while self.state is not State.BROKEN and not self._team.is_ending:
+            try:
+                await self._check()
+            except SetupError as error:
+                self._set_aside(State.REFUSED, error)
+                await asyncio.sleep(_CHECK_AGAIN_S)
+                continue
+            if not self._team.is_ending:
+                await self._work(self._coordinator.join(self._coordinator.limits.execs))
+
+    def _set_aside(self, state: State, error: SetupError) -> None:
+        problem = f"The Dask worker {self.name} cannot be used. {error.problem}"
+        self.state, self.trouble = state, replace(error, problem=problem)
+
+    async def _check(self) -> None:
+        team, address = self._team, self._address
+        try:
+            host, theirs = await call_on(team.client, address, host_check.identify)
+        except ImportError as error:
+            raise host_check.not_importable(error) from None
+        self.name = f"{host} ({address})"
+        host_check.require_same_version(theirs)
+        target, builds = self._coordinator.target, builds_of(self._coordinator)
+        arguments = self._key, target, builds, team.wanted, team.leave_out
+        try:
+            doubts = await call_on(team.client, address, host_check.try_out, *arguments)
+        except (OSError, RuntimeError) as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            raise SetupError(f"{cause}.", "`backtalk check` on its host may tell more.") from None
+        for name in doubts:
+            team.warn(f"On {host}, {name} is not as it is here, which may change the server.")
+
+    async def _work(self, briefing: Briefing) -> None:
+        coordinator, worker, started = self._coordinator, briefing.worker, monotonic()
+        self.state, self.trouble, self._has_worker = State.WORKING, None, True
+        if len(self._team.slots) <= _MOST_WORKERS_ANNOUNCED:
+            coordinator.notify(Notice(f"Worker {worker} runs on {self.name}."))
+        is_moving = False
+        try:
+            answer = await self._turn(
+                worker, warm.start, self._next(), briefing, self._team.leave_out
+            )
+            while answer.batch:
+                news = self._team.ready_to_send(coordinator.exchange(answer.batch))
+                if answer.has_ended:
+                    break
+                is_moving = is_moving or self._is_needed_elsewhere(worker)
+                self.state = State.ARRIVING if is_moving else State.WORKING
+                turn = replace(self._next(), news=news, stop=is_moving or self._team.is_stopping)
+                answer = await self._turn(worker, warm.go_on, turn)
+        finally:
+            self._has_worker = False
+            coordinator.leave(worker)
+        self.state = State.ARRIVING
+        if answer.is_done and not is_moving:
+            # It has reached a limit, or has said why the campaign stops.
+            coordinator.end()
+        elif answer.has_lapsed or not answer.batch:
+            self._team.warn(f"{self.name} is back, and worker {worker} is replaced.")
+        elif answer.error or not (is_moving or self._team.is_stopping):
+            self._early_deaths = self._early_deaths * (monotonic() - started < _SETTLED_S) + 1
+            self._note_death(briefing, answer.error)
+
+    def _next(self) -> warm.Turn:
+        seconds = turn_seconds(len(self._team.slots))
+        return warm.Turn(seconds=seconds, lease_s=max(_SHORTEST_LEASE_S, _LEASE_TURNS * seconds))
+
+    async def _turn(
+        self, worker: int, function: Callable[..., warm.Answer], turn: warm.Turn, *more: object
+    ) -> warm.Answer:
+        """A task is never given up while Dask knows its worker, as it may bring back a finding."""
+
+        def miss() -> None:
+            self.state = State.OUT_OF_REACH
+            self._coordinator.leave(worker)
+            self._team.warn(f"Worker {worker} on {self.name} does not answer.")
+
+        alarm = asyncio.get_running_loop().call_later(turn.seconds + turn.lease_s, miss)
+        try:
+            return await call_on(self._team.client, self._address, function, self._key, turn, *more)
+        finally:
+            alarm.cancel()
+
+    def _is_needed_elsewhere(self, worker: int) -> bool:
+        """The host of an --also-build, say, has left, and nobody is on the way to replace it."""
+        coordinator = self._coordinator
+        if coordinator.is_over or not (coordinator.is_spare(worker) and coordinator.vacant_roles):
+            return False
+        return len(coordinator.vacant_roles) > self._team.count(State.ARRIVING)
+
+    def _note_death(self, briefing: Briefing, error: Exception | None) -> None:
+        if not isinstance(error, SetupError | None):
+            raise error
+        build = briefing.job.place.build if briefing.job.place else ()
+        cause = of_build(error, build) if error else _KILLED
+        # The host has passed its check, so the fault is the campaign's, and would come again.
+        if error and not self._coordinator.has_begun:
+            raise replace(cause, problem=f"On {self.name}: {cause.problem}")
+        if self._early_deaths == _MOST_EARLY_DEATHS:
+            self._set_aside(State.BROKEN, cause)
+        else:
+            self._team.warn(
+                f"Worker {briefing.worker} on {self.name} has ended, and another takes its place."
+                f" {cause.problem}"
+            )

@@ -1,0 +1,145 @@
+"""The program behind a worker: a keeper that makes the sandbox, and its child that does the job.
+
+The keeper only waits. When the user's process or the child ends, however that happens, it kills
+everything below it. If the keeper itself is killed, the kernel kills the child, which as process 1
+takes the whole sandbox with it. What the restart command of a remote server starts is the user's,
+and is left running.
+"""
+
+import gc
+import os
+import select
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from backtalk._model.errors import SetupError
+from backtalk._model.worker_messages import News, Report
+from backtalk._store.schema import is_campaign
+from backtalk._target.sandbox import libc
+from backtalk._target.sandbox.cores import take_core
+from backtalk._target.sandbox.file_reset import HostFiles, ScratchFiles
+from backtalk._target.sandbox.mounts import build_view
+from backtalk._target.sandbox.namespaces import (
+    close_other_ways_out,
+    enter_namespaces,
+    limit_capabilities,
+)
+from backtalk._target.server.proc.idleness import descendants
+from backtalk._workers.process_messages import Assignment, Done, Failed
+
+
+class _Link:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._news: list[News] = []
+        self._must_stop = False
+
+    def emit(self, event: Report) -> None:
+        self.connection.send(event)
+
+    def stop_requested(self) -> bool:
+        while not self._must_stop and self.connection.poll():
+            if news := self.connection.recv():
+                self._news.append(news)
+            else:
+                self._must_stop = True
+        return self._must_stop
+
+    def take_news(self) -> list[News]:
+        news, self._news = self._news, []
+        return news
+
+
+def main(connection: Connection) -> None:
+    # The keeper ends when the user's process does, and not before.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    assignment: Assignment = connection.recv()
+    owns_server = assignment.target.remote is None
+    core_lock = take_core() if owns_server else None
+    try:
+        if assignment.target.sandbox:
+            enter_namespaces(assignment.target.uid)
+    except SetupError as error:
+        connection.recv_bytes()
+        connection.send(Failed(error))
+        return
+    libc.prctl(libc.PR_SET_CHILD_SUBREAPER, owns_server)
+    child_ended, child_lives = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
+            libc.prctl(libc.PR_SET_CHILD_SUBREAPER, owns_server)
+            _work(assignment, connection)
+        finally:
+            os._exit(0)
+    os.close(child_lives)
+    ends = select.poll()
+    ends.register(connection, select.POLLRDHUP)
+    ends.register(child_ended, select.POLLIN)
+    ends.poll()
+    # Not by a search of /proc: in a sandbox that is the child's, whose ids mean others here.
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+    if not assignment.target.sandbox:
+        _kill_descendants()
+    if core_lock:
+        core_lock.close()
+
+
+def _work(assignment: Assignment, connection: Connection) -> None:
+    message: Done | Failed
+    try:
+        # Only now, as NumPy may start threads, and before the sandbox can hide any module.
+        from backtalk._protocols.load import protocol_of
+        from backtalk._target.executors.remote import RemoteServer
+        from backtalk._target.server.process import Server
+
+        sys.path[:] = assignment.import_path
+        job, target = connection.recv(), assignment.target
+        files = _enter_sandbox(assignment) if target.sandbox else HostFiles()
+        protocol, environment = protocol_of(target), assignment.environment
+        server = (
+            RemoteServer(target, target.remote, protocol, environment)
+            if target.remote
+            else Server(target, protocol, files, environment)
+        )
+        # Cases make many objects but few cycles, and each collection empties the caches.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        message = Done(job.run(server, _Link(connection)))
+    except SetupError as error:
+        message = Failed(error)
+    except Exception:
+        message = Failed(RuntimeError(f"in the worker:\n{traceback.format_exc()}"))
+    connection.send(message)
+
+
+def _enter_sandbox(assignment: Assignment) -> ScratchFiles:
+    def leave_out(folder: Path) -> bool:
+        return folder == assignment.leave_out or is_campaign(folder)
+
+    view = build_view(assignment.target, leave_out)
+    close_other_ways_out()
+    limit_capabilities()
+    return ScratchFiles(view)
+
+
+def _kill_descendants() -> None:
+    with suppress(ChildProcessError):
+        while True:
+            for task in descendants(os.getpid()):
+                with suppress(ProcessLookupError):
+                    os.kill(task, signal.SIGKILL)
+            os.wait()
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        descriptor = int(sys.argv[1])
+        os.set_inheritable(descriptor, False)
+        main(Connection(descriptor))

@@ -1,0 +1,102 @@
+"""Running a job in a worker process, and following it from outside."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from backtalk._model.errors import SetupError
+from backtalk._model.events import Event
+from backtalk._model.settings.target import Target
+from backtalk._workers.process_messages import Assignment, Done, Failed
+from backtalk._workers.process_receiving import receive
+
+if TYPE_CHECKING:
+    from backtalk._campaign.jobs.job import Job
+
+Result = TypeVar("Result")
+
+_POLL_S = 0.1
+TIME_TO_STOP_S = 3.0
+
+
+class Interrupted(Exception):
+    """The job was asked to stop, and was ended before it had a result."""
+
+
+def run_job(
+    target: Target,
+    job: "Job[Result]",
+    on_event: Callable[[Event], None],
+    should_stop: Callable[[], bool] = lambda: False,
+    leave_out: Path | None = None,
+    descriptors: Sequence[int] = (),
+) -> Result:
+    """When this returns or raises, the worker and its server are gone.
+
+    The job, and not the server, has the `descriptors` under the same numbers.
+    """
+    keeper, connection = start_keeper(descriptors)
+    try:
+        with connection:
+            with suppress(ConnectionError):  # it has failed already, and says why below
+                connection.send(assignment_for(target, leave_out))
+                connection.send(job)
+            return cast(Result, _follow(connection, on_event, should_stop))
+    finally:
+        keeper.wait()
+
+
+def start_keeper(descriptors: Sequence[int] = ()) -> tuple["subprocess.Popen[bytes]", Connection]:
+    """It waits for an assignment and a job, and ends when the connection does."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        keeper = subprocess.Popen(
+            [sys.executable, "-P", "-m", "backtalk._workers.main", str(theirs.fileno())],
+            pass_fds=[theirs.fileno(), *descriptors],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            # Namespaces need a single thread, and tasks that are not the server's would confuse.
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+            # Out of reach of Ctrl-C, so that it can finish its report and clean up.
+            start_new_session=True,
+        )
+    return keeper, Connection(ours.detach())
+
+
+def assignment_for(target: Target, leave_out: Path | None) -> Assignment:
+    return Assignment(target, dict(os.environ), sys.path, leave_out)
+
+
+def _follow(
+    connection: Connection, on_event: Callable[[Event], None], should_stop: Callable[[], bool]
+) -> object:
+    deadline = None
+    while deadline is None or monotonic() < deadline:
+        if deadline is None and should_stop():
+            deadline = monotonic() + TIME_TO_STOP_S
+            with suppress(ConnectionError):
+                connection.send(None)
+        if not connection.poll(_POLL_S):
+            continue
+        try:
+            message = receive(connection)
+        except (EOFError, OSError):
+            if should_stop():
+                break
+            raise SetupError(
+                "The worker process ended without a word, perhaps killed for lack of memory.",
+                "See `dmesg`. A campaign keeps what it had found, and goes on with --resume.",
+            ) from None
+        if isinstance(message, Done):
+            return message.result
+        if isinstance(message, Failed):
+            raise message.error
+        on_event(message)
+    raise Interrupted
