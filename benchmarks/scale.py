@@ -34,7 +34,7 @@ from backtalk._protocols.load import protocol_of
 from backtalk._search.methods.build import build_parts
 from backtalk._store.reader import CampaignReader
 from backtalk._workers.coordinator import Coordinator
-from backtalk._workers.dask.slot_team import turn_seconds
+from backtalk._workers.dask.slot import turn_seconds
 from backtalk._workers.handle import WorkerHandle
 from benchmarks.saved import Saved
 from benchmarks.simulated_workers import SCRIPT_VARIABLE, Script

@@ -20,7 +20,7 @@ from backtalk._model.events import Progress, Status
 from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID, Batch, Cursor, Find, Report
 from backtalk._workers.coordinator import Briefing
 from backtalk._workers.dask import host, host_check
-from backtalk._workers.dask.slot_team import turn_seconds
+from backtalk._workers.dask.slot import turn_seconds
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import pytest
 
 from backtalk._model.errors import SetupError
 from backtalk._protocols.describe.dialogue import with_description
-from backtalk._protocols.describe.load_program import run_program
+from backtalk._protocols.describe.load import run_program
 from backtalk._protocols.registry import builtin_protocol
 
 IMPORT = "from backtalk.boofuzz import *\n"

@@ -6,7 +6,7 @@ import pytest
 
 from backtalk._cli.options.cluster import ClusterOptions, pool_for
 from backtalk._model.errors import SetupError
-from backtalk._workers.dask.connect_address import Cluster
+from backtalk._workers.dask.connect import Cluster
 
 CERTIFICATE = Path("me.pem")
 

@@ -11,7 +11,7 @@ import pytest
 
 from backtalk._cli.main import main
 from backtalk._model.errors import SetupError
-from backtalk._report.compare import summary_statistics
+from backtalk._report.compare import summary
 from backtalk._store.reader import CampaignReader
 from tests.coverage.test_counts import build
 from tests.support import BACKTALK, PROGRAMS, backtalk, compile_program, wait_until, write_seeds
@@ -163,4 +163,4 @@ def test_bad_input(tmp_path, monkeypatch, capsys, arguments, problem):
 def test_scipy_is_asked_for_by_name(monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy", None)
     with pytest.raises(SetupError, match=r"pip install '\.\[compare\]'"):
-        summary_statistics.require_scipy()
+        summary.require_scipy()

@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from backtalk._model.errors import SetupError
-from backtalk._report.compare.summary import compare
-from backtalk._report.compare.summary_statistics import contrast_of, spread_of
+from backtalk._report.compare.summary import compare, contrast_of, spread_of
 from backtalk._report.compare.trial import Curve, Found, Pace, Reading, Trial, reading_times
 
 NEVER = math.inf

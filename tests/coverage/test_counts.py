@@ -11,7 +11,7 @@ from backtalk._commands.coverage import Corpus, measure
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._report.coverage.counters import Counters
-from backtalk._report.coverage.figures_formats import as_lcov
+from backtalk._report.coverage.figures import as_lcov
 from backtalk._report.coverage.series import TimedCase
 from backtalk._target.executors.player import Conversation
 from backtalk._target.server.process import Start

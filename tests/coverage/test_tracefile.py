@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from backtalk._report.coverage.figures import Coverage, Function, Share, SourceFile
-from backtalk._report.coverage.figures_formats import as_lcov
+from backtalk._report.coverage.figures import Coverage, Function, Share, SourceFile, as_lcov
 
 
 def records(file, *kinds):

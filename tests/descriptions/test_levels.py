@@ -7,10 +7,10 @@ import pytest
 from backtalk import describe as d
 from backtalk._model.errors import SetupError
 from backtalk._model.roles import Choice, Seed
-from backtalk._search.methods.build_campaign_spfuzz import spfuzz_parts
-from backtalk._search.methods.spfuzz.mutator_stages import deterministic
+from backtalk._search.methods.build import spfuzz_parts
+from backtalk._search.methods.spfuzz.mutator import deterministic
 from backtalk._search.mutate.default import CaseMutator
-from backtalk._search.mutate.fields_head_table import HeadTable
+from backtalk._search.mutate.fields import HeadTable
 from tests.descriptions.support import MESSAGES, TRANSITIONS, described, load
 from tests.support import PROTOCOLS, case
 

@@ -12,7 +12,7 @@ from backtalk._model.settings.search import Search
 from backtalk._model.settings.target import Limits
 from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.executors.snapshot import SnapshotExecutor
-from backtalk._target.server.shared_memory_comparisons import logged_comparisons
+from backtalk._target.server.shared_memory import logged_comparisons
 from backtalk._workers.process import run_job
 from tests.execution.test_instrumentation import COMPILERS, build
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for

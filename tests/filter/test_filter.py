@@ -9,7 +9,7 @@ from random import Random
 
 import pytest
 
-from backtalk._cli.views.status_filter_figures import filter_fields, filter_figures
+from backtalk._cli.views.status import filter_fields, filter_figures
 from backtalk._model.case import Message, Send
 from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.roles import Choice, Seed

@@ -4,8 +4,12 @@ from random import Random
 import pytest
 
 from backtalk._model.roles import Choice, Seed
-from backtalk._search.methods.satfuzz.filter.learner import best_threshold
-from backtalk._search.methods.satfuzz.filter.learner_samples import Sample, Samples, undersampled
+from backtalk._search.methods.satfuzz.filter.learner import (
+    Sample,
+    Samples,
+    best_threshold,
+    undersampled,
+)
 from backtalk._search.methods.satfuzz.filter.representation import pattern_of, represented
 from tests.support import case
 

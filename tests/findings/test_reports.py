@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtalk._model.events import Finding
-from backtalk._model.outcome_stack import Location
+from backtalk._model.outcome import Location
 from backtalk._triage.crash_reports import read_report, with_names
 from backtalk._triage.grouping import fingerprint_of, is_ignored, is_same_bug
 from backtalk._triage.titles import name_crash

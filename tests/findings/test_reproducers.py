@@ -9,8 +9,7 @@ from backtalk._campaign.findings.faults import describe
 from backtalk._campaign.findings.minimize import polished
 from backtalk._campaign.findings.reproducer.player import DOWN
 from backtalk._campaign.findings.reproducer.source import Script
-from backtalk._model.case import Message, Reconnect, Send
-from backtalk._model.case_segments import Close, Echo, Form, Length, Open
+from backtalk._model.case import Close, Echo, Form, Length, Message, Open, Reconnect, Send
 from backtalk._model.outcome import Exchange
 from backtalk._model.settings.target import Transport
 from backtalk._target.client.connection import Address

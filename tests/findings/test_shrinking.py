@@ -1,8 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtalk._model.case import Message, Send
-from backtalk._model.case_segments import Close, Echo, Form, Length, Open, Reference
+from backtalk._model.case import Close, Echo, Form, Length, Message, Open, Reference, Send
 from backtalk._triage.shrinking import Enough, shrink
 from tests.support import PROTOCOLS, case
 

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from backtalk._campaign.findings.faults import describe
 from backtalk._model.outcome import Crash, Exchange, Outcome, Verdict
-from backtalk._target.server.failures import Failures
-from backtalk._target.server.failures_output import KEPT_BYTES, OutputPipe
+from backtalk._target.server.failures import KEPT_BYTES, Failures, OutputPipe
 from backtalk._triage.grouping import fingerprint_of, is_ignored, is_same_bug, is_same_in_any_build
 from tests.support import target_for
 

@@ -10,7 +10,7 @@ from tests.support import backtalk, wait_until
 DEVICE, NEIGHBOUR, BROADCAST = "192.0.2.2", "192.0.2.3", "192.0.2.255"
 
 _LOOPBACK = f"""
-{sys.executable} -c 'from backtalk._target.sandbox.namespaces import raise_loopback; raise_loopback()'
+{sys.executable} -c 'import backtalk._target.sandbox.namespaces as n; n.raise_loopback()'
 """
 # Without IPv6 the wire is quiet, so that packets can be counted. Names come from a file only.
 _WIRE = f"""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from backtalk._campaign.findings.confirm_history import conversations, joined, needed_cases
+from backtalk._campaign.findings.confirm import conversations, joined, needed_cases
 from backtalk._campaign.jobs.replay import ReplayJob
 from backtalk._campaign.loop import FuzzJob
 from backtalk._campaign.random_streams import Streams

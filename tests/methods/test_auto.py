@@ -12,7 +12,7 @@ from backtalk._model.roles import Choice
 from backtalk._model.settings.search import PRESETS, Method, Search
 from backtalk._model.time_shares import Yields
 from backtalk._search.methods.build import build_parts
-from backtalk._search.schedule.frontier_rarity import Rarity
+from backtalk._search.schedule.frontier import Rarity
 from tests.methods.support import outcome, seed
 from tests.support import PROTOCOLS, case
 

@@ -18,7 +18,7 @@ from backtalk._model.roles import Seed
 from backtalk._model.settings.search import PRESETS, Method, Search
 from backtalk._model.settings.target import Limits
 from backtalk._search.methods.build import build_parts
-from backtalk._search.methods.satfuzz.sequences_sequence_table import sequence_table_xml
+from backtalk._search.methods.satfuzz.sequences import sequence_table_xml
 from backtalk._store.reader import CampaignReader
 from backtalk._workers.process import run_job
 from testbed import histories

@@ -4,8 +4,7 @@ from random import Random
 
 import pytest
 
-from backtalk._model.case import Message, Reconnect, Send, Transfer
-from backtalk._model.case_segments import Length, Reference
+from backtalk._model.case import Length, Message, Reconnect, Reference, Send, Transfer
 from backtalk._model.roles import Choice, Seed
 from backtalk._search.methods import aflnet
 from backtalk._search.methods.aflnet import RegionMutator, region_of

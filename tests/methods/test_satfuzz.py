@@ -9,7 +9,7 @@ import pytest
 from backtalk._model.roles import Choice
 from backtalk._model.settings.search import PriorityTable, Search, SeedSelector, StateSelector
 from backtalk._search.methods.satfuzz.priorities import Priorities
-from backtalk._search.methods.satfuzz.sequences_sequence_table import sequence_table_xml
+from backtalk._search.methods.satfuzz.sequences import sequence_table_xml
 from tests.methods.support import scheduler_with, seed
 from tests.support import PROTOCOLS
 

@@ -6,8 +6,7 @@ from struct import pack
 
 import pytest
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Close, Length, Open, resolve
+from backtalk._model.case import Close, Length, Message, Open, resolve
 from backtalk._model.protocol import Listen
 from backtalk._model.roles import Choice, Seed
 from backtalk._model.settings.target import Transport

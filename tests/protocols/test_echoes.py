@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from backtalk._model.case_segments import Echo
+from backtalk._model.case import Echo
 from backtalk._model.roles import Choice, Seed
 from backtalk._protocols.echoes.learning import learn
 from backtalk._search.mutate.default import CaseMutator

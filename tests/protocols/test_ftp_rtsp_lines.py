@@ -1,7 +1,6 @@
 import pytest
 
-from backtalk._model.case import Message, Send, Transfer
-from backtalk._model.case_segments import Reference
+from backtalk._model.case import Message, Reference, Send, Transfer
 from backtalk._model.protocol import Dial, Listen
 from tests.support import PROTOCOLS
 

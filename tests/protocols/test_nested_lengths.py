@@ -5,8 +5,7 @@ from struct import pack
 
 import pytest
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Close, Open
+from backtalk._model.case import Close, Message, Open
 from backtalk._model.roles import Choice, Seed
 from backtalk._protocols.wire.binary import vector
 from backtalk._search.mutate.default import CaseMutator

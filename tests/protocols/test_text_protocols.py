@@ -5,8 +5,7 @@ from random import Random
 
 import pytest
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Length
+from backtalk._model.case import Length, Message
 from backtalk._model.protocol import Listen
 from backtalk._model.roles import Choice, Seed
 from backtalk._model.settings.target import Transport

@@ -18,8 +18,7 @@ from backtalk._model.events import (
     Topic,
     Transition,
 )
-from backtalk._model.outcome import START, Exchange
-from backtalk._model.outcome_stack import Location
+from backtalk._model.outcome import START, Exchange, Location
 from backtalk._model.settings.target import Target
 from backtalk._store.codec import Settings
 from backtalk._store.writer import CampaignWriter

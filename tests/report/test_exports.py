@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from backtalk._model.errors import SetupError
-from backtalk._model.outcome_stack import Location
+from backtalk._model.outcome import Location
 from backtalk._report.sources import Sources
 from tests.report.campaigns import SHOWN, exported, finding, hostile, run, start, write
 from tests.support import BACKTALK, backtalk, tree

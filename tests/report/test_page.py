@@ -8,8 +8,7 @@ from backtalk._model.events import Count, Notice, Progress, Status, Topic
 from backtalk._model.outcome import START
 from backtalk._report import charts
 from backtalk._report.health import health_of
-from backtalk._report.state_graph import machine_of
-from backtalk._report.state_graph_drawing import MOST_STATES, drawing_of
+from backtalk._report.state_graph import MOST_STATES, drawing_of, machine_of
 from tests.report.campaigns import SHOWN, STATUS, dense, finding, hostile, run, start, write
 
 

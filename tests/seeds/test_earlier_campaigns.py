@@ -7,8 +7,7 @@ import pytest
 
 from backtalk._commands import learn, operations
 from backtalk._commands.prepare import Inputs, prepare
-from backtalk._model.case import Message, Send
-from backtalk._model.case_segments import Close, Form, Length, Open, Reference
+from backtalk._model.case import Close, Form, Length, Message, Open, Reference, Send
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry
 from backtalk._model.settings.target import Limits, Target, Transport

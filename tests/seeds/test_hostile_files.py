@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from backtalk._commands.seeds import read_conversations
 from backtalk._model.errors import SetupError
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.pcap import capture_collection
+from backtalk._seeds.pcap import capture
 from backtalk._seeds.wanted import Wanted
 from tests.seeds.forging import (
     CLIENT,
@@ -118,7 +118,7 @@ def test_a_capture_over_the_size_limit_is_not_read(tmp_path):
 
 @pytest.mark.parametrize("limit", ["MAX_WANTED_BYTES", "MAX_WANTED_PACKETS", "MAX_CONVERSATIONS"])
 def test_too_much_wanted_traffic_is_refused(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(capture_collection, limit, 1)
+    monkeypatch.setattr(capture, limit, 1)
     with pytest.raises(SetupError, match="over the limit"):
         Reading(tmp_path, MIXED, port=2121)
 

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from backtalk._model.errors import SetupError
 from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._model.settings.target import Transport
-from backtalk._seeds import transcript_saving
+from backtalk._seeds import transcript
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.load import load_seeds, seeds_of
-from backtalk._seeds.load_framing import framed, requests_in
+from backtalk._seeds.load import framed, load_seeds, requests_in, seeds_of
 from backtalk._seeds.transcript import parse_transcripts, transcript_of
 from backtalk._seeds.wanted import Wanted
 from tests.seeds.forging import script_of
@@ -115,12 +114,10 @@ def test_only_its_title_or_name_makes_a_file_a_transcript(
 
 
 def test_what_is_saved_can_always_be_read_again(monkeypatch):
-    monkeypatch.setattr(transcript_saving, "MAX_FILE_BYTES", 100_000)
-    monkeypatch.setattr(transcript_saving, "_ROOM_BYTES", 99_000)
+    monkeypatch.setattr(transcript, "MAX_FILE_BYTES", 100_000)
+    monkeypatch.setattr(transcript, "_ROOM_BYTES", 99_000)
     recording, notices = recording_of(b">a", b"<" + bytes(50_000), b">b", b">" + bytes(50_000)), []
-    (again,) = parse_transcripts(
-        transcript_saving.readable_transcript(recording, notices.append), "t"
-    )
+    (again,) = parse_transcripts(transcript.readable_transcript(recording, notices.append), "t")
     assert script_of(again.turns) == [b">a", b"<" + bytes(1 << 14), b">b"]
     assert "Kept 3 of its 4 messages" in notices[0].text
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from backtalk._store.reader import CampaignReader
-from backtalk._store.reader_statistics import statistics_of
+from backtalk._store.reader import CampaignReader, statistics_of
 from testbed.examples import Example
 from tests.support import backtalk
 

@@ -16,7 +16,7 @@ from backtalk._model.settings.permissions import Permissions
 from backtalk._model.settings.target import Remote, Target
 from backtalk._store.codec import Settings
 from backtalk._store.writer import CampaignWriter
-from backtalk._workers.process_receiving import receive
+from backtalk._workers.process import receive
 from tests.commands.test_campaigns import OFFLINE
 from tests.report.campaigns import STATUS, finding, run
 from tests.support import backtalk, case, target_for, tree

@@ -11,7 +11,7 @@ import pytest
 from backtalk._model.errors import SetupError
 from backtalk._model.roles import Choice, Seed
 from backtalk._protocols.builtin.tls.samples import SEEDS as RECORDED
-from backtalk._protocols.describe.request_editing import with_value
+from backtalk._protocols.describe.request import with_value
 from backtalk._protocols.descriptions.tls import DESCRIPTION
 from backtalk._protocols.tls_client.session import Session
 from backtalk._protocols.tls_client.tunnel import Tunnel

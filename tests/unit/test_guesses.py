@@ -8,7 +8,7 @@ from backtalk._model.outcome import Operands
 from backtalk._model.roles import PROBE, Choice, Seed
 from backtalk._model.settings.search import Search
 from backtalk._search.methods.build import build_parts
-from backtalk._search.mutate.cmplog_guesses import guesses
+from backtalk._search.mutate.cmplog import guesses
 from tests.support import PROTOCOLS, case
 
 

@@ -2,8 +2,7 @@ from random import Random
 
 import pytest
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Reference
+from backtalk._model.case import Message, Reference
 from backtalk._model.roles import Choice, Seed
 from backtalk._search.mutate.default import MAX_STEPS, CaseMutator
 from backtalk._search.mutate.havoc import MAX_BYTES

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Close, Echo, Form, Length, Open, Reference
+from backtalk._model.case import Close, Echo, Form, Length, Message, Open, Reference
 from backtalk._protocols.wire.marks import Marks
 
 

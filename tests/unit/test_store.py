@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtalk._model.case import Message, Send, Transfer
-from backtalk._model.case_segments import Reference
+from backtalk._model.case import Message, Reference, Send, Transfer
 from backtalk._model.errors import SetupError
 from backtalk._model.events import (
     Answered,
@@ -22,8 +21,7 @@ from backtalk._model.events import (
     Status,
     Transition,
 )
-from backtalk._model.outcome import Exchange
-from backtalk._model.outcome_stack import Location
+from backtalk._model.outcome import Exchange, Location
 from backtalk._model.settings.target import Target
 from backtalk._store.codec import Settings, decode_case, encode_case
 from backtalk._store.reader import CampaignReader

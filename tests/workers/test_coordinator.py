@@ -22,7 +22,7 @@ from backtalk._model.settings.target import Limits
 from backtalk._model.settings.workers import Crew
 from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID as OWN
 from backtalk._model.worker_messages import Batch, Covered, Cursor, Find, Order, Shared, Sighting
-from backtalk._workers import coordinator_news_log
+from backtalk._workers import coordinator as coordinator_news_log
 from backtalk._workers.coordinator import Coordinator
 from tests.support import case, target_for
 

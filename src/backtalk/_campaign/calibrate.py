@@ -1,17 +1,215 @@
-"""Playing some seeds before all else, to stop early if a campaign could learn nothing."""
+"""Playing some seeds before a campaign, and telling from the replies what is set up wrongly."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from backtalk._campaign.calibrate_diagnosis import accepted, answers, no_replies, refusal_notices
 from backtalk._campaign.findings.faults import FAULTS
 from backtalk._model.case import Case
+from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
-from backtalk._model.outcome import GREETING_LABEL, RECONNECT_LABEL, TRANSFER_LABEL, Outcome
+from backtalk._model.outcome import (
+    GREETING_LABEL,
+    RECONNECT_LABEL,
+    TRANSFER_LABEL,
+    Exchange,
+    Outcome,
+    State,
+    Verdict,
+)
 from backtalk._model.protocol import Protocol
+from backtalk._protocols.detect import recognise
+from backtalk._protocols.load import DESCRIBED
+from backtalk._protocols.tls_client.names import ALERT, CLIENT_HELLO, NOT_TLS
 from backtalk._target.interface import Subject
 
+_QUOTED_BYTES, _HEX_BYTES = 80, 12
+_NAMED_SEEDS = 3
+# Where the protocol names no login, a refusal is taken for one only this early in a seed.
+_OPENING_STEPS = 4
+_SHOWN_ALERT = re.compile(rb"\(TLS (alert \w+)\)")
+_HANDSHAKE_FIX = (
+    "Have it allow TLS 1.2 or 1.3 with AES-GCM and an X25519, X448, P-256, P-384 or P-521 key"
+    " exchange, for the name localhost."
+)
+_CERTIFICATE_FIX = "Have it accept clients that have no certificate."
+
 _SAMPLE_SIZE = 4
+
+
+def shown(data: bytes) -> str:
+    line = data.strip().split(b"\n")[0].strip()[:_QUOTED_BYTES]
+    if not data:
+        return "nothing"
+    if line and line.isascii() and line.decode().isprintable():
+        return f"`{line.decode()}`"
+    return f"`{data[:_HEX_BYTES].hex(' ')}{' ...' * (len(data) > _HEX_BYTES)}`"
+
+
+def answers(outcomes: Sequence[Outcome]) -> list[State]:
+    """The replies to requests, without the greetings."""
+    return [state for each in outcomes for step in each.exchanges[1:] for state in step.states]
+
+
+def accepted(protocol: Protocol, outcomes: Sequence[Outcome]) -> int:
+    return sum(map(protocol.accepts, answers(outcomes)))
+
+
+def no_replies(subject: Subject, first: Outcome) -> SetupError:
+    """Why a server that has started answers no seed."""
+    if first.verdict is Verdict.COULD_NOT_RUN:
+        return SetupError(
+            f"No seed could be played: {first.output.decode()}.",
+            "Have the server listen on 127.0.0.1, and give its port with --port.",
+        )
+    if failure := _failed_handshake(first):
+        return SetupError(*failure, first.output)
+    said = f"It said {shown(b''.join(exchange.received for exchange in first.exchanges))}."
+    hangs_up = first.is_final and not first.steps_run
+    symptom = f"gave no {subject.protocol.name} reply to any seed"
+    fix = "Give -p the protocol that the server speaks, and -i seeds in that protocol."
+    if subject.protocol.name == DESCRIBED:
+        symptom = "gave no whole reply to any seed"
+        fix = "Correct [protocol] in backtalk.toml: replies may need a framing of their own."
+    elif subject.protocol.name.endswith(".py"):
+        symptom = "gave no whole reply to any seed"
+        fix = f"See that the seeds are for this server, and correct {subject.protocol.name}."
+    if hangs_up:
+        symptom = "ended the connection at once"
+        fix = "Let it serve this client: see its access rules, and its log."
+    problem = f"The server on {subject.address} {symptom}. {said}"
+    if advice := _tls_advice(subject.protocol, first):
+        fix = advice
+    elif not hangs_up and (other := _other_protocol(subject, first)):
+        problem, fix = f"{problem} {other[0]}", other[1]
+    elif hindrance := subject.hindrance():
+        problem, fix = f"{problem} {hindrance[0]}", f"{hindrance[1]} If that does not help: {fix}"
+    return SetupError(problem, f"{fix} {subject.other_endpoints()}".strip(), first.output)
+
+
+def _failed_handshake(outcome: Outcome) -> tuple[str, str] | None:
+    """With --tls or after an upgrade, if an alert is the last that the server sent."""
+    for step in reversed(outcome.exchanges):
+        if found := _SHOWN_ALERT.search(step.received):
+            return _handshake_failure(found[1].decode())
+        if step.states:
+            break
+    return None
+
+
+def _turned_away(outcomes: Sequence[Outcome]) -> tuple[str, str] | None:
+    """With `-p tls`, if no seed's first hello gets anything but an alert."""
+    hellos = [step for each in outcomes for step in each.exchanges[1:2]]
+    states = [state for step in hellos if step.label == CLIENT_HELLO for state in step.states]
+    is_refused = states and all(state.startswith("alert ") for state in states)
+    return _handshake_failure(states[0]) if is_refused else None
+
+
+def _handshake_failure(alert: str) -> tuple[str, str]:
+    fix = f"{_HANDSHAKE_FIX} {_CERTIFICATE_FIX}"
+    problem = f"The TLS handshake failed: the server sent {alert}."
+    return problem, _CERTIFICATE_FIX if alert == "alert certificate_required" else fix
+
+
+def _tls_advice(protocol: Protocol, outcome: Outcome) -> str:
+    said = b"".join(exchange.received for exchange in outcome.exchanges)
+    if said.startswith(NOT_TLS):
+        return "It does not begin with TLS: leave --tls out. An upgrade needs no option."
+    if protocol.is_in_tls and not said:
+        return (
+            "If its log shows a failed TLS handshake, or it does not begin with TLS, correct that."
+            " Or else give -p the protocol that it speaks inside TLS."
+        )
+    return "That is a TLS alert: give --tls." if said.startswith(bytes([ALERT, 3])) else ""
+
+
+def _other_protocol(subject: Subject, outcome: Outcome) -> tuple[str, str] | None:
+    greeting, address = outcome.exchanges[0].received, subject.address
+    if not greeting or subject.protocol.recognises_greeting(greeting):
+        return None
+    names = [each.name for each in recognise([], greeting, address.port, address.transport)]
+    flags = " or ".join(f"-p {name}" for name in names)
+    return (f"Its greeting is that of {' or '.join(names)}.", f"Give {flags}.") if names else None
+
+
+def refusal_notices(subject: Subject, outcomes: Sequence[Outcome]) -> list[Notice]:
+    """What may keep a server that answers from accepting its seeds' requests."""
+    protocol, notices = subject.protocol, []
+    refused = len(answers(outcomes)) - accepted(protocol, outcomes)
+    if hindrance := subject.hindrance():
+        notices.append(Notice(" ".join(hindrance), warning=bool(refused)))
+    if failure := next(filter(None, map(_failed_handshake, outcomes)), _turned_away(outcomes)):
+        notices.append(Notice(" ".join(failure), warning=True))
+    elif refused > accepted(protocol, outcomes):
+        other = outcomes[0].exchanges and _other_protocol(subject, outcomes[0])
+        advice = "See them with `backtalk check`, and give -i seeds that it accepts."
+        if other and protocol.server_speaks_first:
+            advice = " ".join(other)
+        text = "The server refuses most of the seeds' requests, so little of it will be reached."
+        notices.append(Notice(f"{text} {advice}", warning=True))
+    return notices
+
+
+def login_notices(protocol: Protocol, played: Sequence[tuple[Entry, Outcome]]) -> list[Notice]:
+    refusals = [
+        (seed, refusal)
+        for seed, outcome in played
+        if (refusal := _refused_login(protocol, len(seed.case), outcome))
+    ]
+    # With none of its own, a seed shows nothing of what lies beyond the login.
+    trying = [
+        outcome
+        for _, outcome in played
+        if not protocol.login_labels or protocol.login_labels & {e.label for e in outcome.exchanges}
+    ]
+    is_dire = len(refusals) == len(trying)
+    what = "its login" if protocol.login_labels else "what seems to be its login"
+    notices = [
+        Notice(
+            f"Seed {seed.name} is refused at {what}: {_request(refusal)} gets {_reply(refusal)}.",
+            warning=True,
+        )
+        for seed, refusal in refusals[:_NAMED_SEEDS]
+    ]
+    if refusals:
+        text = f"{len(refusals)} of the {len(played)} seeds cannot log in."
+        if is_dire:
+            text = "No seed gets past the login, so only what comes before it is fuzzed."
+        fix = "Give -i seeds with a name and password that the server accepts, or add that account."
+        notices.append(Notice(f"{text} {fix}", warning=is_dire))
+    return notices
+
+
+def _request(exchange: Exchange) -> str:
+    text = shown(exchange.sent)
+    return text if exchange.label.lower() in text.lower() else f"{exchange.label} ({text})"
+
+
+def _reply(exchange: Exchange) -> str:
+    text, state = shown(exchange.received), exchange.states[-1]
+    return text if state in text else f"{state} ({text})"
+
+
+def _refused_login(protocol: Protocol, length: int, outcome: Outcome) -> Exchange | None:
+    def is_refused(step: Exchange) -> bool:
+        return bool(step.states) and not protocol.accepts(step.states[-1])
+
+    if outcome.verdict is not Verdict.OK:
+        return None
+    steps = [step for step in outcome.exchanges[1:] if step.label != TRANSFER_LABEL]
+    if protocol.login_labels:
+        # A client may well be turned down once, or challenged, before it gets in.
+        logins = [step for step in steps if step.label in protocol.login_labels]
+        last_run = [step for n, step in enumerate(logins) if all(map(is_refused, logins[n:]))]
+        return last_run[0] if last_run else None
+    for index, step in enumerate(steps[:_OPENING_STEPS]):
+        if is_refused(step):
+            later, unsent = steps[index + 1 :], length - outcome.steps_run
+            if any(each.label == step.label and not is_refused(each) for each in later):
+                return None  # it was a challenge, or just one request for what is not there
+            failed = sum(map(is_refused, later)) + unsent
+            return step if failed and 2 * failed >= len(later) + unsent else None
+    return None
 
 
 @dataclass(frozen=True)

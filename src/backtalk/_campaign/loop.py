@@ -6,15 +6,13 @@ from dataclasses import dataclass, field, replace
 from random import Random
 from time import monotonic
 
-from backtalk._campaign.calibrate import calibrate
-from backtalk._campaign.calibrate_diagnosis import login_notices
+from backtalk._campaign.calibrate import calibrate, login_notices
 from backtalk._campaign.checkpoint import Saver
 from backtalk._campaign.corpus import Corpus
 from backtalk._campaign.jobs.job import AnyServer, Link
 from backtalk._campaign.peers import team_of
 from backtalk._campaign.random_streams import Streams
-from backtalk._campaign.rounds import Meter, Rounds
-from backtalk._campaign.rounds_mutants import Mutant, mutants_of
+from backtalk._campaign.rounds import Meter, Mutant, Rounds, mutants_of
 from backtalk._campaign.supervisor import Supervisor, Unfit
 from backtalk._campaign.trim import Trimmer
 from backtalk._model.case import Case
@@ -32,8 +30,7 @@ from backtalk._search.methods.build import Parts, build_parts
 from backtalk._target.health_probe import Replies
 from backtalk._target.interface import Subject, subject_of
 from backtalk._target.server.process import Server
-from backtalk._target.server.shared_memory import SharedMemory
-from backtalk._target.server.shared_memory_comparisons import logged_comparisons
+from backtalk._target.server.shared_memory import SharedMemory, logged_comparisons
 
 # Hit counts and transitions are found all the time, and mostly lead nowhere.
 _GAIN_WITHOUT_NEW_EDGES = 0.03

@@ -1,9 +1,15 @@
-"""What cases cost, and so how long a round goes on."""
+"""A round of the loop: the mutants that it makes, what they cost, and when it ends."""
 
-from time import perf_counter
+from collections.abc import Iterator
+from random import Random
+from time import perf_counter, perf_counter_ns
+from typing import NamedTuple
 
 from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome
+from backtalk._model.roles import Choice
+from backtalk._search.feedback.statistics import Tally
+from backtalk._search.methods.build import Parts
 
 # In cases of no steps. These are about the proportions of their times on real servers.
 _STEP_WORK, _BYTE_WORK, _SNAPSHOT_WORK, _PREFIX_STEP_WORK = 0.3, 1 / 8192, 6.0, 0.6
@@ -11,6 +17,11 @@ _USUAL_CASES, _CASES_PER_PREFIX_STEP = 48, 6
 _FEWEST_CASES, _MOST_CASES = 8, 512
 _ROUND_PER_SNAPSHOT = 12
 _SMOOTHING, _OUTLIER = 0.05, 4
+
+# A filter that lets next to nothing through must not hold the campaign at one choice.
+_MAX_DROPPED_PER_EXEC = 32
+# Each case leaves the processor's caches cold, and a mutant then takes four times as long to make.
+_BATCH = 16
 
 
 class Meter:
@@ -78,3 +89,35 @@ class Rounds:
             self._case.note(cost)
         self._budget -= cost
         return not self._by_cost or self._budget > 0 or self._cases < _FEWEST_CASES
+
+
+class Mutant(NamedTuple):
+    case: Case
+    mutation: str
+
+
+def mutants_of(
+    parts: Parts, choice: Choice, count: int, rng: Random, tally: Tally
+) -> Iterator[Mutant]:
+    """At least so many, unless a filter drops nearly all."""
+
+    def mutant() -> Mutant:
+        return Mutant(parts.mutator.mutate(choice, rng), parts.mutator.last_mutation)
+
+    if parts.filter is None:
+        for made in range(0, count, _BATCH):
+            yield from [mutant() for _ in range(min(_BATCH, count - made))]
+        return
+    made = passed = 0
+    while passed < count and made < count * _MAX_DROPPED_PER_EXEC:
+        began = perf_counter_ns()
+        batch = [mutant() for _ in range(parts.filter.batch_size)]
+        ready = perf_counter_ns()
+        selected = parts.filter.select(choice, [each.case for each in batch], rng)
+        filtering_ns = perf_counter_ns() - ready
+        wasted_ns = (ready - began) * (len(batch) - len(selected)) // len(batch)
+        tally.filtered(
+            {"filtering_us": filtering_ns // 1000, "making_dropped_us": wasted_ns // 1000}
+        )
+        made, passed = made + len(batch), passed + len(selected)
+        yield from (batch[index] for index in selected)

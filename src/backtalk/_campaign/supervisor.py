@@ -1,24 +1,39 @@
-"""Running cases, reporting each fault, and seeing to it that the server is fit to learn from."""
+"""Running cases for the loop: reporting each fault, and restarting a server that is wedged."""
 
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from backtalk._campaign.calibrate import Calibrated
-from backtalk._campaign.findings.confirm_history import joined
+from backtalk._campaign.calibrate import Calibrated, shown
+from backtalk._campaign.findings.confirm import joined
 from backtalk._campaign.findings.faults import FAULTS, describe_wedge
 from backtalk._campaign.findings.queue import Findings
-from backtalk._campaign.supervisor_remarks import Remarks
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Event, Finding, Kind, Notice
-from backtalk._model.outcome import RECONNECT_LABEL, Exchange, Outcome, Verdict
+from backtalk._model.outcome import (
+    RECONNECT_LABEL,
+    TRANSFER_LABEL,
+    Ending,
+    Exchange,
+    Outcome,
+    Verdict,
+)
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._target.health_probe import Probe, Replies, Suspicion, probes_from, vigour
 from backtalk._target.interface import Subject
 from backtalk._target.local import LocalSubject
-from backtalk._triage.titles import is_outage
+from backtalk._triage.titles import is_outage, last_request
+
+_TEXTS = {
+    Ending.EXITED: (
+        "The server exits cleanly after {}. That is no finding, but see whether a client"
+        " should be able to stop it."
+    ),
+    Ending.SILENT: "The server stays silent after {}: no finding.",
+    Ending.ASLEEP: "The server sleeps past --timeout after {}: no finding.",
+}
 
 _HISTORY_CASES = 2048
 # What a finding holds until the search has found the cases that matter.
@@ -26,6 +41,35 @@ _SAVED_CASES = 32
 _MAX_FAILURES_IN_A_ROW = 20
 # A reply that came late, or a slot that is freed late, must not pass for a wedge.
 _PROBE_PAUSES_S = (0, 0.1)
+
+
+class Remarks:
+    def __init__(self, calibrated: Calibrated, notify: Callable[[Notice], None]) -> None:
+        self._labels = calibrated.labels
+        self._notify = notify
+        self._said: set[object] = set()
+        # A server that serves one client and exits is meant to.
+        endings = {outcome.ending for _, outcome in calibrated.played}
+        self._usual = endings if endings == {Ending.EXITED} else set()
+
+    def once(self, topic: object, notice: Notice) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            self._notify(notice)
+
+    def note(self, outcome: Outcome) -> None:
+        ending = outcome.ending
+        if ending in _TEXTS and ending not in self._usual and ending not in self._said:
+            last, exits = outcome.exchanges[-1], ending is Ending.EXITED
+            if not exits and (last.label == TRANSFER_LABEL or not last.sent):
+                return
+            # An earlier request that is unfinished may have swallowed this one.
+            earlier = outcome.exchanges[1:-1]
+            if ending is Ending.SILENT and any(e.sent and not e.received for e in earlier):
+                return
+            request = last_request(outcome, self._labels)
+            text = _TEXTS[ending].format(request + f", as in {shown(last.sent)}" * bool(last.sent))
+            self.once((ending, request) if exits else ending, Notice(text, warning=exits))
 
 
 class Unfit(Exception):

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from backtalk._commands.operations import checked
 from backtalk._commands.permissions import permitted_target
-from backtalk._commands.prepare import Inputs, prepare
-from backtalk._commands.prepare_choosing import with_protocol
+from backtalk._commands.prepare import Inputs, prepare, with_protocol
 from backtalk._model.case import Case, Message, Send
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Event
@@ -23,7 +22,7 @@ from backtalk._report.coverage.job import CountJob
 from backtalk._report.coverage.series import TimedCase, equal_steps, evaluate, in_batches
 from backtalk._seeds.files import files_in
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.load_framing import requests_in
+from backtalk._seeds.load import requests_in
 from backtalk._seeds.wanted import Wanted
 from backtalk._store.reader import CampaignReader
 from backtalk._store.schema import is_campaign

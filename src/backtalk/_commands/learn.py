@@ -12,13 +12,7 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Target, Transport
 from backtalk._protocols.custom.from_toml import LEARNED
 from backtalk._protocols.custom.length_prefix import infer_prefix
-from backtalk._protocols.custom.reply_states_study import (
-    Reply,
-    Run,
-    kind_offset,
-    kind_pattern,
-    study,
-)
+from backtalk._protocols.custom.reply_states import Reply, Run, kind_offset, kind_pattern, study
 from backtalk._protocols.echoes.learning import Learned, issuers, learn
 from backtalk._protocols.load import DESCRIBED, RAW, protocol_of
 from backtalk._seeds.load import Seed

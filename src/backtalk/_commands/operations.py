@@ -33,7 +33,7 @@ from backtalk._store.codec import Settings
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
 from backtalk._target.executors.gdb import has_gdb
-from backtalk._target.executors.remote_permission import permitted
+from backtalk._target.executors.remote import permitted
 from backtalk._triage.masking import Mask
 from backtalk._workers.coordinator import Pool
 from backtalk._workers.process import run_job

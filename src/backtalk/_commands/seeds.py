@@ -1,23 +1,26 @@
-"""Reading conversations for people to see, and importing them as transcripts."""
+"""`show`, `import` and `record`: reading conversations, and saving them as transcripts."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from backtalk._commands.operations import Observer
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
 from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Boundaries, Recording
+from backtalk._model.settings.target import Transport
 from backtalk._protocols.detect import recognise
 from backtalk._protocols.load import DESCRIBED, RAW
 from backtalk._protocols.registry import builtin_protocol
-from backtalk._seeds import transcript_saving
+from backtalk._seeds import transcript
 from backtalk._seeds.files import read_text
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.load_framing import framed, requests_in
-from backtalk._seeds.transcript import SUFFIX, parse_transcripts
+from backtalk._seeds.load import framed, requests_in
+from backtalk._seeds.proxy.relay import Route, listeners, run_proxy
+from backtalk._seeds.transcript import SUFFIX, TranscriptFolder, parse_transcripts
 from backtalk._seeds.wanted import Wanted
 
 
@@ -91,11 +94,11 @@ def import_conversations(
         text = f"Left out {repeats:,} of {len(conversations):,} conversations, whose requests"
         notify(Notice(f"{text} are in {output} already."))
     if not is_one_file:
-        folder = transcript_saving.TranscriptFolder(output, notify)
+        folder = transcript.TranscriptFolder(output, notify)
         return [(folder.save(each), each) for each in new]
     if len(new) > 1:
         raise SetupError(f"There are {len(new):,} conversations, not one.", "Give -o a folder.")
-    if not transcript_saving.create(output, transcript_saving.readable_transcript(new[0], notify)):
+    if not transcript.create(output, transcript.readable_transcript(new[0], notify)):
         raise SetupError(f"{output} exists already.", "Remove it, or give -o another name.")
     return [(output, new[0])]
 
@@ -107,3 +110,53 @@ def _requests_in_folder(folder: Path) -> set[tuple[bytes, ...]]:
             for each in parse_transcripts(read_text(file, "-o"), file.name):
                 known.add(tuple(requests_in(each.turns)))
     return known
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proxy:
+    server_port: int
+    listen_port: int = 0
+    """0 for any that is free."""
+    transport: Transport = Transport.TCP
+    protocol: Protocol | None = None
+    idle_s: float = 10.0
+    """The silence that ends a conversation over UDP."""
+
+
+def record(
+    proxy: Proxy, output: Path, observer: Observer, on_saved: Callable[[Path, Recording], None]
+) -> None:
+    """Until the observer says stop. A transcript that cannot be written ends it with an error."""
+    if proxy.listen_port == proxy.server_port:
+        raise SetupError(
+            f"--listen and --port are both {proxy.server_port}.",
+            "Give --port the server's port, and --listen another for the client.",
+        )
+    notify, failures = observer.on_event, list[SetupError]()
+
+    def save(recording: Recording) -> None:
+        try:
+            (conversation,) = in_requests([recording], proxy.protocol, lambda notice: None)
+            on_saved(folder.save(conversation), conversation)
+        except SetupError as error:
+            failures.append(error)
+
+    with ExitStack() as stack:
+        sockets = list(map(stack.enter_context, listeners(proxy.listen_port, proxy.transport)))
+        folder = TranscriptFolder(output, notify)
+        notify(Notice(f"All that is said goes into {output}, passwords too.", warning=True))
+        notify(
+            Notice(
+                f"Point the client at 127.0.0.1:{sockets[0].getsockname()[1]}; its"
+                f" {proxy.transport.upper()} goes on to port {proxy.server_port}. Ctrl-C stops."
+            )
+        )
+        route = Route(
+            transport=proxy.transport,
+            server_port=proxy.server_port,
+            on_recording=save,
+            notify=notify,
+        )
+        run_proxy(sockets, route, proxy.idle_s, lambda: bool(failures) or observer.should_stop())
+    if failures:
+        raise failures[0]

@@ -1,9 +1,132 @@
-"""A test case: the steps that a client takes in one conversation."""
+"""A test case: the steps that a client takes, and the segments that their messages are made of."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
-from backtalk._model.case_segments import Echo, Segment, resolve
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """A value that the protocol supplies, such as a session id."""
+
+    name: str
+    default: bytes
+    """Sent when the conversation has no value for it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Echo:
+    """A value that the server issued: the first group of a pattern's match in an earlier reply."""
+
+    pattern: bytes
+    default: bytes
+    age: int = 0
+    """How many later matches to pass over, where the server issues several of one kind."""
+
+    def find(self, replies: Sequence[bytes]) -> bytes:
+        pattern = re.compile(self.pattern, re.S)
+        found: list[bytes] = []
+        for reply in reversed(replies):
+            found += reversed([match[1] or b"" for match in pattern.finditer(reply)])
+            if len(found) > self.age:
+                break
+        return found[min(self.age, len(found) - 1)] if found else self.default
+
+
+@dataclass(frozen=True, slots=True)
+class Open:
+    """The start of a named field. Fields may nest or overlap."""
+
+    field: str
+
+
+@dataclass(frozen=True, slots=True)
+class Close:
+    field: str
+
+
+class Form(StrEnum):
+    """How a number is written."""
+
+    BIG = "big"
+    LITTLE = "little"
+    DECIMAL = "decimal"
+    HEX = "hex"
+    BER = "ber"
+    VARINT = "varint"
+
+
+@dataclass(frozen=True, slots=True)
+class Length:
+    """The size of a field in bytes, as it is sent."""
+
+    field: str
+    form: Form
+    width: int
+    """In bytes. Exact for the two binary forms, which wrap around; a minimum for the others."""
+    plus: int = 0
+
+    def encode(self, size: int) -> bytes:
+        value, width = size + self.plus, self.width
+        match self.form:
+            case Form.BIG:
+                return (value % (1 << 8 * width)).to_bytes(width)
+            case Form.LITTLE:
+                return (value % (1 << 8 * width)).to_bytes(width, "little")
+            case Form.DECIMAL:
+                return b"%0*d" % (width, value)
+            case Form.HEX:
+                return b"%0*x" % (width, value)
+            case Form.BER:
+                return _ber(max(0, value), width)
+            case Form.VARINT:
+                return _varint(max(0, value), width)
+
+
+def _ber(value: int, width: int) -> bytes:
+    if value < 0x80 and width == 1:
+        return bytes([value])
+    digits = max(width - 1, (value.bit_length() + 7) // 8)
+    return bytes([0x80 | digits]) + value.to_bytes(digits)
+
+
+def _varint(value: int, width: int) -> bytes:
+    last = max(width, (value.bit_length() + 6) // 7) - 1
+    return bytes(value >> 7 * n & 0x7F | 0x80 * (n < last) for n in range(last + 1))
+
+
+Segment = bytes | Reference | Echo | Open | Close | Length
+
+
+def resolve(segments: Sequence[Segment], values: Mapping[str, bytes | None]) -> list[bytes]:
+    """Each segment's bytes. A length whose field is missing counts nothing."""
+    parts: list[bytes] = []
+    starts: dict[str, int] = {}
+    ends: dict[str, int] = {}
+    lengths: list[tuple[int, Length]] = []
+    for index, segment in enumerate(segments):
+        part = b""
+        if type(segment) is bytes:
+            part = segment
+        elif type(segment) is Open:
+            starts[segment.field] = index
+        elif type(segment) is Close:
+            ends[segment.field] = index
+        elif type(segment) is Length:
+            part = bytes(segment.width)
+            lengths.append((index, segment))
+        elif type(segment) is Reference:
+            value = values.get(segment.name)
+            part = segment.default if value is None else value
+        elif type(segment) is Echo:
+            part = segment.default
+        parts.append(part)
+    spans = [(starts.get(each.field, 0), ends.get(each.field, 0), n, each) for n, each in lengths]
+    # Inner fields first, as a length that grows a digit makes the fields around it longer.
+    for start, end, index, length in sorted(spans, key=lambda span: span[1] - span[0]):
+        parts[index] = length.encode(sum(map(len, parts[start:end])))
+    return parts
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,14 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from backtalk._model.case import Case
-from backtalk._model.outcome import RECONNECT_LABEL, SKIPPED_LABEL, TRANSFER_LABEL, Exchange, State
-from backtalk._model.outcome_stack import Location
+from backtalk._model.outcome import (
+    RECONNECT_LABEL,
+    SKIPPED_LABEL,
+    TRANSFER_LABEL,
+    Exchange,
+    Location,
+    State,
+)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from backtalk._model.case_segments import Form
-from backtalk._protocols.wire.binary_datagrams import number_at
+from backtalk._model.case import Form
+from backtalk._protocols.wire.binary import number_at
 from backtalk._protocols.wire.marks import Marks
 
 HEADER_BYTES = 12

@@ -1,6 +1,6 @@
 """IMAP's seeds, a sample of each command, and tokens."""
 
-from backtalk._protocols.wire.lines_text import CRLF, terminated
+from backtalk._protocols.wire.lines import CRLF, terminated
 
 _MAIL = "From: sender@localhost\r\nTo: tester@localhost\r\nSubject: test\r\n\r\nSome text\r\n"
 _LOGIN = "LOGIN tester secret"

@@ -1,7 +1,7 @@
 """SIP's seeds, a sample of each method, and tokens."""
 
 from backtalk._protocols.wire.http_like import compose
-from backtalk._protocols.wire.lines_text import terminated
+from backtalk._protocols.wire.lines import terminated
 
 CLIENT_PORT = 25060
 _CLIENT = f"127.0.0.1:{CLIENT_PORT}"

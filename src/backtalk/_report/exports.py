@@ -8,7 +8,7 @@ from backtalk._report.aflnet import export_aflnet
 from backtalk._report.junit import as_junit
 from backtalk._report.sarif import as_sarif
 from backtalk._report.state_graph import as_dot, machine_of
-from backtalk._search.methods.satfuzz.sequences_sequence_table import sequence_table_xml
+from backtalk._search.methods.satfuzz.sequences import sequence_table_xml
 from backtalk._store.reader import CampaignReader
 
 

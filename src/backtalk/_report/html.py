@@ -15,10 +15,8 @@ from backtalk._model.text import counted, printable
 from backtalk._report.charts import charts_of
 from backtalk._report.findings import accounts_of
 from backtalk._report.health import health_of
-from backtalk._report.state_graph import Way, machine_of
-from backtalk._report.state_graph_drawing import MOST_EXITS, drawing_of
-from backtalk._store.reader import CampaignReader
-from backtalk._store.reader_statistics import statistics_of
+from backtalk._report.state_graph import MOST_EXITS, Way, drawing_of, machine_of
+from backtalk._store.reader import CampaignReader, statistics_of
 
 
 def as_page(store: CampaignReader, figures: Mapping[str, str], search: Mapping[str, str]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from backtalk._model.events import Finding, Kind
-from backtalk._model.outcome_stack import Location
+from backtalk._model.outcome import Location
 from backtalk._model.settings.target import Target
 from backtalk._model.text import printable
 from backtalk._report.findings import Account, accounts_of, as_text

@@ -1,14 +1,20 @@
-"""backtalk's own seed format: both sides of one conversation, as text that people can edit."""
+"""Transcripts, backtalk's own seed format: reading them, and writing them for their owner only."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from difflib import get_close_matches
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 from backtalk._model.errors import SetupError
+from backtalk._model.events import Notice
 from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._model.settings.target import Transport
-from backtalk._seeds.files import MAX_MESSAGES
+from backtalk._seeds.files import MAX_FILE_BYTES, MAX_MESSAGES
 
 SUFFIX = ".transcript"
 _TITLE = "# backtalk transcript"
@@ -31,6 +37,9 @@ _TEXT_ROW = re.compile(rb"[^\n]{0,%d}\n|[^\n]{1,%d}" % (_TEXT_ROW_BYTES, _TEXT_R
 _AS_DOTS = bytes(byte if 32 < byte < 127 and byte != ord("[") else ord(".") for byte in range(256))
 _BOUNDARIES = {"requests": Boundaries.REQUESTS, "stream": Boundaries.STREAM}
 _SETTINGS = ("protocol", "transport", "port", "boundaries")
+
+_SHORTENED_REPLY_BYTES = 1 << 14
+_ROOM_BYTES = MAX_FILE_BYTES - 1024
 
 
 def transcript_of(recording: Recording) -> str:
@@ -192,3 +201,71 @@ def _setting(key: str, text: str) -> object:
     if text.lower() not in choices:
         raise _Mistake("has an unknown value", f"Write {' or '.join(choices)}.")
     return choices[text.lower()]
+
+
+class TranscriptFolder:
+    def __init__(self, path: Path, notify: Callable[[Notice], None]) -> None:
+        self._path, self._notify, self._numbers = path, notify, count(1)
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise _unwritable(path, error.strerror) from None
+        if not os.access(path, os.W_OK | os.X_OK):
+            raise _unwritable(path, "Permission denied")
+
+    def save(self, recording: Recording) -> Path:
+        """Under the first number that is free."""
+        text = readable_transcript(recording, self._notify)
+        while True:
+            name = f"{recording.protocol or 'seed'}-{next(self._numbers):03}{SUFFIX}"
+            if create(self._path / name, text):
+                return self._path / name
+
+
+def create(file: Path, text: str) -> bool:
+    """False if there is such a file already."""
+    try:
+        descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise _unwritable(file, error.strerror) from None
+    try:
+        with open(descriptor, "w", encoding="utf-8") as stream:
+            stream.write(text)
+    except OSError as error:
+        # Half a transcript would read as a whole one.
+        with suppress(OSError):
+            file.unlink()
+        raise _unwritable(file, error.strerror) from None
+    return True
+
+
+def readable_transcript(recording: Recording, notify: Callable[[Notice], None]) -> str:
+    """Shortened, with a warning, if it would be too large to be read again."""
+    is_small = sum(len(turn.data) for turn in recording.turns) < MAX_FILE_BYTES
+    is_small &= len(recording.turns) <= MAX_MESSAGES
+    if is_small and len(text := transcript_of(recording)) <= MAX_FILE_BYTES:
+        return text
+    kept, room = [], _ROOM_BYTES
+    for from_client, data in recording.turns[:MAX_MESSAGES]:
+        turn = Turn(from_client, data[: room + 1 if from_client else _SHORTENED_REPLY_BYTES])
+        room -= sum(len(line) + 1 for line in transcript_lines([turn]))
+        if room < 0:
+            break
+        kept.append(turn)
+    notify(
+        Notice(
+            f"{recording.name} is too long for a transcript. Kept"
+            f" {len(kept):,} of its {len(recording.turns):,} messages, and the first"
+            f" {_SHORTENED_REPLY_BYTES >> 10} KiB of each reply.",
+            warning=True,
+        )
+    )
+    return transcript_of(replace(recording, turns=tuple(kept)))
+
+
+def _unwritable(path: Path, reason: str | None) -> SetupError:
+    return SetupError(
+        f"Cannot write to {path}: {reason}.", "Give -o a folder that you may write to."
+    )

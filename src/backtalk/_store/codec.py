@@ -1,15 +1,31 @@
-"""The JSON inside a campaign's database. docs/campaigns.md describes it."""
+"""How cases, findings and settings are written in a campaign's database."""
 
+import hashlib
 import json
 import re
+import sqlite3
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from backtalk._model.case import Case, Message, Reconnect, Send, Step, Transfer
-from backtalk._model.case_segments import Close, Echo, Form, Length, Open, Reference, Segment
-from backtalk._model.outcome import Exchange
+from backtalk._model.case import (
+    Case,
+    Close,
+    Echo,
+    Form,
+    Length,
+    Message,
+    Open,
+    Reconnect,
+    Reference,
+    Segment,
+    Send,
+    Step,
+    Transfer,
+)
+from backtalk._model.events import Finding, Original, Reproducer
+from backtalk._model.outcome import Exchange, Location
 from backtalk._model.settings.search import PRESETS, Method, Search
 from backtalk._model.settings.target import ExecutorKind, Remote, Target, Transport
 from backtalk._model.settings.workers import SOLE_WORKER, Crew
@@ -143,3 +159,86 @@ def _decode_search(values: dict[str, object]) -> Search:
     stored = {name: kinds[name](value) for name, value in values.items()}
     # A field that is newer than the campaign is as its method has it.
     return replace(PRESETS[stored.get("method", Method.AUTO)], **stored)
+
+
+class Messages:
+    """For one transaction, or one reading."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        self._read: dict[int, bytes] = {}
+
+    def put(self, data: bytes) -> int:
+        digest = hashlib.sha256(data).digest()
+        self._database.execute("INSERT OR IGNORE INTO messages VALUES (NULL, ?, ?)", [digest, data])
+        row = self._database.execute("SELECT id FROM messages WHERE digest = ?", [digest])
+        return int(row.fetchone()[0])
+
+    def get(self, stored: int | str) -> bytes:
+        """What format 3 wrote has the bytes in hex, in place of a number."""
+        if isinstance(stored, str):
+            return bytes.fromhex(stored)
+        if stored not in self._read:
+            rows = self._database.execute("SELECT data FROM messages WHERE id = ?", [stored])
+            match rows.fetchone():
+                case (bytes(data),):
+                    self._read[stored] = data
+                case _:
+                    raise ValueError(f"message {stored} is missing")
+        return self._read[stored]
+
+
+def encode_finding(finding: Finding, messages: Messages) -> dict[str, object]:
+    """By column, in the table's order."""
+    original, put = finding.original, messages.put
+    triage = {
+        "origin": finding.origin,
+        "fingerprint": finding.fingerprint,
+        "ignored": finding.ignored,
+        "build": finding.build,
+        "original": original
+        and [encode_case(original.case, put), encode_exchanges(original.exchanges, put)],
+        "reproducer": finding.reproducer,
+        "random_key": finding.random_key,
+        "variants": [
+            encode_finding(each, messages) | {"output": put(each.output)}
+            for each in finding.variants
+        ],
+    }
+    return {
+        "id": finding.id,
+        "kind": finding.kind,
+        "title": finding.title,
+        "steps": encode_case(finding.case, put),
+        "exchanges": encode_exchanges(finding.exchanges, put),
+        "stack": json.dumps([frame._asdict() for frame in finding.stack]),
+        "output": finding.output,
+        "found_s": finding.found_s,
+        "reproduced": finding.reproduced,
+        "attempts": finding.attempts,
+        "hits": finding.hits,
+        "needs": json.dumps(finding.needs),
+        "probe": None if finding.probe is None else encode_case(finding.probe, put),
+        "triage": json.dumps(triage),
+    }
+
+
+def decode_finding(columns: dict[str, Any], messages: Messages) -> Finding:
+    row, get = json.loads(columns.pop("triage")) | columns, messages.get
+    row["case"] = decode_case(row.pop("steps"), get)
+    row["exchanges"] = decode_exchanges(row["exchanges"], get)
+    row["stack"] = tuple(Location(**frame) for frame in json.loads(row["stack"]))
+    row["needs"] = tuple(json.loads(row["needs"]))
+    row["build"] = tuple(row.get("build", ()))
+    row["probe"] = decode_case(row["probe"], get) if row["probe"] else None
+    if original := row.get("original"):
+        row["original"] = Original(
+            decode_case(original[0], get), decode_exchanges(original[1], get)
+        )
+    if reproducer := row.get("reproducer"):
+        row["reproducer"] = Reproducer(*reproducer)
+    row["variants"] = tuple(
+        decode_finding(each | {"output": get(each["output"])}, messages)
+        for each in row.get("variants", ())
+    )
+    return Finding(**row)

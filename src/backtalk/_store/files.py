@@ -1,12 +1,19 @@
-"""Touching the files of a folder that may come from someone else, without following its links."""
+"""The files of a campaign folder: writing them without following links, and the writer's lock."""
 
 import errno
+import fcntl
 import os
 import stat
+import struct
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePath
 
 from backtalk._model.errors import SetupError
+from backtalk._store.schema import LOCK
+
+# Locks of this kind can be asked about without being taken, so a reader never turns a writer away.
+_FLOCK = struct.Struct("hhqqi4x")
+_WHOLE_FILE = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
 
 def write_file(folder: Path, name: str | PurePath, content: bytes, mode: int = 0o666) -> None:
@@ -52,3 +59,26 @@ def require_plain_file(path: Path, *, for_writing: bool) -> None:
         f"{path} is {kind}, so using it could change something outside the campaign's folder.",
         "Remove it. If you made it yourself, put a copy of the file in its place.",
     )
+
+
+def take_lock(folder: Path) -> int:
+    require_plain_file(folder / LOCK, for_writing=False)  # it is locked, and never written
+    fd = os.open(folder / LOCK, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    try:
+        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _WHOLE_FILE)
+    except (BlockingIOError, PermissionError):
+        os.close(fd)
+        raise SetupError(
+            f"Another backtalk is running the campaign in {folder}.",
+            f"Stop that one first, or watch it with `backtalk status {folder}`.",
+        ) from None
+    return fd
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        with open(os.open(folder / LOCK, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            holder = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE)
+    except OSError:
+        return False
+    return bool(_FLOCK.unpack(holder)[0] != fcntl.F_UNLCK)

@@ -1,11 +1,12 @@
-"""Reading a campaign, running or not."""
+"""Reading a campaign, whether it is running or not."""
 
 import json
 import math
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,11 +22,10 @@ from backtalk._model.events import (
     Topic,
     Transition,
 )
+from backtalk._model.outcome import State
 from backtalk._model.roles import Seed
-from backtalk._store.codec import Settings, decode_case, decode_settings
-from backtalk._store.codec_finding_rows import decode_finding
-from backtalk._store.codec_messages import Messages
-from backtalk._store.files_lock import is_locked
+from backtalk._store.codec import Messages, Settings, decode_case, decode_finding, decode_settings
+from backtalk._store.files import is_locked
 from backtalk._store.opening import open_database, well_typed
 from backtalk._store.schema import DATABASE, is_campaign
 
@@ -33,6 +33,11 @@ _UNREADABLE = (
     *(sqlite3.Error, OSError, re.error, ValueError, TypeError, LookupError),
     *(AttributeError, ArithmeticError, RecursionError),
 )
+
+Figures = dict[str, int]
+
+_STATE_FIGURES = "visits", "selections", "finds"
+_MUTATION_FIGURES = "execs", "invalid", "finds"
 
 
 class CampaignReader:
@@ -158,3 +163,29 @@ class CampaignReader:
         with self._reading():
             rows = self._rows("SELECT text, warning FROM log ORDER BY id")
             return [well_typed(Notice(text, bool(warning))) for text, warning in rows]
+
+
+@dataclass(frozen=True)
+class Statistics:
+    states: dict[State, Figures]
+    transition_visits: dict[tuple[str, ...], int]
+    mutations: dict[str, Figures]
+    filter: Figures
+    """Empty unless a filter has run."""
+
+
+def statistics_of(counts: Mapping[Count, int]) -> Statistics:
+    result = Statistics({}, {}, {}, {})
+    for (topic, subject, figure), value in counts.items():
+        match topic:
+            case Topic.STATE:
+                row = result.states.setdefault(subject[0], dict.fromkeys(_STATE_FIGURES, 0))
+                row[figure] = value
+            case Topic.MUTATION:
+                row = result.mutations.setdefault(subject[0], dict.fromkeys(_MUTATION_FIGURES, 0))
+                row[figure] = value
+            case Topic.TRANSITION:
+                result.transition_visits[subject] = value
+            case Topic.FILTER:
+                result.filter[figure] = value
+    return result

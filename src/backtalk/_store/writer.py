@@ -11,10 +11,8 @@ from typing import Self
 
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Event, Finding, Notice, Progress, Status
-from backtalk._store.codec import Settings, encode_case, encode_settings
-from backtalk._store.codec_finding_rows import encode_finding
-from backtalk._store.codec_messages import Messages
-from backtalk._store.files_lock import take_lock
+from backtalk._store.codec import Messages, Settings, encode_case, encode_finding, encode_settings
+from backtalk._store.files import take_lock
 from backtalk._store.reader import CampaignReader
 from backtalk._store.schema import (
     DATABASE,

@@ -1,1 +1,1 @@
-"""The server under test: its sandbox, its processes, the client, and the executors that run cases."""
+"""The server under test: its sandbox, its processes, the client and the executors."""

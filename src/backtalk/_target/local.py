@@ -16,7 +16,7 @@ from backtalk._target.client.connection import Address
 from backtalk._target.executors import gdb
 from backtalk._target.executors.auto import AutoExecutor
 from backtalk._target.executors.restart import RestartExecutor
-from backtalk._target.sandbox.overlays_host_ipc import pipes_in_use
+from backtalk._target.sandbox.overlays import pipes_in_use
 from backtalk._target.server import startup_errors
 from backtalk._target.server.process import Server, ServerLost, Start, has_preload
 from backtalk._target.server.symbols.addr2line import symbolize

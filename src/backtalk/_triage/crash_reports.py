@@ -7,8 +7,7 @@ from itertools import count
 from pathlib import PurePath
 from posixpath import normpath
 
-from backtalk._model.outcome import Frame
-from backtalk._model.outcome_stack import Location
+from backtalk._model.outcome import Frame, Location
 from backtalk._triage.frames import Stack, own_frames, past_allocators
 
 Symbolize = Callable[[tuple[Frame, ...]], Stack]

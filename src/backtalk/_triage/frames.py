@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
 
-from backtalk._model.outcome_stack import Location
+from backtalk._model.outcome import Location
 
 Stack = tuple[Location, ...]
 

@@ -1,11 +1,12 @@
-"""Which faults are one bug. docs/findings.md gives the rules and their limits."""
+"""Which faults are one bug, and which unlike cases a finding keeps. See docs/findings.md."""
 
 import hashlib
 import re
 from collections.abc import Iterable, Set
+from dataclasses import replace
 
 from backtalk._model.events import Finding, Kind
-from backtalk._model.outcome_stack import Location
+from backtalk._model.outcome import Location
 from backtalk._triage.crash_reports import LEAK, STACK_OVERFLOW, STACK_SMASHING
 from backtalk._triage.frames import caller_of, past_fatal_wrappers
 from backtalk._triage.titles import MUTATED_REQUEST, without_line
@@ -18,6 +19,13 @@ _WITHOUT_CALLER = {
     *("signed-integer-overflow", "unsigned-integer-overflow"),
     *("invalid-shift", "float-cast-overflow"),
 }
+
+_MOST_VARIANTS = 6
+# Or the many spellings of one request would leave no room for another stack.
+_MOST_WITH_ONE_STACK = 3
+_COMPARED_FRAMES = 6
+
+Route = tuple[str, tuple[tuple[str, int], ...]]
 
 
 def symptom_of(fault: Finding) -> str:
@@ -119,3 +127,27 @@ def is_ignored(title: str, patterns: Iterable[str]) -> bool:
         for each in patterns
         for text in (title, without_line(title), title.replace("hang in ", "hang after "))
     )
+
+
+def route_of(fault: Finding) -> Route:
+    """The name of the last request, and the calls that led to the fault."""
+    # A hang is caught at any line of its loop.
+    frames = () if fault.kind == Kind.HANG else fault.stack[:_COMPARED_FRAMES]
+    label = fault.exchanges[-1].label if fault.exchanges else ""
+    return label, tuple((each.name, each.line or each.offset) for each in frames)
+
+
+def adds_variety(finding: Finding, fault: Finding) -> bool:
+    route, known = route_of(fault), list(map(route_of, (finding, *finding.variants)))
+    return (
+        len(finding.variants) < _MOST_VARIANTS
+        and route not in known
+        and sum(stack == route[1] for _, stack in known) < _MOST_WITH_ONE_STACK
+    )
+
+
+def with_variants(finding: Finding, faults: Iterable[Finding]) -> Finding:
+    for fault in faults:
+        if adds_variety(finding, fault):
+            finding = replace(finding, variants=(*finding.variants, fault))
+    return finding

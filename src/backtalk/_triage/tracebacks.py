@@ -7,7 +7,7 @@ from itertools import pairwise
 from posixpath import normpath
 from typing import NamedTuple
 
-from backtalk._model.outcome_stack import Location
+from backtalk._model.outcome import Location
 from backtalk._triage.frames import Stack
 
 PANIC = "panic"

@@ -1,10 +1,11 @@
-"""Making one campaign of many workers' reports. It does no I/O, so any pool can carry them.
+"""Making one campaign of several workers' reports. It does no I/O, so any pool can carry it.
 
 The cost of a batch follows its own size and its answer's, and not the corpus or the workers.
 """
 
 import math
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,11 +31,40 @@ from backtalk._model.worker_messages import (
     Shared,
     Sighting,
 )
-from backtalk._workers.coordinator_news_log import NewsLog
-from backtalk._workers.merge import MergedFindings
-from backtalk._workers.merge_merged_progress import MergedProgress
+from backtalk._workers.merge import MergedFindings, MergedProgress
+
+_MOST_AT_ONCE = 512
+# Beyond this the oldest are dropped, and a worker that joins late runs those cases itself.
+_MOST_OUTCOME_BYTES = 128 << 20
 
 _REPORT_EVERY_S = 0.25
+
+
+class NewsLog:
+    def __init__(self) -> None:
+        self._items: list[tuple[int, Shared | int]] = []
+        self._with_outcome: deque[tuple[int, int, Shared]] = deque()
+        self._outcome_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def add_finding(self, sender: int, id: int) -> None:
+        self._items.append((sender, id))
+
+    def add_case(self, sender: int, case: Shared) -> None:
+        self._with_outcome.append((len(self._items), sender, case))
+        self._items.append((sender, case))
+        self._outcome_bytes += len(case.outcome)
+        while self._outcome_bytes > _MOST_OUTCOME_BYTES:
+            index, finder, oldest = self._with_outcome.popleft()
+            self._outcome_bytes -= len(oldest.outcome)
+            self._items[index] = finder, oldest._replace(outcome=b"")
+
+    def read(self, reader: int, position: int) -> tuple[list[Shared | int], int]:
+        """The others' cases and the ids of their findings, and the position after those."""
+        items = self._items[position : position + _MOST_AT_ONCE]
+        return [each for sender, each in items if sender != reader], position + len(items)
 
 
 class Briefing(NamedTuple):

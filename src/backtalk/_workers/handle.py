@@ -13,9 +13,14 @@ from time import monotonic
 from backtalk._model.events import Progress
 from backtalk._model.worker_messages import Batch, Cursor, News, Order, Report
 from backtalk._workers.coordinator import Briefing
-from backtalk._workers.process import TIME_TO_STOP_S, assignment_for, start_keeper
-from backtalk._workers.process_messages import Done, Failed
-from backtalk._workers.process_receiving import receive
+from backtalk._workers.process import (
+    TIME_TO_STOP_S,
+    Done,
+    Failed,
+    assignment_for,
+    receive,
+    start_keeper,
+)
 
 _CLOSED = object()
 

@@ -29,7 +29,7 @@ from backtalk._target.sandbox.namespaces import (
     limit_capabilities,
 )
 from backtalk._target.server.proc.idleness import descendants
-from backtalk._workers.process_messages import Assignment, Done, Failed
+from backtalk._workers.process import Assignment, Done, Failed
 
 
 class _Link:

@@ -1,13 +1,18 @@
-"""One finding for each bug, whichever workers meet it, and one worker to confirm and shrink it."""
+"""Merging the findings and the figures of several workers into those of one campaign."""
 
-from collections import defaultdict
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from backtalk._model.events import Finding
+from backtalk._model.events import Answered, Count, Finding, Progress, Status, Transition
+from backtalk._model.outcome import Features, State
 from backtalk._model.settings.workers import Command
-from backtalk._triage.grouping import find_same_bug, fingerprint_of, is_ignored
-from backtalk._triage.grouping_variants import with_variants
+from backtalk._model.worker_messages import Covered, Find
+from backtalk._search.feedback.state_machine import MAX_LABELS
+from backtalk._triage.grouping import find_same_bug, fingerprint_of, is_ignored, with_variants
+
+Pair = tuple[State, State]
 
 
 class MergedFindings:
@@ -79,3 +84,94 @@ class MergedFindings:
     def emit_hit_counts(self) -> None:
         while self._hit_again:
             self._emit(self.by_id[self._hit_again.pop()])
+
+
+class MergedProgress:
+    """Edges are those of the campaign's own server, as another build numbers them otherwise."""
+
+    def __init__(self, earlier: Status) -> None:
+        self._earlier = earlier
+        self._execs = self.fuzzing_execs = self._mutants = self._invalid = 0
+        """In this run."""
+        self._executor = earlier.executor
+        self.is_loaded = False
+        """A worker has played every seed and kept case on the campaign's own server."""
+        self._loaded = 0
+        self._features: defaultdict[Command, set[int]] = defaultdict(set)
+        self._edges: set[int] = set()
+        self._varying: set[int] = set()
+        self._states: set[State] = set()
+        self._labels: dict[Pair, set[str]] = {}
+        self._changed: set[Pair] = set()
+        self._counts: Counter[Count] = Counter()
+        self._replies: dict[int, Answered] = {}
+        self._saved: dict[str, bytes] = {}
+
+    def is_new(self, find: Find, build: Command) -> bool:
+        """Whether it shows anything that no worker had. From now on, all of it is known."""
+        pairs = [pair for pair in find.transitions if pair not in self._labels]
+        for pair in pairs:
+            self._add_transition(Transition(*pair, ()))
+        return self._add_features(find.features, build) or bool(pairs)
+
+    def cover(self, covered: Covered, build: Command) -> None:
+        self._add_features(covered.features, build)
+        if not build:
+            self._varying.update(covered.varying_edges)
+
+    def _add_features(self, features: Features, build: Command) -> bool:
+        new = set(array("I", features)) - self._features[build]
+        self._features[build] |= new
+        if not build:
+            self._edges.update(word >> 3 for word in new)
+        return bool(new)
+
+    def _add_transition(self, transition: Transition) -> None:
+        pair = transition.source, transition.target
+        self._states.add(transition.target)
+        labels = self._labels.setdefault(pair, set())
+        if new := sorted(set(transition.labels) - labels)[: MAX_LABELS - len(labels)]:
+            labels.update(new)
+            self._changed.add(pair)
+
+    def add(self, progress: Progress, before: Status, build: Command) -> None:
+        """`before` is the same worker's last status."""
+        status = progress.status
+        self._execs += status.execs - before.execs
+        self.fuzzing_execs += status.fuzzing_execs - before.fuzzing_execs
+        self._mutants += status.mutants - before.mutants
+        self._invalid += status.invalid - before.invalid
+        if not build:
+            self._executor = status.executor
+            self._loaded = max(self._loaded, status.loaded)
+            self.is_loaded |= status.phase == "fuzzing"
+        for transition in progress.transitions:
+            self._add_transition(transition)
+        self._counts.update(progress.counts)
+        self._replies.update(progress.replies)
+        self._saved.update(progress.saved)
+
+    def take(self, known: Status) -> Progress:
+        """All since the last call. `known` has the figures that no worker can know."""
+        earlier = self._earlier
+        # Until the corpus is loaded, the last run's figures are the truer ones.
+        floor = Status() if self.is_loaded else earlier
+        touched = len(self._edges) + len(self._varying - self._edges)
+        status = replace(
+            known,
+            execs=earlier.execs + self._execs,
+            fuzzing_execs=self.fuzzing_execs,
+            loaded=self._loaded,
+            edges=max(floor.edges, len(self._edges)),
+            states=max(floor.states, len(self._states)),
+            transitions=max(floor.transitions, len(self._labels)),
+            stability=min(earlier.stability, 1 - len(self._varying) / max(1, touched)),
+            executor=self._executor,
+            phase="fuzzing" if self.is_loaded else "loading",
+            mutants=earlier.mutants + self._mutants,
+            invalid=earlier.invalid + self._invalid,
+        )
+        changes = [Transition(*pair, tuple(sorted(self._labels[pair]))) for pair in self._changed]
+        progress = Progress(status, changes, self._counts, self._replies, self._saved)
+        self._changed, self._counts, self._replies, self._saved = set(), Counter(), {}, {}
+        return progress

@@ -1,29 +1,97 @@
-"""Running a job in a worker process, and following it from outside."""
+"""Running a job in a worker process, and following it from the user's process."""
 
+import io
 import os
+import pickle
 import socket
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, is_dataclass
+from enum import Enum
+from functools import cache
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Event
 from backtalk._model.settings.target import Target
-from backtalk._workers.process_messages import Assignment, Done, Failed
-from backtalk._workers.process_receiving import receive
 
 if TYPE_CHECKING:
     from backtalk._campaign.jobs.job import Job
+
+
+_OWN_PACKAGES = tuple(
+    f"backtalk.{name}."
+    for name in ("_model", "_target", "_triage", "_campaign", "_workers", "_report.coverage")
+)
+_OTHER_TYPES = {
+    "builtins": ("RuntimeError", "bytearray"),
+    "collections": ("Counter",),
+    "pathlib": ("PosixPath",),
+    "pathlib._local": ("PosixPath",),  # its place in Python 3.13
+}
 
 Result = TypeVar("Result")
 
 _POLL_S = 0.1
 TIME_TO_STOP_S = 3.0
+
+
+@dataclass(frozen=True)
+class Assignment:
+    target: Target
+    environment: dict[str, str]
+    import_path: list[str]
+    leave_out: Path | None
+    """A folder that is never copied into the sandbox."""
+
+
+@dataclass(frozen=True)
+class Done:
+    result: object
+
+
+@dataclass(frozen=True)
+class Failed:
+    error: Exception
+
+
+def receive(connection: Connection) -> Any:  # noqa: ANN401
+    return _Unpickler(io.BytesIO(connection.recv_bytes())).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        return _maker(module, name)
+
+
+@cache
+def _maker(module: str, name: str) -> type:
+    """A class that makes the named one's instances. A pickle could alter the real one."""
+    is_listed = name in _OTHER_TYPES.get(module, ())
+    may_import = is_listed or module.startswith(_OWN_PACKAGES)
+    real: Any = vars(import_module(module)).get(name) if may_import else None
+    if not (is_listed or (_is_record(real) and real.__module__ == module)):
+        raise SetupError(
+            f"The worker sent a {module}.{name}, which is not data that backtalk knows.",
+            "If the campaign is someone else's, its Python tried to leave the sandbox: delete it.",
+        )
+
+    skips_init = is_dataclass(real)
+
+    def new(_: type, *arguments: object) -> object:
+        return real.__new__(real, *arguments) if skips_init else real(*arguments)
+
+    return type(name, (), {"__new__": new})
+
+
+def _is_record(kind: object) -> bool:
+    return isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, Enum | tuple))
 
 
 class Interrupted(Exception):

@@ -8,7 +8,7 @@ from typing import Any
 
 from backtalk._model.errors import SetupError
 from backtalk._protocols.describe import builders, derived, request
-from backtalk._protocols.describe.derived_checksums import digest_named
+from backtalk._protocols.describe.derived import digest_named
 from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.fields import Context, Field, Node, unknown
 from backtalk.boofuzz._primitives import bytes_of

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from backtalk._model.errors import SetupError
 from backtalk._protocols.describe.description import Description, Edge
 from backtalk._protocols.describe.fields import Callback, Context, unknown
-from backtalk._protocols.describe.load_program import hand_over
+from backtalk._protocols.describe.load import hand_over
 from backtalk.boofuzz._blocks import Request
 from backtalk.boofuzz._ignored import Ignored
 from backtalk.boofuzz._script import main_namespace, script

@@ -1,17 +1,20 @@
-"""Whether a fault happens again on fresh servers, and what else it needs to."""
+"""Confirming a fault on fresh servers, and finding the earlier cases that it needs."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
-from backtalk._campaign.findings.confirm_history import joined, needed_cases
 from backtalk._campaign.findings.faults import Retrial, Retried
 from backtalk._campaign.random_streams import drawing_from
-from backtalk._model.case import Case
+from backtalk._model.case import Case, Reconnect, Step
 from backtalk._model.events import Finding, Kind
 from backtalk._model.outcome import Outcome
 from backtalk._target.interface import Subject
 from backtalk._triage.titles import is_outage
+
+# Each trial costs a restart, which on a device may be a reboot.
+_MAX_TRIALS = 60
+_GROWTH = 4
 
 _QUICK_ATTEMPTS, _SLOW_ATTEMPTS = 5, 3
 _SLOW_KINDS = Kind.HANG, Kind.DEADLOCK, Kind.MEMORY, Kind.TASKS
@@ -22,6 +25,44 @@ INVENTED = (
     "comes only with the fixed clock or the replaced srand seed that backtalk gives the server."
     " No fresh server without them failed, so it does not count."
 )
+
+
+def joined(cases: Sequence[Case]) -> Case:
+    return tuple(step for case in cases for step in (Reconnect(), *case))[1:]
+
+
+def conversations(case: Case) -> list[Case]:
+    parts: list[list[Step]] = [[]]
+    for step in case:
+        if isinstance(step, Reconnect):
+            parts.append([])
+        else:
+            parts[-1].append(step)
+    return list(map(tuple, parts))
+
+
+def needed_cases(history: Sequence[Case], fails: Callable[[Case], bool]) -> list[Case] | None:
+    """A few of the cases, in order, that make a fresh server fail. None if even all do not."""
+    length = 1
+    while not fails(joined(history[-length:])):
+        if length >= len(history):
+            return None
+        length *= _GROWTH
+    return _cut_down(list(history[-length:]), fails)
+
+
+def _cut_down(cases: list[Case], fails: Callable[[Case], bool]) -> list[Case]:
+    """Leave out ever smaller runs of cases, as in Zeller and Hildebrandt's delta debugging."""
+    size, trials = len(cases), 0
+    while size > 1:
+        size, end = -(-min(size, len(cases)) // 2), len(cases)
+        while end > 0 and trials < _MAX_TRIALS:
+            start = max(0, end - size)
+            if rest := cases[:start] + cases[end:]:
+                trials += 1
+                cases = rest if fails(joined(rest)) else cases
+            end = start
+    return cases
 
 
 class Confirmation(NamedTuple):

@@ -10,8 +10,7 @@ from backtalk._campaign.findings.reproducer.build import reproducer_of
 from backtalk._model.case import Case
 from backtalk._model.events import Finding, Kind, Original
 from backtalk._target.interface import Subject
-from backtalk._triage.grouping import is_same_bug, symptom_of
-from backtalk._triage.grouping_variants import route_of
+from backtalk._triage.grouping import is_same_bug, route_of, symptom_of
 from backtalk._triage.shrinking import Enough, Margins, shrink
 
 LONGEST_SHRINKING_S = 30.0

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from time import monotonic
 
-from backtalk._campaign.findings.confirm import INVENTED, Confirmer
-from backtalk._campaign.findings.confirm_history import conversations
+from backtalk._campaign.findings.confirm import INVENTED, Confirmer, conversations
 from backtalk._campaign.findings.faults import describe, describe_all
 from backtalk._campaign.findings.minimize import LONGEST_SHRINKING_S, polished, with_fewer_steps
 from backtalk._campaign.random_streams import drawing_from
@@ -19,8 +18,15 @@ from backtalk._model.settings.workers import Command
 from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID, Ruling
 from backtalk._target.interface import Subject
 from backtalk._triage.frames import Stack
-from backtalk._triage.grouping import find_same_bug, fingerprint_of, is_ignored
-from backtalk._triage.grouping_variants import Route, adds_variety, route_of, with_variants
+from backtalk._triage.grouping import (
+    Route,
+    adds_variety,
+    find_same_bug,
+    fingerprint_of,
+    is_ignored,
+    route_of,
+    with_variants,
+)
 from backtalk._triage.titles import last_request
 
 # Another case of the same bug may reproduce where the first did not.

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from backtalk._campaign.calibrate import calibrate
-from backtalk._campaign.calibrate_diagnosis import login_notices
+from backtalk._campaign.calibrate import calibrate, login_notices
 from backtalk._campaign.findings.confirm import INVENTED, Confirmer
 from backtalk._campaign.findings.faults import FAULTS
 from backtalk._campaign.jobs.job import AnyServer, Link

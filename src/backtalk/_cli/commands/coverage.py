@@ -19,7 +19,7 @@ from backtalk._commands import coverage as measuring
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Event, Notice
 from backtalk._model.text import counted, printable
-from backtalk._report.coverage import figures_formats
+from backtalk._report.coverage import figures
 from backtalk._report.coverage.figures import Coverage
 from backtalk._report.destination import save
 
@@ -68,11 +68,11 @@ def coverage(
     permissions = permissions_in(inputs.target, settings.fill(target))
     corpus = measuring.load_corpus(source, inputs, _show_notice, permissions)
     result = measuring.measure(corpus, steps or _USUAL_STEPS * bool(csv), _show_notice)
-    for path, rendered in ((lcov, figures_formats.as_lcov), (csv, figures_formats.as_csv)):
+    for path, rendered in ((lcov, figures.as_lcov), (csv, figures.as_csv)):
         if path:
             save(rendered(result).encode(errors="surrogateescape"), path, source)
     if as_json:
-        status.show_json(figures_formats.as_json(result))
+        status.show_json(figures.as_json(result))
         return
     _show_totals(result)
     if steps:

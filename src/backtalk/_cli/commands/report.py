@@ -10,7 +10,7 @@ import typer
 
 from backtalk._cli.options import common
 from backtalk._cli.views.console import console, status_fields
-from backtalk._cli.views.status_statistics import search_fields
+from backtalk._cli.views.status import search_fields
 from backtalk._model.errors import SetupError
 from backtalk._model.text import printable
 from backtalk._report.destination import require_unused_folder, save

@@ -22,7 +22,7 @@ from backtalk._model.recording import Recording
 from backtalk._model.settings.target import Transport
 from backtalk._model.text import counted, printable
 from backtalk._protocols.load import load_protocol
-from backtalk._seeds.load_framing import requests_in
+from backtalk._seeds.load import requests_in
 from backtalk._seeds.transcript import transcript_of
 from backtalk._seeds.wanted import Wanted
 
@@ -103,14 +103,12 @@ def record(
 ) -> None:
     """Stand between a real client and your server, and save each conversation until Ctrl-C."""
     # Only here, as asyncio is slow to import.
-    from backtalk._commands import seeds_recording as recording
-
     file = Config.find(config)
     udp = file.values.get("udp") if udp is None else udp
     spoken = _protocol(protocol, udp, file)
     if not (port := port or file.values.get("port")):
         raise SetupError("No server was given.", "Start your server, and give --port its port.")
-    proxy = recording.Proxy(
+    proxy = seeds.Proxy(
         server_port=port,
         listen_port=listen or 0,
         transport=spoken.transport if spoken else transport_of(udp) or Transport.TCP,
@@ -121,7 +119,7 @@ def record(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: stop.set())
-    recording.record(proxy, output, Observer(_tell, stop.is_set), _show_saved)
+    seeds.record(proxy, output, Observer(_tell, stop.is_set), _show_saved)
 
 
 def _protocol(flag: str | None, udp: bool | None, config: Config) -> Protocol | None:

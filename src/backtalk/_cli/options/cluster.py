@@ -11,7 +11,7 @@ from backtalk._cli.options.groups import given_flags
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.workers import AUTO_JOBS
 from backtalk._workers.coordinator import Pool
-from backtalk._workers.dask.connect_address import Cluster
+from backtalk._workers.dask.connect import Cluster
 
 _PANEL = "Many machines"
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from backtalk._cli.views.console import console
 from backtalk._model.text import printable
-from backtalk._report.compare.summary import Comparison, Figure, Figures
-from backtalk._report.compare.summary_statistics import Spread
+from backtalk._report.compare.summary import Comparison, Figure, Figures, Spread
 from backtalk._report.compare.trial import MAIN_MEASURE
 
 

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from backtalk._cli.views.console import console, notice_text
-from backtalk._cli.views.status_crew_text import fields_with_workers
+from backtalk._cli.views.status import fields_with_workers
 from backtalk._commands.operations import Observer
 from backtalk._model.events import Event, Finding, Notice, Progress, Status
 from backtalk._model.text import confirmation, counted, duration, printable

@@ -7,13 +7,15 @@ from rich.text import Text
 from backtalk._campaign.jobs.check import CheckReport, PlayedSeed
 from backtalk._campaign.jobs.replay import Regression, Replayed, Standing
 from backtalk._cli.views.console import console
-from backtalk._cli.views.replay_exchanges import show_exchanges
 from backtalk._cli.views.status import show_fields
 from backtalk._model.events import Finding
-from backtalk._model.outcome import Ending, Verdict
+from backtalk._model.outcome import Ending, Exchange, Verdict
 from backtalk._model.settings.target import Transport
 from backtalk._model.text import counted, output_lines, printable
+from backtalk._report.conversation import TERMINAL, conversation_lines
 from backtalk._triage.titles import listed_states
+
+_SIDE_STYLES = {"request": "cyan", "reply": "", "remark": "dim"}
 
 _NAMED_FUNCTIONS = 8
 _ENDINGS = {
@@ -24,6 +26,12 @@ _ENDINGS = {
 
 
 _STYLES = {Standing.FIXED: "green", Standing.FAILS: "red", Standing.FAILS_OTHERWISE: "red"}
+
+
+def show_exchanges(exchanges: Sequence[Exchange]) -> None:
+    out = console()
+    for role, text in conversation_lines(exchanges, TERMINAL):
+        out.print(f"  {text}", style=_SIDE_STYLES[role])
 
 
 def _show_block(heading: str, lines: Sequence[str]) -> None:

@@ -1,25 +1,153 @@
-"""What commands print of a campaign's folder, on standard output."""
+"""What `status` and `findings` print of a campaign: its figures, its search and its findings."""
 
 import json
 import re
 import shlex
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import PurePath
+from typing import Any
 
+from rich.table import Table
 from rich.text import Text
 
 from backtalk._cli.views.console import console, notice_text, status_fields
-from backtalk._cli.views.status_crew_text import fields_with_workers, role_fields
-from backtalk._cli.views.status_statistics import search_fields, show_statistics, statistics_json
 from backtalk._model.case import Reconnect
-from backtalk._model.events import Finding
+from backtalk._model.events import Finding, Status
 from backtalk._model.outcome import SKIPPED_LABEL, TRANSFER_LABEL, Exchange
 from backtalk._model.settings.permissions import flags_to_repeat
+from backtalk._model.settings.search import PRESETS, Search
+from backtalk._model.settings.workers import Crew
 from backtalk._model.text import confirmation, counted, duration, printable
 from backtalk._report.finding_folder import folder_of, shrinkage
-from backtalk._store.reader import CampaignReader
+from backtalk._store.reader import CampaignReader, Figures, statistics_of
 from backtalk._triage.grouping import context_of
 from backtalk._triage.titles import without_line
+
+_MAX_ROWS = 20
+
+
+def filter_figures(counts: Mapping[str, int], elapsed_s: float) -> dict[str, Any]:
+    """What concerns rejects is estimated from the audits, and None until there is one."""
+    n = Counter(counts)
+    figures: dict[str, Any] = {
+        name: n[name] for name in ("training_steps", "judged", "dropped", "audits")
+    }
+    figures["valid"] = _quality(n["passed_valid"], n["passed_invalid"], n["rejected_valid"])
+    figures["invalid"] = _quality(n["rejected_invalid"], n["rejected_valid"], n["passed_invalid"])
+    if not n["audits"]:
+        figures["valid"].update(recall=None, f1=None)
+        figures["invalid"].update(recall=None, f1=None)
+    for side in ("passed", "rejected"):
+        total = n[f"{side}_valid"] + n[f"{side}_invalid"]
+        figures[f"{side}_new_share"] = _share(n[f"{side}_new"], total)
+    figures["time_share"] = _share(n["filtering_us"], elapsed_s * 1e6)
+    figures["dropped_time_share"] = _share(n["making_dropped_us"], elapsed_s * 1e6)
+    return figures
+
+
+def _quality(right: int, wrong: int, missed: int) -> dict[str, float | None]:
+    return {
+        "precision": _share(right, right + wrong),
+        "recall": _share(right, right + missed),
+        "f1": _share(2 * right, 2 * right + wrong + missed),
+    }
+
+
+def _share(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def filter_fields(figures: Mapping[str, Any]) -> dict[str, str]:
+    if not figures["judged"]:
+        return {"filter": "still learning, so it has sent every mutant"}
+    fields = {"filter": "dropped {dropped:,} of {judged:,}, audited {audits:,}".format(**figures)}
+    for name in ("valid", "invalid"):
+        precision, recall, f1 = map(_percent, figures[name].values())
+        fields[f"  on {name}"] = f"precision {precision}, recall {recall}, F1 {f1}"
+    rejects, passes = _percent(figures["rejected_new_share"]), _percent(figures["passed_new_share"])
+    fields["  new coverage"] = f"in {rejects} of rejects, and {passes} of passes"
+    own, making = _percent(figures["time_share"]), _percent(figures["dropped_time_share"])
+    fields["  time"] = f"{own}, and {making} to make what it dropped"
+    return fields
+
+
+def _percent(share: float | None) -> str:
+    return "?" if share is None else f"{share:.1%}"
+
+
+def statistics_json(store: CampaignReader) -> dict[str, object]:
+    statistics = statistics_of(store.counts())
+    return {
+        "search": asdict(store.settings().search),
+        "invalid_rate": store.status().invalid_rate,
+        "state_machine": [
+            each._asdict() | {"visits": statistics.transition_visits.get(each[:2], 0)}
+            for each in store.transitions()
+        ],
+        "by_state": statistics.states,
+        "by_mutation": statistics.mutations,
+        "filter": _filter_figures(store),
+    }
+
+
+def _filter_figures(store: CampaignReader) -> dict[str, object] | None:
+    counts = statistics_of(store.counts()).filter
+    return filter_figures(counts, store.status().elapsed_s) if counts else None
+
+
+def search_fields(store: CampaignReader) -> dict[str, str]:
+    status, fields = store.status(), {"method": _as_options(store.settings().search)}
+    if status.invalid_rate is not None:
+        fields["invalid"] = f"{status.invalid_rate:.1%} of {counted(status.mutants, 'mutant')}"
+    if figures := _filter_figures(store):
+        fields |= filter_fields(figures)
+    return fields
+
+
+def _as_options(search: Search) -> str:
+    words, preset = [str(search.method)], asdict(PRESETS[search.method])
+    for name, value in asdict(search).items():
+        flag = name.replace("_", "-")
+        if value != preset[name] and isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        elif value != preset[name]:
+            words.append(f"--{flag} {value}")
+    return " ".join(words)
+
+
+def show_statistics(store: CampaignReader) -> None:
+    statistics = statistics_of(store.counts())
+    _show_table("state", statistics.states)
+    _show_table("mutation", statistics.mutations)
+
+
+def _show_table(subject: str, rows: dict[str, Figures]) -> None:
+    if not rows:
+        return
+    table = Table(subject, box=None, pad_edge=False, header_style="dim")
+    for figure in next(iter(rows.values())):
+        table.add_column(figure, justify="right")
+    ranked = sorted(rows.items(), key=lambda row: list(row[1].values())[::-1], reverse=True)
+    for name, figures in ranked[:_MAX_ROWS]:
+        table.add_row(printable(name, 40), *(f"{value:,}" for value in figures.values()))
+    console().print()
+    console().print(table)
+    if len(rows) > _MAX_ROWS:
+        console().print(f"and {len(rows) - _MAX_ROWS} more, which --json lists", style="dim")
+
+
+def fields_with_workers(status: Status) -> dict[str, str]:
+    return status_fields(status) | ({} if status.workers == 1 else {"workers": str(status.workers)})
+
+
+def role_fields(crew: Crew) -> dict[str, str]:
+    fields = {
+        "also build": ", ".join(map(shlex.join, crew.builds)),
+        "also method": ", ".join(crew.methods),
+    }
+    return {name: value for name, value in fields.items() if value}
 
 
 def status_json(store: CampaignReader) -> dict[str, object]:

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from struct import pack
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Form
+from backtalk._model.case import Form, Message
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Listen
-from backtalk._protocols.wire.binary_datagrams import DatagramProtocol, number_at, numbered
-from backtalk._protocols.wire.lines_text import OTHER_LABEL
+from backtalk._protocols.wire.binary import DatagramProtocol, number_at, numbered
+from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.marks import Marks
 from backtalk._protocols.wire.packets import MALFORMED
 

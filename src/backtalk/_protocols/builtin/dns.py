@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from struct import pack
 from typing import Self
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Form
+from backtalk._model.case import Form, Message
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.dns_message import HEADER_BYTES, TYPES, mark_lengths, read_layout
-from backtalk._protocols.wire.binary_datagrams import DatagramProtocol, number_at, numbered
-from backtalk._protocols.wire.lines_text import OTHER_LABEL
+from backtalk._protocols.wire.binary import DatagramProtocol, number_at, numbered
+from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.marks import Marks
 from backtalk._protocols.wire.packets import MALFORMED, PrefixedDialogue, Reader
 

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Reference, Segment
+from backtalk._model.case import Message, Reference, Segment
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._model.settings.target import Transport

@@ -9,7 +9,7 @@ from backtalk._model.protocol import Dial, Dialogue, Listen
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.builtin.lines import Lines, LinesDialogue
 from backtalk._protocols.descriptions.ftp import DESCRIPTION
-from backtalk._protocols.wire.lines_text import CRLF, OTHER_LABEL, is_text, terminated, verb_of
+from backtalk._protocols.wire.lines import CRLF, OTHER_LABEL, is_text, terminated, verb_of
 
 _HOST_AND_PORT = rb"(\d{1,3}),(\d{1,3}),(\d{1,3}),(\d{1,3}),(\d{1,3}),(\d{1,3})"
 _PORT = re.compile(rb"^PORT +" + _HOST_AND_PORT, re.I | re.M)

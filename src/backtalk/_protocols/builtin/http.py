@@ -3,27 +3,23 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Form
+from backtalk._model.case import Form, Message
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
 from backtalk._protocols.wire.http_like import (
+    CHUNK_SIZE,
+    CHUNKED,
     CONTENT_LENGTH,
+    UNTIL_CLOSE,
     HeadDialogue,
     HeadProtocol,
+    HeadReader,
+    Whole,
     compose,
     declared_size,
     header,
 )
-from backtalk._protocols.wire.http_like_head_reader import (
-    CHUNK_SIZE,
-    CHUNKED,
-    UNTIL_CLOSE,
-    HeadReader,
-    Whole,
-)
-from backtalk._protocols.wire.lines import Cursor
-from backtalk._protocols.wire.lines_text import CRLF, known_verb, verb_of
+from backtalk._protocols.wire.lines import CRLF, Cursor, known_verb, verb_of
 from backtalk._protocols.wire.marks import Marks
 
 BODY_LABEL = "(body)"

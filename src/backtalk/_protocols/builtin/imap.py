@@ -5,14 +5,18 @@ from collections.abc import Iterable, Iterator
 from copy import copy
 from typing import Self
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Form
+from backtalk._model.case import Form, Message
 from backtalk._model.credentials import Span, in_imap_login, in_sasl
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
 from backtalk._protocols import imap_samples
-from backtalk._protocols.wire.lines import Cursor, CutProtocol
-from backtalk._protocols.wire.lines_text import OTHER_LABEL, line_end_length, remember
+from backtalk._protocols.wire.lines import (
+    OTHER_LABEL,
+    Cursor,
+    CutProtocol,
+    line_end_length,
+    remember,
+)
 from backtalk._protocols.wire.marks import Marks
 
 _KEPT_START_BYTES, _KEPT_END_BYTES = 128, 32

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from backtalk._model.case_segments import Form
+from backtalk._model.case import Form
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
 from backtalk._protocols import ipp_samples
@@ -14,8 +14,7 @@ from backtalk._protocols.builtin.http import (
     HttpDialogue,
     first_content,
 )
-from backtalk._protocols.wire.http_like import head_length
-from backtalk._protocols.wire.http_like_head_reader import Whole
+from backtalk._protocols.wire.http_like import Whole, head_length
 from backtalk._protocols.wire.marks import Marks
 
 _HEADER_BYTES = 8

@@ -7,7 +7,7 @@ from backtalk._model.case import Case, Message
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._model.settings.target import Transport
-from backtalk._protocols.wire.lines_text import CRLF, is_text, line_end_length, verb_length, verb_of
+from backtalk._protocols.wire.lines import CRLF, is_text, line_end_length, verb_length, verb_of
 
 _KEPT_LINE_BYTES = 512
 

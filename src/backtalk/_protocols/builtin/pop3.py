@@ -7,9 +7,10 @@ from backtalk._model.case import Message
 from backtalk._model.credentials import PASSWORD_COMMAND, Span, in_sasl, matches
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
-from backtalk._protocols.wire.lines import Cursor, CutProtocol
-from backtalk._protocols.wire.lines_text import (
+from backtalk._protocols.wire.lines import (
     OTHER_LABEL,
+    Cursor,
+    CutProtocol,
     known_verb,
     line_end_length,
     terminated,

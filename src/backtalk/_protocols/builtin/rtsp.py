@@ -9,13 +9,12 @@ from backtalk._model.protocol import Dialogue
 from backtalk._protocols.wire.http_like import (
     HeadDialogue,
     HeadProtocol,
+    Whole,
     compose,
     declared_size,
     header,
 )
-from backtalk._protocols.wire.http_like_head_reader import Whole
-from backtalk._protocols.wire.lines import Cursor
-from backtalk._protocols.wire.lines_text import known_verb, verb_of
+from backtalk._protocols.wire.lines import Cursor, known_verb, verb_of
 
 STREAM_URL, TRACK_URL = "stream", "track"
 """References to what the server last described, and to its first track."""

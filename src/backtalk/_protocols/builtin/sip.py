@@ -16,13 +16,12 @@ from backtalk._protocols.wire.http_like import (
     NEXT_MESSAGE,
     HeadDialogue,
     HeadProtocol,
+    Whole,
     declared_size,
     head_length,
     header,
 )
-from backtalk._protocols.wire.http_like_head_reader import Whole
-from backtalk._protocols.wire.lines import Cursor
-from backtalk._protocols.wire.lines_text import CRLF, OTHER_LABEL, known_verb, remember, verb_of
+from backtalk._protocols.wire.lines import CRLF, OTHER_LABEL, Cursor, known_verb, remember, verb_of
 
 VIA_TRANSPORT = "transport"
 _RESPONSE_LABEL = "(response)"

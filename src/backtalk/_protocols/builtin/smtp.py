@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterable
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Form
+from backtalk._model.case import Form, Message
 from backtalk._model.credentials import Span, in_sasl
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
 from backtalk._protocols.builtin.lines import LinesDialogue
 from backtalk._protocols.descriptions.smtp import COMMANDS, DESCRIPTION
-from backtalk._protocols.wire.lines import Cursor, CutProtocol
-from backtalk._protocols.wire.lines_text import (
+from backtalk._protocols.wire.lines import (
     CRLF,
+    Cursor,
+    CutProtocol,
     known_verb,
     line_end_length,
     verb_length,

@@ -9,8 +9,8 @@ from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
 from backtalk._protocols.wire import ber
 from backtalk._protocols.wire.ber import OCTETS, SEQUENCE, Element, encode, integer, oid
-from backtalk._protocols.wire.binary_datagrams import DatagramProtocol, numbered
-from backtalk._protocols.wire.lines_text import OTHER_LABEL
+from backtalk._protocols.wire.binary import DatagramProtocol, numbered
+from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.marks import Marks
 from backtalk._protocols.wire.packets import MALFORMED
 

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Reference
+from backtalk._model.case import Message, Reference
 from backtalk._model.credentials import Span
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._protocols.samples import ssh as samples
 from backtalk._protocols.wire.binary import Cursor, marked
-from backtalk._protocols.wire.lines_text import OTHER_LABEL, is_text, line_end_length
+from backtalk._protocols.wire.lines import OTHER_LABEL, is_text, line_end_length
 from backtalk._protocols.wire.packets import (
     ENCRYPTED,
     MALFORMED,

@@ -7,8 +7,8 @@ from backtalk._model.case import Message
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._model.settings.target import Transport
-from backtalk._protocols.wire.binary_datagrams import number_at, numbered
-from backtalk._protocols.wire.lines_text import OTHER_LABEL
+from backtalk._protocols.wire.binary import number_at, numbered
+from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.packets import MALFORMED
 
 _RRQ, _WRQ, _DATA, _ACK, _ERROR, _OACK = range(1, 7)

@@ -11,7 +11,7 @@ from backtalk._model.errors import SetupError
 from backtalk._protocols.custom.length_prefix import LengthPrefix
 from backtalk._protocols.custom.protocol import Measure, Rules
 from backtalk._protocols.custom.reply_states import Shapes
-from backtalk._protocols.wire.lines_text import OTHER_LABEL
+from backtalk._protocols.wire.lines import OTHER_LABEL
 
 LEARNED = "learned"
 """The key under which a campaign keeps what was learned of its server."""

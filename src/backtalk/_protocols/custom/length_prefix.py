@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Form
+from backtalk._model.case import Form, Message
 from backtalk._protocols.wire.marks import Marks
 
 _LAST_OFFSET, _MAX_ADJUSTMENT = 8, 16

@@ -4,14 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Reference
+from backtalk._model.case import Message, Reference
 from backtalk._model.credentials import Span, matches
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.custom.reply_states import MASK, Shapes, looks_like_text
-from backtalk._protocols.wire.lines_text import (
+from backtalk._protocols.wire.lines import (
     OTHER_LABEL,
     is_text,
     line_end_length,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from random import Random
 from typing import Literal
 
-from backtalk._model.case_segments import Form
+from backtalk._model.case import Form
 from backtalk._model.errors import SetupError
 from backtalk._protocols.describe.fields import (
     Block,

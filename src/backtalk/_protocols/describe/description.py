@@ -6,8 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import NamedTuple
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Open, Reference
+from backtalk._model.case import Message, Open, Reference
 from backtalk._model.errors import SetupError
 from backtalk._protocols.describe.fields import Callback, Field, HeadClass, Rule, unknown
 from backtalk._protocols.describe.request import RULE_MARK, Request, is_computed

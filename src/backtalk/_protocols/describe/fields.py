@@ -8,7 +8,7 @@ from enum import StrEnum
 from random import Random
 from typing import Any
 
-from backtalk._model.case_segments import Echo, Form, Length, Reference
+from backtalk._model.case import Echo, Form, Length, Reference
 from backtalk._model.errors import SetupError
 
 BINARY_FORMS = Form.BIG, Form.LITTLE

@@ -1,18 +1,83 @@
-"""From the texts given to --spec to one description."""
+"""Loading the files given to --spec, in Python or in SPFuzz's language, as one description."""
 
 import re
-from collections.abc import Iterable, Sequence
+import sys
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from functools import lru_cache
+from typing import Any, NoReturn
 
 from backtalk._model.errors import SetupError
 from backtalk._protocols.describe.description import Description
-from backtalk._protocols.describe.load_program import run_program
 from backtalk._protocols.describe.spec_parser import parse
+
+_NAME = "DESCRIPTION"
+_HOOK = "__backtalk_description__"
+_READS_ARGUMENTS = re.compile(r"\b(?:argv|argparse|click)\b")
 
 _IMPORT = re.compile(r"^\s*(?:from\s+[\w.]+\s+)?import\s", re.M)
 _ONLY_IN_THE_LANGUAGE = re.compile(r"^\s*(?:end\s*(?:#.*)?$|(?:in|out|res)Dep\s*\()", re.M)
 _DECLARATION = re.compile(r"^\s*(?:s_initialize|s_connect|session\.connect)\s*\(", re.M)
 _OTHER_FUZZER = re.compile(r"^\s*(?:from|import)\s+boofuzz\b", re.M)
+
+
+class _HandedOver(BaseException):
+    """Not an `Exception`, so that a script's own handlers let it pass."""
+
+    def __init__(self, description: Description) -> None:
+        super().__init__("This file describes a protocol. Give it to `backtalk fuzz --spec`.")
+        self.description = description
+
+
+def hand_over(description: Description) -> NoReturn:
+    """End the file that is being run, with this for its result."""
+    raise _HandedOver(description)
+
+
+@contextmanager
+def _as_if_run_alone(name: str) -> Iterator[None]:
+    """A script must not parse backtalk's arguments, nor print into backtalk's results."""
+    arguments, sys.argv = sys.argv, [name]
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.argv = arguments
+
+
+def run_program(name: str, source: str) -> Description:
+    """The result is handed over, or is `DESCRIPTION`, or comes from the hook of a global."""
+    namespace: dict[str, Any] = {"__name__": "__main__", "__file__": name}
+    try:
+        with _as_if_run_alone(name):
+            exec(compile(source, name, "exec"), namespace)
+        found = [namespace[_NAME]] if _NAME in namespace else list(namespace.values())
+        for value in reversed(found):
+            if isinstance(value, Description):
+                return value
+            if hook := getattr(type(value), _HOOK, None):
+                hand_over(hook(value))
+    except _HandedOver as result:
+        return result.description
+    except (Exception, SystemExit) as error:
+        raise _located(error, name, bool(_READS_ARGUMENTS.search(source))) from None
+    raise SetupError(
+        f"{name} gives no description.", f"End it with {_NAME} = Description(requests, edges)."
+    )
+
+
+def _located(error: BaseException, name: str, reads_arguments: bool) -> SetupError:
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == name]
+    line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
+    where = f"{name}, line {line}" if line else name
+    if isinstance(error, SetupError):
+        return SetupError(f"{where}: {error.problem}", error.fix)
+    reason = error.msg if isinstance(error, SyntaxError) else error
+    fix = f"Correct {name}."
+    if reads_arguments and isinstance(error, SystemExit | IndexError):
+        fix = "It is run without arguments, so give those that it reads a default."
+    return SetupError(f"{where}: {type(error).__name__}: {reason}.", fix)
 
 
 def load_description(files: Iterable[Sequence[str]]) -> Description | None:

@@ -6,8 +6,18 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate, pairwise
 
-from backtalk._model.case import Case, Message, Send
-from backtalk._model.case_segments import Close, Form, Length, Open, Reference, Segment, resolve
+from backtalk._model.case import (
+    Case,
+    Close,
+    Form,
+    Length,
+    Message,
+    Open,
+    Reference,
+    Segment,
+    Send,
+    resolve,
+)
 from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.fields import Block, Field, HeadClass, Node
 from backtalk._protocols.describe.request import Request, is_computed

@@ -8,8 +8,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Close, Echo, Length, Open, Reference, Segment
+from backtalk._model.case import Close, Echo, Length, Message, Open, Reference, Segment
 from backtalk._model.errors import SetupError
 from backtalk._protocols.describe.fields import Block, Field, Rule
 from backtalk._protocols.describe.request import RULE_MARK, Request

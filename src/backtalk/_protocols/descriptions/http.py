@@ -2,8 +2,7 @@
 
 from backtalk._protocols.builtin.http import PROTOCOL
 from backtalk._protocols.describe.description import Description
-from backtalk._protocols.wire.templates import graph
-from backtalk._protocols.wire.templates_descriptions_heads import requests_of
+from backtalk._protocols.wire.templates import graph, requests_of
 
 _REQUESTS = requests_of(PROTOCOL, PROTOCOL.sample_requests, {"lock": rb"Lock-Token: (\S+)"})
 _MAY_FOLLOW = {

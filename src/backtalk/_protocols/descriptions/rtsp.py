@@ -2,8 +2,7 @@
 
 from backtalk._protocols.builtin.rtsp import PROTOCOL, STREAM_URL, TRACK_URL
 from backtalk._protocols.describe.description import Description
-from backtalk._protocols.wire.templates import graph
-from backtalk._protocols.wire.templates_descriptions_heads import requests_of
+from backtalk._protocols.wire.templates import graph, requests_of
 
 # DESCRIBE names the stream, and so the others find it wherever the user's seed has it.
 _PLACES = {TRACK_URL: rb"^SETUP (\S+)", STREAM_URL: rb"^(?!SETUP|DESCRIBE|OPTIONS)\w+ (\S+)"}

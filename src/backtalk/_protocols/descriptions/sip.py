@@ -2,8 +2,7 @@
 
 from backtalk._protocols.builtin.sip import PROTOCOL, VIA_TRANSPORT
 from backtalk._protocols.describe.description import Description
-from backtalk._protocols.wire.templates import graph
-from backtalk._protocols.wire.templates_descriptions_heads import requests_of
+from backtalk._protocols.wire.templates import graph, requests_of
 
 _REQUESTS = requests_of(PROTOCOL, PROTOCOL.sample_requests, {VIA_TRANSPORT: rb"SIP/2\.0/(UDP)"})
 _MAY_FOLLOW = {

@@ -6,7 +6,6 @@ from backtalk._protocols.describe.description import Description, Edge, path
 from backtalk._protocols.describe.fields import Field, Node
 from backtalk._protocols.describe.request import Request
 from backtalk._protocols.tls_client import ciphers, keys, names, samples
-from backtalk._protocols.tls_client import names_supplied as live
 from backtalk._protocols.tls_client.samples import GROUPS, X25519, numbers
 from backtalk._protocols.wire.binary import vector
 
@@ -38,7 +37,7 @@ def _version(name: str) -> Field:
 
 
 def _record(
-    name: str, kind: int, *children: Node, sent: str = live.PROTECTION, weight: float = 1
+    name: str, kind: int, *children: Node, sent: str = names.PROTECTION, weight: float = 1
 ) -> Request:
     header = command(bytes([kind]), name="content type"), _version("record version")
     protection = supplied(sent, name="protection", fuzzable=False)
@@ -46,7 +45,7 @@ def _record(
 
 
 def _message(
-    name: str, kind: int, *children: Node, sent: str = live.PROTECTION, weight: float = 1
+    name: str, kind: int, *children: Node, sent: str = names.PROTECTION, weight: float = 1
 ) -> Request:
     fields = command(bytes([kind]), name="handshake type"), *_vector("message", 3, *children)
     return _record(name, names.HANDSHAKE, *fields, sent=sent, weight=weight)
@@ -80,7 +79,7 @@ _USUAL_EXTENSIONS = (
     *_extension(16, "alpn", *_vector("protocols", 2, *_opaque("protocol", 1, b"http/1.1", b"h2"))),
     *_extension(23, "extended_master_secret"),
     *_extension(35, "session_ticket", string(name="ticket", choices=[bytes(range(192))])),
-    *_extension(0xFF01, "renegotiation_info", *_supplied("renegotiated", 1, live.RENEGOTIATED)),
+    *_extension(0xFF01, "renegotiation_info", *_supplied("renegotiated", 1, names.RENEGOTIATED)),
 )
 
 
@@ -91,7 +90,7 @@ def _hello(name: str, suites: list[int], *extensions: Node) -> Request:
         name,
         1,
         _version("version"),
-        supplied(live.RANDOM, keys.fixed_bytes("random"), name="random"),
+        supplied(names.RANDOM, keys.fixed_bytes("random"), name="random"),
         *_opaque("session id", 1, b"", bytes(range(32))),
         *_opaque("suites", 2, numbers(*suites), *map(numbers, ciphers.SUITES), *others),
         *_opaque("compressions", 1, b"\0", b"\1\0"),
@@ -107,7 +106,7 @@ def _hello_of_1_3(name: str, *shares: Node) -> Request:
         *_extension(43, "supported_versions", *_opaque("versions", 1, b"\3\4", b"\3\4\3\3\3\2")),
         *_extension(45, "psk_key_exchange_modes", *_opaque("modes", 1, b"\1", b"\0\1")),
         *_extension(51, "key_share", *_vector("shares", 2, *shares)),
-        supplied(live.COOKIE_EXTENSION, name="cookie extension"),
+        supplied(names.COOKIE_EXTENSION, name="cookie extension"),
     )
 
 
@@ -115,29 +114,29 @@ def _certificate_verify(name: str) -> Request:
     scheme = integer(
         keys.SIGNATURE_SCHEME, name="scheme", bits=16, choices=(0x0401, 0x0804, 0x0807)
     )
-    signature = _supplied("signature", 2, live.SIGNATURE, keys.signature(name.encode()))
-    return _message(name, samples.CERTIFICATE_VERIFY, scheme, *signature, sent=live.IF_REQUESTED)
+    signature = _supplied("signature", 2, names.SIGNATURE, keys.signature(name.encode()))
+    return _message(name, samples.CERTIFICATE_VERIFY, scheme, *signature, sent=names.IF_REQUESTED)
 
 
-def _alert(name: str, level: int, description: int, sent: str = live.PROTECTION) -> Request:
+def _alert(name: str, level: int, description: int, sent: str = names.PROTECTION) -> Request:
     reason = _byte("description", description, 0, 10, 20, 40, 41, 90, 100)
     return _record(name, names.ALERT, _byte("level", level, 1, 2), reason, sent=sent)
 
 
 def _finished(name: str, size: int) -> Request:
-    verify_data = supplied(live.VERIFY_DATA, bytes(size), name="verify data")
+    verify_data = supplied(names.VERIFY_DATA, bytes(size), name="verify data")
     return _message(name, samples.FINISHED, verify_data)
 
 
 _SHARE = keys.share(X25519)
 _OWN_CERTIFICATE = _opaque("certificate", 3, keys.certificate())
-_CONTEXT = _supplied("context", 1, live.REQUEST_CONTEXT)
+_CONTEXT = _supplied("context", 1, names.REQUEST_CONTEXT)
 
 _HELLO = _hello("HELLO", [*ciphers.ECDHE_SUITES, *ciphers.RSA_SUITES])
 _HELLO_RSA = _hello("HELLO_RSA", [*ciphers.RSA_SUITES])
 _FLIGHT = (
-    _message("CERTIFICATE", 11, *_vector("chain", 3, *_OWN_CERTIFICATE), sent=live.IF_REQUESTED),
-    _message("KEY_EXCHANGE", 16, supplied(live.KEY_EXCHANGE, vector(1, _SHARE), name="exchange")),
+    _message("CERTIFICATE", 11, *_vector("chain", 3, *_OWN_CERTIFICATE), sent=names.IF_REQUESTED),
+    _message("KEY_EXCHANGE", 16, supplied(names.KEY_EXCHANGE, vector(1, _SHARE), name="exchange")),
     _certificate_verify("CERTIFICATE_VERIFY"),
     _record("CHANGE_CIPHER", names.CHANGE_CIPHER_SPEC, _byte("change", 1)),
     _finished("FINISHED", 12),
@@ -145,8 +144,8 @@ _FLIGHT = (
 
 _HELLO_13 = _hello_of_1_3(
     "HELLO_13",
-    supplied(live.GROUP, numbers(X25519), name="group"),
-    *_supplied("share", 2, live.SHARE, _SHARE),
+    supplied(names.GROUP, numbers(X25519), name="group"),
+    *_supplied("share", 2, names.SHARE, _SHARE),
 )
 _FLIGHT_13 = (
     _record("CHANGE_CIPHER_13", names.CHANGE_CIPHER_SPEC, _byte("change", 1), weight=0),
@@ -155,7 +154,7 @@ _FLIGHT_13 = (
         11,
         *_CONTEXT,
         *_vector("chain", 3, *_OWN_CERTIFICATE, *_opaque("extensions", 2, b"", *_MORE_EXTENSIONS)),
-        sent=live.IF_REQUESTED,
+        sent=names.IF_REQUESTED,
     ),
     _certificate_verify("CERTIFICATE_VERIFY_13"),
     _finished("FINISHED_13", 32),
@@ -184,7 +183,7 @@ _DETOURS = (
     (_HELLO, _message("NO_CERTIFICATE", 11, *_opaque("chain", 3, b""))),
     (_HELLO_13, _message("NO_CERTIFICATE_13", 11, *_CONTEXT, *_opaque("chain", 3, b""))),
     (_HELLO_13, _message("END_OF_EARLY_DATA", 5, string(name="body"))),
-    (_HELLO_13, _alert("ALERT_IN_CLEAR", 2, 10, sent=live.IN_CLEAR)),
+    (_HELLO_13, _alert("ALERT_IN_CLEAR", 2, 10, sent=names.IN_CLEAR)),
     (_FLIGHT[-1], _alert("WARNING", 1, 90)),
     (_FLIGHT[-1], _HEARTBEAT),
 )

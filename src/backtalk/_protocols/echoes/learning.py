@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from backtalk._model.case import Case, Message, Send
-from backtalk._model.case_segments import Echo, resolve
+from backtalk._model.case import Case, Echo, Message, Send, resolve
 from backtalk._protocols.echoes.issued import History, Issued
 from backtalk._protocols.echoes.patterns import run_patterns, word_patterns
 from backtalk._protocols.wire.marks import with_echo

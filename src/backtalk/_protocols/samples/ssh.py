@@ -1,6 +1,6 @@
 """SSH requests: key exchanges up to NEWKEYS, and later messages as they are before encryption."""
 
-from backtalk._protocols.tls_client.samples_keys import P256_POINT, X25519_POINT
+from backtalk._protocols.tls_client.samples import P256_POINT, X25519_POINT
 from backtalk._protocols.wire.binary import vector
 
 BLOCK_BYTES, _MIN_PADDING = 8, 4

@@ -4,22 +4,22 @@ from collections.abc import Callable, Iterable
 
 from backtalk._model.case import Message
 from backtalk._model.outcome import State
-from backtalk._protocols.tls_client import marks, names, names_supplied
+from backtalk._protocols.tls_client import marks, names
 from backtalk._protocols.tls_client.handshake import Handshake
 from backtalk._protocols.tls_client.session import Session
 from backtalk._protocols.wire.packets import ENCRYPTED, Stateful
 
 NOT_REQUESTED_LABEL = "(not requested)"
 _VALUES: dict[str, Callable[[Handshake], bytes | None]] = {
-    names_supplied.RANDOM: Handshake.random,
-    names_supplied.GROUP: lambda handshake: handshake.group.to_bytes(2),
-    names_supplied.SHARE: Handshake.share,
-    names_supplied.COOKIE_EXTENSION: lambda handshake: handshake.cookie_extension,
-    names_supplied.RENEGOTIATED: lambda handshake: handshake.last_verify_data,
-    names_supplied.KEY_EXCHANGE: Handshake.key_exchange,
-    names_supplied.REQUEST_CONTEXT: lambda handshake: handshake.request_context,
-    names_supplied.SIGNATURE: Handshake.signature,
-    names_supplied.VERIFY_DATA: Handshake.verify_data,
+    names.RANDOM: Handshake.random,
+    names.GROUP: lambda handshake: handshake.group.to_bytes(2),
+    names.SHARE: Handshake.share,
+    names.COOKIE_EXTENSION: lambda handshake: handshake.cookie_extension,
+    names.RENEGOTIATED: lambda handshake: handshake.last_verify_data,
+    names.KEY_EXCHANGE: Handshake.key_exchange,
+    names.REQUEST_CONTEXT: lambda handshake: handshake.request_context,
+    names.SIGNATURE: Handshake.signature,
+    names.VERIFY_DATA: Handshake.verify_data,
     marks.COOKIE: lambda handshake: handshake.cookie_extension[6:] or None,
 }
 _LAST_IN_FLIGHT = frozenset({"ServerHelloDone", names.RETRY_REQUEST, names.FINISHED, ENCRYPTED})
@@ -40,12 +40,12 @@ class LiveClient(Stateful):
 
     def send(self, message: Message, references: set[str]) -> tuple[str, bytes]:
         handshake = self.session.handshake
-        if names_supplied.IF_REQUESTED in references and handshake.request_context is None:
+        if names.IF_REQUESTED in references and handshake.request_context is None:
             self.awaits_reply, self.plain = False, b""
             return NOT_REQUESTED_LABEL, b""
         values = {name: _VALUES[name](handshake) for name in references & _VALUES.keys()}
         self.plain = message.render(values)
-        sent, wire = self.session.write(self.plain, names_supplied.IN_CLEAR in references)
+        sent, wire = self.session.write(self.plain, names.IN_CLEAR in references)
         is_finished = names.FINISHED in sent and not handshake.is_1_3
         self.awaits_reply = is_finished or names.CLIENT_HELLO in sent
         return sent[0] if sent else names.PARTIAL_LABEL, wire

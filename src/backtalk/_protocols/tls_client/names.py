@@ -1,4 +1,4 @@
-"""The numbers of TLS and DTLS, and the states and labels that stand for them."""
+"""The numbers of TLS and DTLS, their states and labels, and the references that a client fills."""
 
 from hashlib import sha256
 
@@ -44,6 +44,23 @@ _RETRY_RANDOM = sha256(b"HelloRetryRequest").digest()
 _WITHIN_FLIGHT = frozenset(
     {SERVER_HELLO, CIPHER_CHANGE, *(HANDSHAKES[number] for number in (4, 11, 12, 13, 22))}
 )
+
+PREFIX = "tls "
+PROTECTION = "tls protection"
+"""Empty. It stands in each described record, so that those with no other reference are live."""
+IN_CLEAR = "tls in clear"
+"""Empty. The record is sent without protection, whatever has been agreed."""
+IF_REQUESTED = "tls if requested"
+"""Empty. The record is sent only if the server has asked for a certificate."""
+RANDOM = "tls random"
+GROUP = "tls group"
+SHARE = "tls share"
+COOKIE_EXTENSION = "tls cookie extension"
+RENEGOTIATED = "tls renegotiated connection"
+KEY_EXCHANGE = "tls key exchange"
+REQUEST_CONTEXT = "tls request context"
+SIGNATURE = "tls signature"
+VERIFY_DATA = "tls verify data"
 
 
 def handshake_name(kind: int, body: bytes) -> State:

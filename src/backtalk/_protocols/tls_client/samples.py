@@ -1,7 +1,13 @@
-"""The bodies of a client's handshake messages, for TLS and DTLS."""
+"""Sample handshake messages and public keys of a client, for TLS and DTLS."""
 
-from backtalk._protocols.tls_client.samples_keys import P256_POINT, X25519_POINT
 from backtalk._protocols.wire.binary import vector
+
+X25519_POINT = (9).to_bytes(32, "little")
+P256_POINT = bytes.fromhex(
+    "04"
+    "6b17d1f2e12c4247f8bce6e563a440f277037d812deb33a0f4a13945d898c296"
+    "4fe342e2fe1a7f9b8ee7eb4a7c0f9e162bce33576b315ececbb6406837bf51f5"
+)
 
 X25519, P256, P384, P521, X448 = 29, 23, 24, 25, 30
 # In TLS 1.2 these also name the curves that the server's certificate may be on.

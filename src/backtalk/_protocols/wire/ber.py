@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from backtalk._model.case_segments import Form, Length
+from backtalk._model.case import Form, Length
 from backtalk._protocols.wire.marks import Marks
 
 INTEGER, OCTETS, NULL, OID, SEQUENCE = 0x02, 0x04, 0x05, 0x06, 0x30

@@ -2,12 +2,12 @@
 
 from itertools import accumulate
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import (
+from backtalk._model.case import (
     Close,
     Echo,
     Form,
     Length,
+    Message,
     Open,
     Reference,
     Segment,

@@ -1,18 +1,27 @@
-"""Writing the requests of text protocols as templates, and their graphs as tables."""
+"""Describing the requests of text protocols, from templates or from HTTP-like samples."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from backtalk._protocols.describe.builders import command, group, integer, string
+from backtalk._model.case import Reference
+from backtalk._protocols.describe.builders import block, command, group, integer, string
+from backtalk._protocols.describe.derived import length, supplied
 from backtalk._protocols.describe.description import Edge
-from backtalk._protocols.describe.fields import Field
+from backtalk._protocols.describe.fields import Field, Node
 from backtalk._protocols.describe.request import Request
+from backtalk._protocols.wire.http_like import HeadProtocol
+from backtalk._protocols.wire.lines import CRLF
 
 _PLACE = re.compile(r"\{([^}]*)\}")
 _NUMBER = re.compile(r"(\d{1,9})(?::(\d+)-(\d+)|:(length))?")
 _VERB = re.compile(r"[A-Z]+")
 _NAME = re.compile(r"[A-Z]+(?: [A-Z][A-Z0-9-]+(?= |$))?")
+
+_LENGTH_HEADERS = (b"Content-Length", b"l")
+_CHUNK = re.compile(rb"[1-9a-f][0-9a-f]*\r\n([^\r]*)\r\n")
+_NAMED_PLACE = re.compile(rb"\0([^\0]*)\0([^\0]*)\0")
+_SEQUENCE = re.compile(rb"(\d+)( [A-Z]+)?")
 
 
 def fields(template: str) -> Iterator[Field | str]:
@@ -61,3 +70,78 @@ def graph(requests: Iterable[Request], table: Mapping[str, str], rest_after: str
     ]
     placed = {edge.target for edge in edges}
     return edges + [Edge(rest_after or None, r.name) for r in requests if r.name not in placed]
+
+
+def requests_of(
+    protocol: HeadProtocol, samples: Sequence[bytes], places: Mapping[str, bytes] | None = None
+) -> list[Request]:
+    """Each is named by its method. `places` finds more references, by patterns with one group."""
+    methods = (each.split()[0].decode() for each in samples)
+    names = numbered("RESPONSE" if "/" in method else method for method in methods)
+    return [
+        Request(name, *_nodes(_with_places(protocol, sample, places or {})))
+        for name, sample in zip(names, samples, strict=True)
+    ]
+
+
+def _with_places(protocol: HeadProtocol, sample: bytes, places: Mapping[str, bytes]) -> bytes:
+    """With each reference written as its name and its default, between zero bytes."""
+    for name, pattern in places.items():
+        if found := re.search(pattern, sample):
+            place = b"\0%b\0%b\0" % (name.encode(), found[1])
+            sample = sample[: found.start(1)] + place + sample[found.end(1) :]
+    marked = protocol.mark(sample)
+    names = {each.name: each.default for each in marked.segments if type(each) is Reference}
+    return marked.render({key: b"\0%b\0%b\0" % (key.encode(), v) for key, v in names.items()})
+
+
+def _nodes(sample: bytes) -> Iterator[Node | bytes]:
+    head, _, body = sample.partition(CRLF * 2)
+    start, *headers = head.split(CRLF)
+    first, second, third = start.split(b" ", 2)
+    if b"/" in first:
+        status = integer(int(second), name="status", form="decimal", bounds=(100, 699))
+        yield from (*_version(first), b" ", status, b" ", string(third, name="reason"))
+    else:
+        yield from (command(first, name="method"), b" ", *_text(second), b" ", *_version(third))
+    for header in headers:
+        name, _, value = header.partition(b": ")
+        yield from (CRLF, string(name, head="marker"), b": ", *_value(name, value))
+    yield CRLF * 2
+    if b"\r\nTransfer-Encoding: chunked" in head:
+        yield from _chunks(body)
+    else:
+        yield block(*[string(body)] * bool(body), name="body")
+
+
+def _version(text: bytes) -> Iterator[Node | bytes]:
+    name, major, minor = re.split(rb"[/.]", text)
+    yield from (string(name, name="protocol", head="marker"), b"/")
+    yield from (integer(int(major), name="major", form="decimal", bounds=(0, 2)), b".")
+    yield integer(int(minor), name="minor", form="decimal", bounds=(0, 1))
+
+
+def _value(header: bytes, value: bytes) -> Iterator[Node | bytes]:
+    if header in _LENGTH_HEADERS:
+        yield length("body", name="length", form="decimal")
+    elif number := _SEQUENCE.fullmatch(value):
+        yield integer(int(number[1]), form="decimal", bounds=(0, (1 << 31) - 1))
+        yield from (b" ", command(number[2][1:])) if number[2] else ()
+    else:
+        yield from _text(value)
+
+
+def _text(text: bytes) -> Iterator[Node]:
+    position = 0
+    for place in _NAMED_PLACE.finditer(text):
+        yield from [string(text[position : place.start()])] * (position < place.start())
+        yield supplied(place[1].decode(), place[2], name=place[1].decode())
+        position = place.end()
+    yield from [string(text[position:])] * (position < len(text))
+
+
+def _chunks(body: bytes) -> Iterator[Node | bytes]:
+    for index, content in enumerate(_CHUNK.findall(body)):
+        name = f"chunk {index}"
+        yield from (length(name, form="hex"), CRLF, string(content, name=name), CRLF)
+    yield from (integer(0, form="hex", head="length"), CRLF * 2)

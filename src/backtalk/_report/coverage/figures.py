@@ -1,8 +1,9 @@
-"""What was covered, whichever tool said so."""
+"""What was covered, and its forms: JSON, an lcov tracefile, ProFuzzBench's cov_over_time.csv."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple, Self
 
 
@@ -102,3 +103,78 @@ class Coverage:
             if function.calls <= 0
         ]
         return sorted(missed, key=lambda each: (-each[1].parts.total, each[0], each[1].line))
+
+
+def as_json(coverage: Coverage) -> dict[str, object]:
+    def figures(totals: Totals) -> dict[str, object]:
+        return {
+            name: {**share._asdict(), "percent": round(share.percent, 2)}
+            for name, share in coverage.named(totals).items()
+        }
+
+    return {
+        "tool": coverage.tool,
+        "cases": coverage.series[-1].cases,
+        **figures(coverage.totals),
+        "over_time": [
+            {"time_s": round(time_s, 3), "cases": cases, **figures(totals)}
+            for time_s, cases, totals in coverage.series
+        ],
+        "files": {path: figures(Totals.of([file])) for path, file in coverage.files.items()},
+        "unreached": [
+            {"name": f.name, "file": path, "line": f.line, coverage.parts_name: f.parts.total}
+            for path, f in coverage.unreached()
+        ],
+    }
+
+
+def as_csv(coverage: Coverage) -> str:
+    rows = ["Time,l_per,l_abs,b_per,b_abs"]
+    for time_s, _, totals in coverage.series:
+        cells = [f"{each.percent:.2f},{each.covered}" for each in (totals.lines, totals.branches)]
+        rows.append(",".join([f"{round(time_s, 3):.15g}", *cells]))
+    return "\n".join([*rows, ""])
+
+
+def as_lcov(coverage: Coverage) -> str:
+    return "".join(f"{line}\n" for each in coverage.files.items() for line in _record(*each))
+
+
+def _record(path: str, file: SourceFile) -> Iterator[str]:
+    file = SourceFile(_consistent_functions(file), file.lines, _consistent_branches(file))
+    totals = Totals.of([file])
+    functions = sorted(file.functions.values(), key=lambda function: function.line)
+    yield from ("TN:", f"SF:{path}")
+    yield from (f"FN:{function.line},{function.name}" for function in functions)
+    yield from (f"FNDA:{function.calls},{function.name}" for function in functions)
+    yield from (f"FNF:{totals.functions.total}", f"FNH:{totals.functions.covered}")
+    for (line, number), count in sorted(file.branches.items()):
+        yield f"BRDA:{line},0,{number},{count if count or file.lines[line] else '-'}"
+    yield from (f"BRF:{totals.branches.total}", f"BRH:{totals.branches.covered}")
+    yield from (f"DA:{line},{count}" for line, count in sorted(file.lines.items()))
+    yield from (f"LF:{totals.lines.total}", f"LH:{totals.lines.covered}", "end_of_record")
+
+
+def _consistent_branches(file: SourceFile) -> Counter[tuple[int, int]]:
+    """lcov 2 refuses a line that ran with none of its branches taken, and the reverse."""
+    taken = {line for (line, _), count in file.branches.items() if count}
+    agreed = {line for line, count in file.lines.items() if bool(count) == (line in taken)}
+    return Counter({key: count for key, count in file.branches.items() if key[0] in agreed})
+
+
+def _consistent_functions(file: SourceFile) -> dict[str, Function]:
+    """It also refuses a function that was called though none of its lines ran, and the reverse.
+
+    It takes those that begin on one line for one function, which goes on until the next begins.
+    """
+    kept: dict[str, Function] = {}
+    lines, counts = sorted(file.lines), []
+    last_first = sorted(file.functions.values(), key=lambda function: -function.line)
+    for start, group in groupby(last_first, key=lambda function: function.line):
+        functions = {function.name: function for function in group}
+        while lines and lines[-1] >= start:
+            counts.append(file.lines[lines.pop()])
+        if counts and any(counts) == any(function.calls for function in functions.values()):
+            kept |= functions
+            counts = []
+    return kept

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from random import Random
 
-from backtalk._model.case import Case, Message, Reconnect, Send, Step
-from backtalk._model.case_segments import Echo, Reference, resolve
+from backtalk._model.case import Case, Echo, Message, Reconnect, Reference, Send, Step, resolve
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Choice, Seed
 from backtalk._model.settings.target import Transport

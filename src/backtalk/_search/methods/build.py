@@ -1,22 +1,64 @@
-"""From the search settings to the parts that the loop runs on."""
+"""Building the scheduler, mutator and filter that the search settings ask for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from backtalk._model.errors import SetupError
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Adaptive, Filter, Mutator, Persistent, Scheduler, Student
-from backtalk._model.settings.search import Keep, MutatorKind, Search
+from backtalk._model.settings.search import Keep, MutatorKind, Search, SeedSelector, StateSelector
 from backtalk._search.methods.aflnet import RegionMutator
-from backtalk._search.methods.build_building import state_scheduler
-from backtalk._search.methods.build_campaign_spfuzz import spfuzz_parts
 from backtalk._search.methods.legion.scheduler import TreeScheduler
-from backtalk._search.methods.stateless import BlobMutator
-from backtalk._search.methods.stateless_queue import QueueScheduler
+from backtalk._search.methods.satfuzz.priorities import Priorities
+from backtalk._search.methods.satfuzz.sequences import SequencePool
+from backtalk._search.methods.spfuzz.levels import Weights
+from backtalk._search.methods.spfuzz.mutator import SpfuzzMutator
+from backtalk._search.methods.spfuzz.scheduler import Repertoire, SpfuzzScheduler
+from backtalk._search.methods.stateless import BlobMutator, QueueScheduler
 from backtalk._search.mutate.cmplog import ComparingMutator
 from backtalk._search.mutate.default import CaseMutator
 from backtalk._search.mutate.material import Tokens
+from backtalk._search.schedule import states
 from backtalk._search.schedule.frontier import FrontierFirst
+from backtalk._search.schedule.seed_pools import (
+    FavorPool,
+    Pool,
+    RandomPool,
+    every_visit,
+    first_visit,
+)
+
+_POOLS: dict[SeedSelector, Callable[[], Pool]] = {
+    SeedSelector.RANDOM: RandomPool,
+    SeedSelector.ROUND_ROBIN: Pool,
+    SeedSelector.FAVOR: FavorPool,
+}
+
+
+def state_scheduler(search: Search, protocol: Protocol) -> states.StateScheduler:
+    priorities = Priorities(protocol, search.priorities)
+    policies: dict[StateSelector, states.StatePolicy] = {
+        StateSelector.RANDOM: states.RandomStates(),
+        StateSelector.ROUND_ROBIN: states.RoundRobinStates(),
+        StateSelector.FAVOR: states.FavorStates(),
+        StateSelector.HIGH_PRIORITY: states.PriorityStates(priorities.is_high),
+        StateSelector.LOW_PRIORITY: states.PriorityStates(priorities.is_low),
+    }
+    return states.StateScheduler(
+        policies[search.state_selector],
+        _POOLS.get(search.seed_selector, lambda: SequencePool(priorities, search.seed_selector)),
+        first_visit if search.mutator is MutatorKind.AFLNET else every_visit,
+        priorities.add,
+    )
+
+
+def spfuzz_parts(
+    protocol: Protocol, dictionary: Sequence[bytes], content_only: bool = False
+) -> tuple[Scheduler, Mutator]:
+    weights = Weights(protocol, content_only)
+    repertoire = Repertoire(protocol, weights.description)
+    tokens = tuple(dict.fromkeys((*dictionary, *protocol.tokens)))
+    return SpfuzzScheduler(weights, repertoire), SpfuzzMutator(weights, repertoire, tokens)
 
 
 @dataclass(frozen=True, kw_only=True)

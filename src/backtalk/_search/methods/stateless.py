@@ -1,15 +1,18 @@
-"""AFL's mutation of a file, on a whole conversation: no requests, no references, one send."""
+"""Plain AFL, as a baseline: a queue of whole seeds, each mutated as one string of bytes."""
 
+import json
 from collections.abc import Sequence
 from random import Random
 
 from backtalk._model.case import Case, Message, Send
+from backtalk._model.outcome import START, Outcome
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Choice, Seed
 from backtalk._model.settings.target import Transport
 from backtalk._search.methods.aflnet import MAX_DATAGRAM
 from backtalk._search.mutate.afl_havoc import MAX_BYTES, afl_edits
 from backtalk._search.mutate.havoc import below
+from backtalk._search.schedule.seed_pools import Candidate, FavorPool
 
 # AFL's own proportions: 256 havoc mutants of a seed, then 15 splices of 32.
 _SPLICE_SHARE = 480 / 736
@@ -40,3 +43,23 @@ class BlobMutator:
         for _ in range(2 << below(rng, 7)):
             self._edits[below(rng, len(self._edits))](data, rng)
         return (Send(Message.of(bytes(data[: self._most_bytes]))),)
+
+
+class QueueScheduler:
+    def __init__(self) -> None:
+        self._pool = FavorPool()
+
+    def add(self, seed: Seed, origin: Choice | None) -> None:
+        self._pool.add(Candidate(seed, [0], found_here=True))
+
+    def choose(self, rng: Random) -> Choice:
+        return self._pool.choose(START, rng)
+
+    def update(self, choice: Choice, outcome: Outcome) -> None:
+        pass
+
+    def save(self) -> bytes:
+        return json.dumps(self._pool.save()).encode()
+
+    def restore(self, data: bytes) -> None:
+        self._pool.restore(json.loads(data))

@@ -3,13 +3,22 @@
 from collections.abc import Callable, Sequence
 from random import Random
 
-from backtalk._model.case import Case, Message, Reconnect, Send, Step, Transfer
-from backtalk._model.case_segments import Length, Open, resolve
+from backtalk._model.case import (
+    Case,
+    Length,
+    Message,
+    Open,
+    Reconnect,
+    Send,
+    Step,
+    Transfer,
+    resolve,
+)
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Choice, Seed
 from backtalk._model.time_shares import Yields
 from backtalk._protocols.describe.dialogue import description_of
-from backtalk._search.mutate.fields_described import DescribedEdits
+from backtalk._search.mutate.fields import DescribedEdits
 from backtalk._search.mutate.havoc import Havoc, below, lengthen_word, splice
 from backtalk._search.mutate.material import Material
 from backtalk._search.mutate.segments import may_resize, pick_segment, wrong_length

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from backtalk._model.case_segments import Close, Length, Open, Segment
+from backtalk._model.case import Close, Length, Open, Segment
 from backtalk._search.mutate.havoc import below
 
 _BREAK_LENGTH, _BREAK_REFERENCE = 0.08, 0.05

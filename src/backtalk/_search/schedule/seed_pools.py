@@ -1,14 +1,19 @@
-"""The seeds that reach one state, and AFLNet's three ways to choose among them."""
+"""The seeds that reach one state, where in each a round can begin, and AFLNet's ways to choose."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from backtalk._model.outcome import State
+from backtalk._model.case import Send
+from backtalk._model.outcome import START, State
 from backtalk._model.roles import Choice, Seed
 
 _FEW_SEEDS = 10
 _MAX_WRAPS = 5
+
+Positions = Callable[[Seed], dict[State, list[int]]]
+"""For each state, the lengths of the seed's prefixes that leave the server in it."""
 
 
 @dataclass(slots=True)
@@ -108,3 +113,24 @@ def _odds(candidate: Candidate, favoured_pending: bool, cycle: int) -> float:
     if candidate.seed.favoured:
         return odds
     return odds * (0.25 if cycle and not candidate.fuzzed else 0.05)
+
+
+def every_visit(seed: Seed) -> dict[State, list[int]]:
+    """For a mutator that can also add to the end."""
+    positions: dict[State, list[int]] = {}
+    for length, states in enumerate(seed.replies[: len(seed.replies) - seed.is_final]):
+        # An unanswered request leaves no state to aim at.
+        if states or not length:
+            positions.setdefault(states[-1] if states else START, []).append(length)
+    return positions
+
+
+def first_visit(seed: Seed) -> dict[State, list[int]]:
+    """AFLNet's M1: it ends at the first visit, is answered throughout, and leaves an M2."""
+    positions: dict[State, list[int]] = {}
+    for length, states in enumerate(seed.replies[:-1]):
+        if states or not length:
+            positions.setdefault(states[-1] if states else START, [length])
+        elif type(seed.case[length - 1]) is Send:
+            break
+    return positions

@@ -9,8 +9,7 @@ from random import Random
 
 from backtalk._model.outcome import START, Outcome, State
 from backtalk._model.roles import Choice, Seed
-from backtalk._search.schedule.seed_pools import Candidate, Pool
-from backtalk._search.schedule.seed_pools_positions import Positions
+from backtalk._search.schedule.seed_pools import Candidate, Pool, Positions
 
 _WARM_UP_PASSES = 5
 _RANDOM_DRAWS_PER_STATE = 5

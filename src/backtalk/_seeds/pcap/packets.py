@@ -1,7 +1,7 @@
-"""From frames to TCP segments and UDP datagrams."""
+"""From frames to TCP segments and UDP datagrams, with IP fragments put together."""
 
 import struct
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 from ipaddress import ip_address
 from itertools import count
@@ -11,7 +11,11 @@ from dpkt import arp, ethernet, ip, ip6, sll, sll2, tcp, udp
 
 from backtalk._model.settings.target import Transport
 from backtalk._seeds.pcap.containers import Frame, header_of
-from backtalk._seeds.pcap.packets_fragments import Fragments, IpPayload
+
+_MAX_PENDING = 128
+_MAX_DATAGRAM_BYTES = 1 << 16
+_LIFETIME_S = 60
+_ARRIVED = b"\1"
 
 _ETHERNET, _COOKED, _COOKED_2 = 1, 113, 276
 # Before the IP header, whose first byte tells its version: BSD's loopbacks, and raw IP's numbers.
@@ -20,6 +24,97 @@ _VLAN_TYPES = ethernet.ETH_TYPE_8021Q, ethernet.ETH_TYPE_8021AD, ethernet.ETH_TY
 _MAX_NESTED_HEADERS = 8
 _IP6_OPTIONS = ip.IP_PROTO_HOPOPTS, ip.IP_PROTO_ROUTING, ip.IP_PROTO_DSTOPTS
 _TRANSPORTS = {ip.IP_PROTO_TCP: Transport.TCP, ip.IP_PROTO_UDP: Transport.UDP}
+
+
+class IpPayload(NamedTuple):
+    time_s: float
+    vantage: int
+    source: bytes
+    destination: bytes
+    protocol: int
+    data: bytes
+    missing: int
+    id: int
+    offset: int
+    has_more: bool
+
+
+class _Datagram:
+    def __init__(self, first_seen: IpPayload, is_repeat: bool) -> None:
+        self.first_seen = first_seen
+        self.is_repeat = is_repeat
+        """One with this id was just completed, so these may be its fragments seen again."""
+        self._data, self._arrived = bytearray(), bytearray()
+        self._length: int | None = None
+
+    def contradicts(self, fragment: IpPayload) -> bool:
+        """Whether the id has gone to another datagram."""
+        start, end = fragment.offset, fragment.offset + len(fragment.data)
+        if abs(fragment.time_s - self.first_seen.time_s) > _LIFETIME_S:
+            return True
+        is_filled = self._arrived.count(_ARRIVED, start, end) == end - start
+        return self.is_repeat and is_filled and self._data[start:end] != fragment.data
+
+    def add(self, fragment: IpPayload) -> None:
+        start, end = fragment.offset, fragment.offset + len(fragment.data)
+        growth = bytes(max(0, end - len(self._data)))
+        self._data += growth
+        self._arrived += growth
+        if self._arrived.find(0, start, end) >= 0:
+            self._data[start:end] = fragment.data
+            self._arrived[start:end] = _ARRIVED * (end - start)
+        if not fragment.has_more:
+            self._length = end + fragment.missing
+
+    @property
+    def _whole_bytes(self) -> int:
+        hole = self._arrived.find(0)
+        return len(self._arrived) if hole < 0 else hole
+
+    @property
+    def is_complete(self) -> bool:
+        return self._length is not None and self._whole_bytes >= self._length
+
+    def payload(self) -> IpPayload:
+        """Up to the first hole. It keeps an offset if its first fragment is missing."""
+        data = bytes(self._data[: self._whole_bytes][: self._length])
+        missing = (self._length or len(self._data) + 1) - len(data)
+        return self.first_seen._replace(data=data, missing=missing, offset=int(not data))
+
+
+class Fragments:
+    def __init__(self) -> None:
+        self._pending = OrderedDict[object, _Datagram]()
+        self._completed = OrderedDict[object, None]()
+
+    def add(self, payload: IpPayload) -> Iterator[IpPayload]:
+        """What is now whole, and what has been waited for long enough."""
+        if not payload.offset and not payload.has_more:
+            yield payload
+            return
+        if payload.offset + len(payload.data) > _MAX_DATAGRAM_BYTES:
+            return
+        key = payload.source, payload.destination, payload.protocol, payload.id
+        if key in self._pending and self._pending[key].contradicts(payload):
+            yield from self._give_up(key)
+        if key not in self._pending:
+            self._pending[key] = _Datagram(payload, key in self._completed)
+        self._pending[key].add(payload)
+        if self._pending[key].is_complete:
+            yield self._pending.pop(key).payload()
+            self._completed[key] = None
+        if len(self._pending) > _MAX_PENDING:
+            yield from self._give_up(next(iter(self._pending)))
+        if len(self._completed) > _MAX_PENDING:
+            self._completed.popitem(last=False)
+
+    def unfinished(self) -> Iterator[IpPayload]:
+        for key in list(self._pending):
+            yield from self._give_up(key)
+
+    def _give_up(self, key: object) -> Iterator[IpPayload]:
+        if not (datagram := self._pending.pop(key)).is_repeat:
+            yield datagram.payload()
 
 
 class Endpoint(NamedTuple):

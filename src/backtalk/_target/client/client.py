@@ -14,8 +14,7 @@ from backtalk._model.protocol import Dialogue, Listen, Protocol
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.tls_client.names import NOT_TLS
 from backtalk._target.client.connection import CONNECT_TIMEOUT_S, Address, Connection, connect
-from backtalk._target.client.side_channel import SideChannel
-from backtalk._target.client.side_channel_tunnels import begin_tunnel, flush
+from backtalk._target.client.side_channel import SideChannel, begin_tunnel, flush
 
 if TYPE_CHECKING:
     from backtalk._protocols.tls_client.tunnel import Tunnel

@@ -1,4 +1,4 @@
-"""How long to wait for a reply that an idle server still owes.
+"""How long to wait for a reply, as learned from the server's earlier replies.
 
 Mostly not at all. But a server that answers from a timer looks idle too soon, so while the seeds
 are first played, the client waits on and learns a deadline from any reply that comes late. If
@@ -11,6 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from time import monotonic
 
+from backtalk._target.server.proc.idleness import BUSY, HIDDEN, Activity
+from backtalk._target.server.process import Server
+
 SHORTEST_WAIT_S = 0.02
 LONG_WAIT_S = 0.1
 _MAX_KINDS = 4096
@@ -20,6 +23,9 @@ _GAP_FACTOR = 8
 _SHARE_IF_NEW, _SHARE_IF_RECURRING, _SHARE_IF_LATE = 0.02, 0.05, 0.2
 _HEAD_START_S = 40
 _LEAST_COST_S = 0.005
+
+_MARGIN_S = 0.02
+_SHORTEST_LINGER_S, _LONGEST_LINGER_S = 0.001, 0.05
 
 
 @dataclass(slots=True)
@@ -97,3 +103,94 @@ class Patience:
 
     def _deadline_s(self) -> float:
         return 2 * self._latest_reply_s + SHORTEST_WAIT_S
+
+
+class Deadlines:
+    def __init__(self, timeout_s: float, greets: bool | None = None) -> None:
+        self.timeout_s = timeout_s
+        self.greets = greets
+        """Whether the server speaks first, where its protocol does not say."""
+        self.silences = Silences()
+        self._latest_due_s = self._latest_unasked_s = 0.0
+        self._learning_wait_s: float | None = None
+
+    @contextmanager
+    def learning(self, longest_s: float) -> Iterator[None]:
+        self._learning_wait_s = longest_s
+        try:
+            yield
+        finally:
+            self._learning_wait_s = None
+
+    @property
+    def reply_s(self) -> float:
+        """For a reply that is due."""
+        learned_s = min(2 * self._latest_due_s + _MARGIN_S, self.timeout_s)
+        if self._learning_wait_s is not None:
+            return max(self._learning_wait_s, learned_s)
+        return learned_s if self._latest_due_s else self.timeout_s
+
+    @property
+    def linger_s(self) -> float:
+        """For more bytes when none are due, such as a second reply."""
+        if self._learning_wait_s is not None:
+            return _LONGEST_LINGER_S
+        return min(max(2 * self._latest_unasked_s, _SHORTEST_LINGER_S), _LONGEST_LINGER_S)
+
+    def note_arrival(self, after_s: float, was_due: bool) -> None:
+        if self._learning_wait_s is None:
+            return
+        if was_due:
+            self._latest_due_s = max(self._latest_due_s, after_s)
+        else:
+            self._latest_unasked_s = max(self._latest_unasked_s, after_s)
+
+    def note_silence(self) -> None:
+        """Some requests are never answered, and must not each cost the longest wait."""
+        if self._learning_wait_s is not None:
+            self._learning_wait_s /= 2
+
+
+# Where idleness cannot be seen: the kernel hides it, or the server polls.
+_LEAST_WAITS_S = {HIDDEN: 0.05, BUSY: SHORTEST_WAIT_S}
+
+
+class Silence:
+    """Its times are a Stopwatch's."""
+
+    def __init__(self, server: Server, request: Hashable, activity: Activity, now_s: float) -> None:
+        self._server = server
+        self._patience = patience = server.patience
+        self._request = request
+        self._began, self._began_s = monotonic(), now_s
+        self._wait_s = max(patience.wait_s, _LEAST_WAITS_S.get(activity, 0))
+        self._pauses_ms = list(server.rest.pauses_ms().values()) if patience.is_learning else []
+        self._is_extended = False
+
+    def is_final(self, now_s: float) -> bool:
+        waited_s = now_s - self._began_s
+        if waited_s < self._wait_s:
+            return False
+        if self._is_extended:
+            self._patience.silences.note_wait(self._request, waited_s, was_answered=False)
+        elif (longer_s := self._longer_wait_s()) > waited_s:
+            self._wait_s, self._is_extended = longer_s, True
+            return False
+        self._patience.note_silence()
+        return True
+
+    def note_reply(self) -> None:
+        after_s = monotonic() - self._began
+        self._patience.note_reply(after_s, self._pauses_ms)
+        if self._is_extended:
+            self._patience.silences.note_wait(self._request, after_s, was_answered=True)
+
+    def _longer_wait_s(self) -> float:
+        """The trial of a finding always gets some wait, and a long one in a replay."""
+        server, silences = self._server, self._patience.silences
+        is_trial = server.is_untouched
+        is_long = silences.is_to_check(self._request) or (is_trial and self._patience.is_learning)
+        learned_s = silences.deadline_s(self._request, at_any_cost=is_trial)
+        if not (is_long or is_trial) or (timer_s := server.pending_timer_s()) is None:
+            return learned_s
+        return max(learned_s, timer_s + LONG_WAIT_S if is_long else SHORTEST_WAIT_S)

@@ -1,4 +1,7 @@
-"""The extra connections that a protocol asks for, such as FTP's data connections."""
+"""The extra connections that a protocol asks for, such as FTP's data connections.
+
+TLS around a socket's bytes. Its engine is loaded only for a conversation that needs it.
+"""
 
 import select
 import socket
@@ -18,13 +21,29 @@ from backtalk._target.client.connection import (
     family_of,
     is_loopback,
 )
-from backtalk._target.client.side_channel_tunnels import begin_tunnel, flush
 
 if TYPE_CHECKING:
     from backtalk._protocols.tls_client.tunnel import Tunnel
 
+
 _MAX_LISTENERS = 8
 _BROADCAST, _ANY = "255.255.255.255", "0.0.0.0"
+
+
+def begin_tunnel(connection: socket.SocketType, number: int) -> "Tunnel":
+    from backtalk._protocols.tls_client.tunnel import Tunnel
+
+    tunnel = Tunnel(number)
+    flush(tunnel, connection)
+    return tunnel
+
+
+def flush(tunnel: "Tunnel", connection: socket.SocketType) -> bool:
+    """Send what the tunnel has to say, as far as the buffer takes it. False if there is nothing."""
+    if outgoing := tunnel.take_outgoing():
+        with suppress(OSError):
+            connection.send(outgoing)
+    return bool(outgoing)
 
 
 class SideChannel:

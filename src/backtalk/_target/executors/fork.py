@@ -6,8 +6,7 @@ from backtalk._target.executors.fork_server import Obstacle, Parked, ParkingLot
 from backtalk._target.executors.player import Conversation
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.server.proc.idleness import BlockedCall, Task
-from backtalk._target.server.proc.sockets import sockets_at
-from backtalk._target.server.proc.sockets_listeners import find_waiter
+from backtalk._target.server.proc.sockets import find_waiter, sockets_at
 from backtalk._target.server.proc.syscalls import CHILD_WAITS, is_deaf
 from backtalk._target.server.process import Server, ServerLost, Start
 

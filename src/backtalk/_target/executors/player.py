@@ -19,10 +19,13 @@ from backtalk._model.outcome import (
     Verdict,
 )
 from backtalk._target.client.client import UNBLOCKING_BYTES, Bookmark, Client
-from backtalk._target.client.reply_timeouts import SHORTEST_WAIT_S
-from backtalk._target.client.reply_timeouts_silence import Silence
-from backtalk._target.server.limits import CaseLimits, abandoned_sockets, is_still_locked_up
-from backtalk._target.server.limits_hang_stacks import sample_stacks
+from backtalk._target.client.reply_timeouts import SHORTEST_WAIT_S, Silence
+from backtalk._target.server.limits import (
+    CaseLimits,
+    abandoned_sockets,
+    is_still_locked_up,
+    sample_stacks,
+)
 from backtalk._target.server.proc.idleness import BUSY, EXACT_IS_FAST, IDLE, SLEEPING
 from backtalk._target.server.proc.polling import Polling
 from backtalk._target.server.proc.sockets import is_neglected

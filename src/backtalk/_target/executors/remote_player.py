@@ -19,8 +19,7 @@ from backtalk._model.protocol import Dial, Listen, Protocol
 from backtalk._protocols.custom.protocol import Custom
 from backtalk._target.client.client import Client
 from backtalk._target.client.connection import Address, is_loopback
-from backtalk._target.client.reply_timeouts import LONG_WAIT_S
-from backtalk._target.client.reply_timeouts_deadlines import Deadlines
+from backtalk._target.client.reply_timeouts import LONG_WAIT_S, Deadlines
 from backtalk._target.client.side_channel import SideChannel
 
 # A server that never stops sending is left after so many timeouts.

@@ -10,8 +10,7 @@ from backtalk._target.client.client import Bookmark
 from backtalk._target.executors.fork import ForkExecutor, as_part_of_server
 from backtalk._target.executors.fork_server import Obstacle, Parked
 from backtalk._target.executors.player import Conversation
-from backtalk._target.server.proc.sockets import server_ends, sockets_at
-from backtalk._target.server.proc.sockets_listeners import Waiter, find_waiter
+from backtalk._target.server.proc.sockets import Waiter, find_waiter, server_ends, sockets_at
 from backtalk._target.server.process import ServerLost
 
 _MAX_ENDINGS = 64

@@ -1,23 +1,66 @@
-"""Seeing the failures that end in no fatal signal."""
+"""What the server prints, and the failures that end in no fatal signal."""
 
+import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from backtalk._model.events import Kind
-from backtalk._model.outcome import Failure, Frame, Outcome, Verdict
-from backtalk._model.outcome_stack import Location
+from backtalk._model.outcome import Failure, Frame, Location, Outcome, Verdict
 from backtalk._model.settings.target import Target
-from backtalk._target.server.failures_output import KEPT_BYTES
 from backtalk._target.server.symbols.addr2line import symbolize
 from backtalk._triage import races, tracebacks
 from backtalk._triage.exceptions import read_exceptions
 from backtalk._triage.grouping import is_ignored
 from backtalk._triage.titles import placed_title
 
+KEPT_BYTES = 64 << 10
+_MOST_NOTABLE_BYTES = 2 << 20
+_OVERLAP_BYTES = 4096
+
 _SIGNS = tuple(sign.encode() for sign in (*tracebacks.SIGNS, *races.SIGNS))
 _CRASH_SIGNS = b"Sanitizer: ", b": runtime error: ", b": Assertion "
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LEAD_IN_CHARS = 4096
+
+
+class OutputPipe:
+    """The end of what a server prints, and the earlier pieces that `is_notable` picks.
+
+    It must be drained, or a talkative server blocks.
+    """
+
+    def __init__(self, is_notable: Callable[[bytes], bool] = lambda piece: False) -> None:
+        self.fd, self.write_fd = os.pipe()
+        os.set_blocking(self.fd, False)
+        self._is_notable = is_notable
+        self._notable = self._end = b""
+        self._may_go_on = False
+        """The last piece was notable, and a report may go on into the next."""
+
+    def drain(self) -> int:
+        try:
+            data = os.read(self.fd, KEPT_BYTES)
+        except BlockingIOError:
+            return 0
+        self._end += data
+        if len(self._end) > 2 * KEPT_BYTES:
+            self._cut()
+        return len(data)
+
+    def _cut(self) -> None:
+        if len(self._notable) < _MOST_NOTABLE_BYTES:
+            is_notable = self._is_notable(self._end[: KEPT_BYTES + _OVERLAP_BYTES])
+            if is_notable or self._may_go_on:
+                self._notable += self._end[:KEPT_BYTES]
+            self._may_go_on = is_notable
+        self._end = self._end[KEPT_BYTES:]
+
+    def take(self, drained: bool = False) -> bytes:
+        if not drained:
+            self.drain()
+        kept, self._notable, self._end, self._may_go_on = self._notable + self._end, b"", b"", False
+        return kept
 
 
 class Failures:

@@ -19,22 +19,25 @@ from backtalk._target.client.reply_timeouts import Patience
 from backtalk._target.sandbox import libc
 from backtalk._target.sandbox.file_reset import HostFiles
 from backtalk._target.server import leaks, startup_errors
-from backtalk._target.server.environment import PRELOAD, PRELOAD_SIGNAL, server_environment
-from backtalk._target.server.environment_adjustments import Adjustments
-from backtalk._target.server.failures import Failures
-from backtalk._target.server.failures_output import OutputPipe
-from backtalk._target.server.proc.exits import Service
-from backtalk._target.server.proc.exits_exits import Exits
+from backtalk._target.server.environment import (
+    PRELOAD,
+    PRELOAD_SIGNAL,
+    Adjustments,
+    server_environment,
+)
+from backtalk._target.server.failures import Failures, OutputPipe
+from backtalk._target.server.proc.exits import Exits, Service
 from backtalk._target.server.proc.idle_baseline import Rest
 from backtalk._target.server.proc.idleness import BUSY, GONE, KERNEL, Task, Tasks
 from backtalk._target.server.proc.polling import BusyStart, Polling
-from backtalk._target.server.proc.sockets import Socket, sockets_at
-from backtalk._target.server.proc.sockets_listeners import (
+from backtalk._target.server.proc.sockets import (
+    Socket,
     Waiter,
     addresses_of,
     choose_listener,
     find_waiter,
     listeners_of,
+    sockets_at,
 )
 from backtalk._target.server.proc.stopwatch import Stopwatch
 from backtalk._target.server.proc.syscalls import SIGNAL_WAITS

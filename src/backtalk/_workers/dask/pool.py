@@ -16,15 +16,14 @@ from backtalk._model.text import duration, output_lines
 from backtalk._workers.coordinator import Coordinator
 from backtalk._workers.dask import host_check
 from backtalk._workers.dask.connect import (
+    Cluster,
     close,
     connect,
     connect_timeout_s,
     security_for,
     silence_dask,
 )
-from backtalk._workers.dask.connect_address import Cluster
-from backtalk._workers.dask.slot import Slot
-from backtalk._workers.dask.slot_team import State, Team, builds_of, turn_seconds
+from backtalk._workers.dask.slot import Slot, State, Team, builds_of, turn_seconds
 from backtalk._workers.process import TIME_TO_STOP_S
 
 _POLL_S = 0.1

@@ -1,18 +1,38 @@
-"""One thread of one Dask worker, seen from the coordinator: checked, and then kept at work."""
+"""One thread of one Dask worker as the coordinator sees it, and what all such slots share."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import replace
+import pickle
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from pathlib import Path
 from time import monotonic
+from typing import TYPE_CHECKING, TypeVar, cast
+from uuid import uuid4
+
+from distributed import Client, KilledWorker
 
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
-from backtalk._model.settings.workers import of_build
-from backtalk._workers.coordinator import Briefing
+from backtalk._model.settings.workers import Command, of_build
+from backtalk._model.worker_messages import News, Shared
+from backtalk._workers.coordinator import Briefing, Coordinator
 from backtalk._workers.dask import host as warm
 from backtalk._workers.dask import host_check
-from backtalk._workers.dask.slot_tasks import call_on
-from backtalk._workers.dask.slot_team import State, Team, builds_of, turn_seconds
+
+if TYPE_CHECKING:
+    pass
+
+
+Result = TypeVar("Result")
+
+_RETRY_S = 1.0
+
+_SHORTEST_TURN_S = 1.0
+# Dask takes some milliseconds of its client and of its scheduler for each task.
+_MOST_TASKS_A_SECOND = 100
+_MOST_CASES_PICKLED = 4096
 
 _SHORTEST_LEASE_S, _LEASE_TURNS = 10.0, 4
 _CHECK_AGAIN_S = 30.0
@@ -23,6 +43,111 @@ _MOST_WORKERS_ANNOUNCED = 32
 _KILLED = SetupError(
     "It was killed, perhaps for lack of memory.", "See `dmesg` there, and give it fewer threads."
 )
+
+
+class _Call:
+    """Unpickling it makes the call."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        return self._call
+
+
+def pickled_once(value: Result) -> Result:
+    """A stand-in that costs only a copy to send, however often, and arrives as the value."""
+    return cast(Result, _Call(pickle.loads, pickle.dumps(value)))
+
+
+async def call_on(
+    client: Client, worker: str, function: Callable[..., Result], *arguments: object
+) -> Result:
+    """It is tried until it is cancelled, so it may run twice. Raises what the function raises.
+
+    Dask sees only bytes and `pickle.loads`. So the scheduler needs no backtalk, and a worker that
+    lacks it fails with an ImportError that comes back here.
+    """
+    request = pickle.dumps(_Call(pickle.dumps, _Call(function, *arguments)))
+    while (answer := await _attempt(client, worker, request)) is None:
+        await asyncio.sleep(_RETRY_S)
+    return cast(Result, pickle.loads(answer))
+
+
+async def _attempt(client: Client, worker: str, request: bytes) -> bytes | None:
+    """None if the task or its result was lost on the way."""
+    if client.status != "running":
+        return None
+    key = f"backtalk-{uuid4().hex}"
+    future = client.submit(pickle.loads, request, key=key, workers=[worker])
+    try:
+        error = await future.exception()
+        if error and not isinstance(error, KilledWorker):
+            raise error
+        if future.status != "finished" or not client.scheduler:
+            return None
+        with suppress(OSError):
+            # Not `future.result()`: Dask fetches those in batches, and a host that is cut off
+            # would hold up every other in its batch.
+            response = await client.scheduler.gather(keys=[key])
+            return cast(bytes | None, response.get("data", {}).get(key))
+        return None
+    finally:
+        future.release()
+
+
+def turn_seconds(workers: int) -> float:
+    return max(_SHORTEST_TURN_S, workers / _MOST_TASKS_A_SECOND)
+
+
+class State(Enum):
+    ARRIVING = auto()
+    """It is about to take a role."""
+    WORKING = auto()
+    OUT_OF_REACH = auto()
+    REFUSED = auto()
+    """Its host lacks something, and will be checked again."""
+    BROKEN = auto()
+
+
+@dataclass
+class Team:
+    client: Client
+    coordinator: Coordinator
+    leave_out: Path
+    campaign: Hashable
+    """The same when it is resumed."""
+    wanted: host_check.Inventory
+    slots: dict[tuple[str, int], "Slot"] = field(default_factory=dict)
+    is_stopping: bool = False
+    _recent_cases: dict[int, Shared] = field(default_factory=dict)
+
+    @property
+    def is_ending(self) -> bool:
+        return self.is_stopping or self.coordinator.is_over
+
+    def count(self, state: State) -> int:
+        return sum(slot.state is state for slot in self.slots.values())
+
+    def ready_to_send(self, news: News) -> News:
+        """Every case goes to every worker, and pickling it for each would be most of our work."""
+        shared = [self._pickled(each) if isinstance(each, Shared) else each for each in news.shared]
+        return replace(news, shared=shared)
+
+    def _pickled(self, case: Shared) -> Shared:
+        recent = self._recent_cases
+        if case.entry.id not in recent:
+            if len(recent) == _MOST_CASES_PICKLED:
+                recent.clear()
+            recent[case.entry.id] = pickled_once(case)
+        return recent[case.entry.id]
+
+    def warn(self, text: str) -> None:
+        self.coordinator.notify(Notice(text, warning=True))
+
+
+def builds_of(coordinator: Coordinator) -> list[Command]:
+    return [role.build for role in coordinator.roles if role.build]
 
 
 class Slot:

@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from backtalk._campaign.findings.reproducer import player
-from backtalk._model import case_segments as segment_module
-from backtalk._model.case import Case, Message, Reconnect, Send
-from backtalk._model.case_segments import Close, Echo, Length, Open, Segment
+from backtalk._model import case as segment_module
+from backtalk._model.case import Case, Close, Echo, Length, Message, Open, Reconnect, Segment, Send
 from backtalk._model.outcome import SKIPPED_LABEL, Exchange
 from backtalk._model.protocol import Dial, Dialogue, Listen, Protocol
 from backtalk._model.settings.target import Transport

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from backtalk._model.case_segments import Form
+from backtalk._model.case import Form
 from backtalk._protocols.wire.binary import Cursor
 from backtalk._protocols.wire.packets import Stateful
 

@@ -9,7 +9,7 @@ from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._protocols.builtin.dicom import dimse, samples
 from backtalk._protocols.wire.binary import Cursor, marked
-from backtalk._protocols.wire.lines_text import OTHER_LABEL
+from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.packets import (
     MALFORMED,
     NOT_A_HEADER,

@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterable
 from functools import partial
 
-from backtalk._model.case import Message
-from backtalk._model.case_segments import Form
+from backtalk._model.case import Form, Message
 from backtalk._model.credentials import Span
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._protocols.builtin.mqtt import samples
 from backtalk._protocols.descriptions.mqtt import DELIVERY
 from backtalk._protocols.wire.binary import Cursor, marked
-from backtalk._protocols.wire.lines_text import OTHER_LABEL
+from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.packets import (
     MALFORMED,
     NOT_A_HEADER,

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from backtalk._model.case import Case, Message, Send
-from backtalk._model.case_segments import Reference
+from backtalk._model.case import Case, Message, Reference, Send
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._protocols.builtin.tls import samples
-from backtalk._protocols.tls_client import marks, names, names_supplied
+from backtalk._protocols.tls_client import marks, names
 from backtalk._protocols.tls_client import samples as handshakes
 from backtalk._protocols.tls_client.records import HEADER_BYTES, RecordReader, record_size
 from backtalk._protocols.wire.binary import Cursor, marked
@@ -38,7 +37,7 @@ class TlsDialogue(PrefixedDialogue):
     def send(self, message: Message) -> tuple[str, bytes]:
         references = {each.name for each in message.segments if type(each) is Reference}
         if self._live is None:
-            if not any(name.startswith(names_supplied.PREFIX) for name in references):
+            if not any(name.startswith(names.PREFIX) for name in references):
                 return self._send_without_keys(message)
             from backtalk._protocols.tls_client.live import LiveClient
 

@@ -9,8 +9,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import PurePath
 
-from backtalk._model.outcome import Frame
-from backtalk._model.outcome_stack import Location
+from backtalk._model.outcome import Frame, Location
 
 # Both take these flags; LLVM's is faster, and reads what any clang writes.
 _TOOLS = ("llvm-addr2line", "addr2line")

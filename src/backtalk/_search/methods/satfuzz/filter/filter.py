@@ -13,8 +13,7 @@ from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome, State, Verdict
 from backtalk._model.roles import Choice
 from backtalk._search.methods.satfuzz.filter import qrnn
-from backtalk._search.methods.satfuzz.filter.learner import Learner
-from backtalk._search.methods.satfuzz.filter.learner_samples import Sample
+from backtalk._search.methods.satfuzz.filter.learner import Learner, Sample
 from backtalk._search.methods.satfuzz.filter.representation import represented
 
 _BATCH, _BATCH_UNTIL_TRAINED = 128, 8

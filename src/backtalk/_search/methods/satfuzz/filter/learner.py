@@ -1,14 +1,18 @@
-"""One model, with its samples, its schedule of training and its threshold."""
+"""One model of the filter: its training samples, its schedule of training and its threshold."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 
 from backtalk._search.methods.satfuzz.filter import qrnn
-from backtalk._search.methods.satfuzz.filter.learner_samples import Sample, Samples, undersampled
+
+_VALIDATE_EVERY = 4
+_MOST_VALID, _MOST_INVALID, _MOST_VALIDATION = 512, 2048, 1024
 
 _BATCH, _MOST_EPOCHS = 64, 20
 _LEAST_OF_EACH_CLASS = 24
@@ -19,6 +23,49 @@ _FEWEST_LABELS_PER_STEP, _MOST_LABELS_PER_STEP, _STEPS_PER_SLOWDOWN = 4, 64, 64
 _TRAINED_AFTER_STEPS = 384
 _BETA = 0.1
 _MOST_VALID_WEIGHT = 4
+
+
+class Sample(NamedTuple):
+    pattern: bytes
+    size: int
+    valid: bool
+    weight: int = 1
+    """How many mutants it stands for: an audited reject speaks for those that were dropped."""
+
+
+class Samples:
+    def __init__(self) -> None:
+        self.valid: deque[Sample] = deque(maxlen=_MOST_VALID)
+        self.invalid: deque[Sample] = deque(maxlen=_MOST_INVALID)
+        self.validation: deque[Sample] = deque(maxlen=_MOST_VALIDATION)
+        """Never trained on, and never undersampled."""
+        self._seen = [0, 0]
+
+    def add(self, sample: Sample) -> None:
+        self._seen[sample.valid] += 1
+        if self._seen[sample.valid] % _VALIDATE_EVERY == 0:
+            self.validation.append(sample)
+        else:
+            (self.valid if sample.valid else self.invalid).append(sample)
+
+    def has(self, each_class: int) -> bool:
+        return min(len(self.valid), len(self.invalid)) >= each_class
+
+
+def undersampled(valid: Sequence[Sample], invalid: Iterable[Sample], rng: Random) -> list[Sample]:
+    """Every valid sample, and as many invalid ones, whose sizes are spread like all of theirs."""
+    buckets = defaultdict(list)
+    for sample in invalid:
+        buckets[sample.size.bit_length()].append(sample)
+    total = sum(map(len, buckets.values()))
+    wanted, passed = min(len(valid), total), 0
+    drawn: list[Sample] = []
+    # Rounding the running sum makes the quotas add up, and the offset gives small buckets a turn.
+    offset = rng.randrange(total or 1)
+    for _, bucket in sorted(buckets.items()):
+        passed += len(bucket)
+        drawn += rng.sample(bucket, (passed * wanted + offset) // total - len(drawn))
+    return [*valid, *drawn]
 
 
 class Learner:
