@@ -9,7 +9,7 @@ from typing import Protocol
 
 from backtalk._campaign.jobs.job import Link
 from backtalk._model.settings.target import Target
-from backtalk._report.compare.folder import Slot
+from backtalk._report.compare.folder import TrialPath
 from backtalk._target.server.process import Server
 from backtalk._workers.process import run_job
 from testbed.servers import Subject
@@ -20,7 +20,7 @@ class Peer(Protocol):
         """Called in the sandbox. Returns a folder in AFLNet's layout."""
 
 
-def run_trial(peer: Peer, subject: Subject, seconds: float, slot: Slot) -> None:
+def run_trial(peer: Peer, subject: Subject, seconds: float, slot: TrialPath) -> None:
     target = Target(
         command=subject.command,
         directory=subject.folder,

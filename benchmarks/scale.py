@@ -29,7 +29,7 @@ from backtalk._model.errors import SetupError
 from backtalk._model.events import Progress, Status
 from backtalk._model.settings.search import Search
 from backtalk._model.settings.target import Limits, Target
-from backtalk._model.worker_messages import Find, Report, Shared
+from backtalk._model.worker_messages import KeptCase, Report, SharedCase
 from backtalk._protocols.load import protocol_of
 from backtalk._search.methods.build import build_parts
 from backtalk._store.reader import CampaignReader
@@ -61,8 +61,8 @@ class Recorder:
         return Target(command=its.command, directory=its.folder, protocol=its.protocol, uid=its.uid)
 
     @property
-    def finds(self) -> list[Find]:
-        return [each for each in self.reports if isinstance(each, Find)]
+    def finds(self) -> list[KeptCase]:
+        return [each for each in self.reports if isinstance(each, KeptCase)]
 
     @property
     def progress(self) -> list[Progress]:
@@ -89,7 +89,7 @@ def record(folder: Path, execs: int) -> Recorder:
 
 def measure_intake(recorder: Recorder) -> dict[str, float]:
     """What a worker spends on a case that another has found."""
-    sent = [pickle.dumps(Shared(find.entry, (), find.outcome)) for find in recorder.finds]
+    sent = [pickle.dumps(SharedCase(find.entry, (), find.outcome)) for find in recorder.finds]
     corpus = Corpus(build_parts(Search(), protocol_of(recorder.target), ()))
     adding_s = ranking_s = 0.0
     for message in sent:

@@ -17,8 +17,14 @@ from distributed import Worker
 
 from backtalk._model.case import Message, Send
 from backtalk._model.events import Progress, Status
-from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID, Batch, Cursor, Find, Report
-from backtalk._workers.coordinator import Briefing
+from backtalk._model.worker_messages import (
+    FIRST_PROVISIONAL_ID,
+    Batch,
+    KeptCase,
+    ReadPosition,
+    Report,
+)
+from backtalk._workers.coordinator import WorkerSpec
 from backtalk._workers.dask import host, host_check
 from backtalk._workers.dask.slot import turn_seconds
 
@@ -30,7 +36,7 @@ _UNUSED_FEATURE = 1 << 30
 
 @dataclass(frozen=True)
 class Script:
-    finds: list[Find]
+    finds: list[KeptCase]
     progress: list[Progress]
     """Each for the length of a task."""
     finds_per_worker_s: float
@@ -44,20 +50,22 @@ class _Simulation:
         self._finds_due = 0.0
         self._last: dict[Hashable, tuple[Batch, Status]] = {}
 
-    def start(self, key: Hashable, turn: host.Turn, briefing: Briefing, _: Path) -> host.Answer:
-        self._last[key] = Batch(briefing.worker, 0, (), Cursor()), Status(phase="fuzzing")
+    def start(
+        self, key: Hashable, turn: host.TaskRequest, spec: WorkerSpec, _: Path
+    ) -> host.TaskResult:
+        self._last[key] = Batch(spec.worker, 0, (), ReadPosition()), Status(phase="fuzzing")
         return self.go_on(key, turn)
 
-    def go_on(self, key: Hashable, turn: host.Turn) -> host.Answer:
+    def go_on(self, key: Hashable, turn: host.TaskRequest) -> host.TaskResult:
         if turn.stop:
-            return host.Answer(batch=self._last[key][0])
+            return host.TaskResult(batch=self._last[key][0])
         batch, status = self._last[key]
         status = replace(status, execs=status.execs + round(1000 * turn.seconds))
         if turn.news:
             batch = replace(batch, start=turn.news.received, cursor=turn.news.cursor)
         batch = replace(batch, reports=tuple(self._reports(status, turn.seconds)))
         self._last[key] = batch, status
-        return host.Answer(batch=batch, has_ended=False)
+        return host.TaskResult(batch=batch, has_ended=False)
 
     def _reports(self, status: Status, seconds: float) -> Iterator[Report]:
         self._finds_due += seconds * self._script.finds_per_worker_s
@@ -66,7 +74,7 @@ class _Simulation:
             yield self._new_find()
         yield replace(next(self._progress), status=status, replies={}, saved={})
 
-    def _new_find(self) -> Find:
+    def _new_find(self) -> KeptCase:
         """With a step and a feature of its own, or the coordinator would drop it as known."""
         find, number = next(self._finds), next(self._numbers)
         case = (*find.entry.case, Send(Message.of(b"%d" % number)))

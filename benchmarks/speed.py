@@ -22,7 +22,7 @@ if not __package__:  # run as a script
 
 from backtalk._model.errors import SetupError
 from backtalk._report.compare.aflnet import AflnetOutput
-from backtalk._report.compare.folder import Slot
+from backtalk._report.compare.folder import TrialPath
 from backtalk._target.server.proc.idleness import descendants
 from benchmarks.aflnet import Aflnet, edges_in
 from benchmarks.peers import run_trial
@@ -59,12 +59,12 @@ def measure_backtalk(subject: Subject, executor: str, seconds: float) -> Row:
             memory_mb = max(memory_mb, _memory_mb(fuzzer.pid))
             time.sleep(1)
         log.seek(0)
-        remarks = [line.strip() for line in log if line.startswith(("error:", "warning:"))]
+        warnings = [line.strip() for line in log if line.startswith(("error:", "warning:"))]
     if fuzzer.returncode > 1:
-        return Row(note=" ".join(remarks))
+        return Row(note=" ".join(warnings))
     status = json.loads(subprocess.check_output([*_BACKTALK, "status", str(folder), "--json"]))
     note = f"took {status['executor']}" if executor == "auto" else ""
-    if any("disagrees" in remark for remark in remarks):
+    if any("disagrees" in remark for remark in warnings):
         note = "disagrees with restart"
     return Row(status["execs_per_sec"], status["stability"], status["edges"], memory_mb, note)
 
@@ -84,7 +84,7 @@ def _memory_mb(process: int) -> float:
 def measure_aflnet(subject: Subject, program: Path, seconds: float) -> Row:
     with tempfile.TemporaryDirectory() as folder:
         try:
-            run_trial(Aflnet(program), subject, seconds, slot := Slot(Path(folder), 1))
+            run_trial(Aflnet(program), subject, seconds, slot := TrialPath(Path(folder), 1))
         except SetupError as error:
             print(error.server_output.decode(errors="replace")[-2000:], file=sys.stderr)
             return Row(note=error.problem)

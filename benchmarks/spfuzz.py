@@ -21,7 +21,7 @@ from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.target import Target
 from backtalk._report.coverage.job import CountJob
-from backtalk._report.coverage.series import Batch, evaluate
+from backtalk._report.coverage.series import CaseBatch, evaluate
 from backtalk._store.reader import CampaignReader
 from backtalk._workers.process import run_job
 from benchmarks.saved import Saved
@@ -96,7 +96,7 @@ def measure(fuzzer: str, seconds: float, seed: int) -> dict[str, Any]:
             played, row["execs"] = _run_backtalk(target, folder / "campaign", *options)
         cases, report = cast(list[Case], played), partial(print, file=sys.stderr)
         counted = run_job(target_of(_MEASURED, folder / "measured"), CountJob([cases]), report)
-        coverage = evaluate(counted, [Batch(seconds, cases)])
+        coverage = evaluate(counted, [CaseBatch(seconds, cases)])
     shares = coverage.named(coverage.totals)
     return row | {each: shares[each].percent for each in _GRANULARITIES}
 

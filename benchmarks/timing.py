@@ -7,13 +7,13 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from backtalk._campaign.calibrate import calibrate
-from backtalk._campaign.jobs.job import AnyServer, Link
+from backtalk._campaign.jobs.job import Link
 from backtalk._campaign.loop import FuzzJob
 from backtalk._model.case import Case
 from backtalk._model.events import Entry
 from backtalk._model.outcome import Outcome
 from backtalk._target.executors.auto import AutoExecutor
-from backtalk._target.interface import subject_of
+from backtalk._target.interface import AnyServer, subject_of
 
 
 class Timed(NamedTuple):

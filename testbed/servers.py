@@ -7,7 +7,7 @@ import wave
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from backtalk._seeds.load import requests_in
+from backtalk._seeds.framing import requests_in
 from backtalk._seeds.transcript import parse_transcripts
 from testbed.examples import CACHE, CHECKOUT, STOCK, Example
 

@@ -17,9 +17,9 @@ from backtalk._model.errors import SetupError
 from backtalk._model.settings import target as model
 from backtalk._model.settings.permissions import Permissions
 from backtalk._model.settings.search import PRESETS, Method
-from backtalk._model.settings.workers import AUTO_JOBS, Crew
+from backtalk._model.settings.workers import AUTO_JOBS, WorkerSettings
 from backtalk._model.text import printable
-from backtalk._protocols.load import name_and_source
+from backtalk._seeds.files import name_and_source
 from backtalk._store.reader import CampaignReader
 
 StrPath = str | os.PathLike[str]
@@ -107,7 +107,11 @@ class Campaign:
         """Go on with the campaign's own settings. The limits count from now."""
         limits = _limits(seconds, execs, stop_on_finding)
         operations.resume(
-            Path(self.folder), limits, _observer(stop), _permissions(share), crew=_crew(jobs)
+            Path(self.folder),
+            limits,
+            _observer(stop),
+            _permissions(share),
+            workers=_worker_settings(jobs),
         )
         _require_verdict(Path(self.folder), stop)
 
@@ -148,7 +152,15 @@ def fuzz(
     )
     folder, search = Path(output).absolute(), PRESETS[_one_of(Method, "method", method)]
     limits = _limits(seconds, execs, stop_on_finding)
-    operations.fuzz(inputs, folder, limits, random_seed, _observer(stop), search, crew=_crew(jobs))
+    operations.fuzz(
+        inputs,
+        folder,
+        limits,
+        random_seed,
+        _observer(stop),
+        search,
+        workers=_worker_settings(jobs),
+    )
     _require_verdict(folder, stop)
     return Campaign(folder=folder)
 
@@ -192,11 +204,11 @@ def _limits(seconds: float | None, execs: int | None, stop_on_finding: bool) -> 
     return model.Limits(seconds=seconds, execs=execs, findings=1 if stop_on_finding else None)
 
 
-def _crew(jobs: int | str | None) -> Crew:
+def _worker_settings(jobs: int | str | None) -> WorkerSettings:
     if jobs == "auto":
-        return Crew(jobs=AUTO_JOBS)
+        return WorkerSettings(jobs=AUTO_JOBS)
     if jobs is None or (type(jobs) is int and jobs > 0):
-        return Crew(jobs=jobs)
+        return WorkerSettings(jobs=jobs)
     raise SetupError(f"jobs cannot be {jobs!r}.", 'Give a whole number from 1 up, or "auto".')
 
 

@@ -86,7 +86,7 @@ def test_the_tutorials_command_line_is_ended_by_sigterm_and_resumed(program, tmp
 def parsed(monkeypatch, tmp_path, line):
     """What the command would run, or its error."""
 
-    def fuzz(inputs, folder, limits, random_seed, observer, search, crew):
+    def fuzz(inputs, folder, limits, random_seed, observer, search, workers):
         raise LookupError(inputs.target, search)
 
     monkeypatch.chdir(tmp_path)

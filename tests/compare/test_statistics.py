@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from backtalk._model.errors import SetupError
 from backtalk._report.compare.summary import compare, contrast_of, spread_of
-from backtalk._report.compare.trial import Curve, Found, Pace, Reading, Trial, reading_times
+from backtalk._report.compare.trial import Curve, Found, Reading, SpeedSample, Trial, reading_times
 
 NEVER = math.inf
 
@@ -66,7 +66,7 @@ def trial(seconds=60, found_s=None, total=100, **branches):
     readings = [Reading(float(at[1:]), {"branches": count}) for at, count in branches.items()]
     return Trial(
         seconds=seconds,
-        paces=[Pace(60, 600, 1.0), Pace(seconds, 600 + seconds - 60, 0.5)],
+        paces=[SpeedSample(60, 600, 1.0), SpeedSample(seconds, 600 + seconds - 60, 0.5)],
         findings=[Found("f1", "SIGSEGV in read", found_s)] if found_s else [],
         curve=Curve({"branches": total}, readings) if readings else None,
     )
@@ -86,7 +86,7 @@ def test_a_long_trial_is_read_at_the_time_of_the_short_ones():
     assert list(result.over_time["long"]) == [0, 60]
     assert (result.rate["long"].values, result.stability["long"].values) == ([10], [1])
     assert result.findings == []
-    assert result.remarks == [
+    assert result.warnings == [
         "short has 1 trial left out, as shorter than 60 s.",
         "short has 1 trial without coverage at 60 s. --coverage measures it.",
     ]

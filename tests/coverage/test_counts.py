@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from backtalk._commands.coverage import Corpus, measure
+from backtalk._commands.coverage import CasesToMeasure, measure
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._report.coverage.counters import Counters
@@ -55,7 +55,9 @@ def measured(folder, *cases, steps=0, notices=None, **settings):
     """The cases were found a second apart."""
     target = target_for("./server", folder, **settings)
     timed = [TimedCase(second, each) for second, each in enumerate(cases)]
-    return measure(Corpus(target, timed), steps, ([] if notices is None else notices).append)
+    return measure(
+        CasesToMeasure(target, timed), steps, ([] if notices is None else notices).append
+    )
 
 
 def reached(coverage):

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from backtalk._report.coverage.figures import Coverage, Function, Share, SourceFile, as_lcov
+from backtalk._report.coverage.figures import Function, Share, SourceCoverage, SourceFile, as_lcov
 
 
 def records(file, *kinds):
-    text = as_lcov(Coverage("gcov", "blocks", {"a.c": file}, []))
+    text = as_lcov(SourceCoverage("gcov", "blocks", {"a.c": file}, []))
     return [line for line in text.splitlines() if line.startswith(kinds)]
 
 

@@ -7,8 +7,8 @@ from backtalk import describe as d
 from backtalk._model.case import Echo, Message, Reference, Send
 from backtalk._model.errors import SetupError
 from backtalk._protocols.describe.derived import digest_named
+from backtalk._protocols.describe.description import value_of, with_value
 from backtalk._protocols.describe.matching import Matcher
-from backtalk._protocols.describe.request import value_of, with_value
 from backtalk._store.codec import decode_case, encode_case
 from tests.descriptions.support import MESSAGES, VAULT, converse, described, load
 from tests.support import PROTOCOLS

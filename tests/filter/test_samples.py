@@ -5,8 +5,8 @@ import pytest
 
 from backtalk._model.roles import Choice, Seed
 from backtalk._search.methods.satfuzz.filter.learner import (
-    Sample,
-    Samples,
+    TrainingSample,
+    TrainingSet,
     best_threshold,
     undersampled,
 )
@@ -53,7 +53,7 @@ def test_mutated_steps_are_compared_with_those_that_they_replace():
 
 def test_undersampling_keeps_every_valid_sample_and_the_spread_of_sizes():
     def samples(count, size, valid=False):
-        return [Sample(b"%d" % number, size, valid) for number in range(count)]
+        return [TrainingSample(b"%d" % number, size, valid) for number in range(count)]
 
     valid, invalid = samples(10, 3, True), samples(600, 5) + samples(300, 40) + samples(100, 900)
     for seed in range(5):
@@ -64,9 +64,9 @@ def test_undersampling_keeps_every_valid_sample_and_the_spread_of_sizes():
 
 
 def test_validation_is_split_off_first_and_memory_is_bounded():
-    samples = Samples()
+    samples = TrainingSet()
     for number in range(40_000):
-        samples.add(Sample(b"", number, number % 10 == 0))
+        samples.add(TrainingSample(b"", number, number % 10 == 0))
     assert not set(samples.validation) & {*samples.valid, *samples.invalid}
     assert sum(each.valid for each in samples.validation) / 1024 == pytest.approx(0.1, abs=0.01)
     assert len(samples.valid) + len(samples.invalid) + len(samples.validation) < 4000
@@ -74,8 +74,8 @@ def test_validation_is_split_off_first_and_memory_is_bounded():
 
 def test_the_threshold_counts_an_audit_for_all_the_rejects_that_it_stands_for():
     def threshold(weight):
-        passes = [Sample(b"", 0, valid) for valid in [True, False] * 5]
-        low = [Sample(b"", 0, True)] * 10 + [Sample(b"", 0, False, weight)]
+        passes = [TrainingSample(b"", 0, valid) for valid in [True, False] * 5]
+        low = [TrainingSample(b"", 0, True)] * 10 + [TrainingSample(b"", 0, False, weight)]
         return best_threshold([2.0] * 10 + [1.0] * 11, passes + low)
 
     assert (threshold(1), threshold(100)) == (1.0, 2.0)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from backtalk._campaign.findings.queue import Findings
+from backtalk._campaign.findings.queue import FindingQueue
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry
 from backtalk._model.outcome import Verdict
@@ -34,7 +34,7 @@ def built(folder, compiler, *flags, **settings):
 
 def _findings(server, requests, triage=False):
     subject, events = subject_of(server), []
-    findings = Findings(subject, subject.reference(), [], set(requests), events.append)
+    findings = FindingQueue(subject, subject.reference(), [], set(requests), events.append)
     for steps in (case("hello", request) for request in requests):
         findings.report(findings.describe(subject.play(steps), steps), [steps])
     findings.finish(lambda: not triage)

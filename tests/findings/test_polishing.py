@@ -1,6 +1,6 @@
 from backtalk._campaign.findings.confirm import Confirmer
 from backtalk._campaign.findings.faults import describe
-from backtalk._campaign.findings.minimize import polished
+from backtalk._campaign.findings.minimize import minimized
 from backtalk._target.interface import subject_of
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 
@@ -8,7 +8,7 @@ from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 def _polished(server, steps):
     subject = subject_of(server)
     finding, *_ = Confirmer(subject, set()).confirm(describe(subject.play(steps), steps), [steps])
-    return polished(subject, finding, set(), 600, lambda: False)
+    return minimized(subject, finding, set(), 600, lambda: False)
 
 
 def test_shrinking_does_not_make_a_reliable_finding_fail_by_chance(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from backtalk._campaign.findings.confirm import Confirmer
 from backtalk._campaign.findings.faults import describe
-from backtalk._campaign.findings.minimize import polished
+from backtalk._campaign.findings.minimize import minimized
 from backtalk._campaign.findings.reproducer.player import DOWN
 from backtalk._campaign.findings.reproducer.source import Script
 from backtalk._model.case import Close, Echo, Form, Length, Message, Open, Reconnect, Send
@@ -29,7 +29,7 @@ def _reproducer(server, steps):
     subject = subject_of(server)
     finding, *_ = Confirmer(subject, set()).confirm(describe(subject.play(steps), steps), [steps])
     assert (finding.kind, finding.reproduced) == ("crash", 5)
-    return polished(subject, finding, set(), 0, lambda: False).reproducer
+    return minimized(subject, finding, set(), 0, lambda: False).reproducer
 
 
 def reproducer(program, steps, protocol, *traits, **settings):

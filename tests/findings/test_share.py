@@ -12,7 +12,7 @@ def _triage(server, request, times):
         events.append(finding)
         now[0] += 10 * bool(finding.attempts)  # as if each piece of work took so long
 
-    findings = triage.Findings(subject, subject.reference(), [], set(), emit)
+    findings = triage.FindingQueue(subject, subject.reference(), [], set(), emit)
     findings.report(findings.describe(subject.play(steps), steps), [steps])
     stages = []
     for time, must_stop in times:

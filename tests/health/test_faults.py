@@ -10,7 +10,7 @@ from backtalk._model.events import Entry, Finding, Notice, Progress
 from backtalk._model.outcome import Exchange, Outcome, Verdict
 from backtalk._model.settings.target import ExecutorKind, Limits
 from backtalk._target.executors.restart import RestartExecutor
-from backtalk._target.health_probe import Suspicion
+from backtalk._target.health_probe import ProbeSchedule
 from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, target_for
 
@@ -124,9 +124,9 @@ def test_the_search_finds_the_guilty_cases_in_few_trials(guilty):
 
 
 def probes_in(paths, is_forked=False):
-    suspicion = Suspicion(is_forked)
+    suspicion = ProbeSchedule(is_forked)
     outcomes = (Outcome(Verdict.OK, [Exchange("", b"", b"", (s,)) for s in path]) for path in paths)
-    return [n for n, outcome in enumerate(outcomes) if suspicion.is_raised_by(outcome, [("220",)])]
+    return [n for n, outcome in enumerate(outcomes) if suspicion.is_due_after(outcome, [("220",)])]
 
 
 def test_probes_come_soon_when_replies_turn_odd_and_else_rarely():

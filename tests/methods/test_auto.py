@@ -10,7 +10,7 @@ from backtalk._campaign.rounds import Rounds
 from backtalk._campaign.trim import Trimmer
 from backtalk._model.roles import Choice
 from backtalk._model.settings.search import PRESETS, Method, Search
-from backtalk._model.time_shares import Yields
+from backtalk._model.time_shares import TimeShares
 from backtalk._search.methods.build import build_parts
 from backtalk._search.schedule.frontier import Rarity
 from tests.methods.support import outcome, seed
@@ -31,13 +31,13 @@ def time_shares(yields, finds_per_cost, costs):
 
 
 def test_time_follows_yield_as_that_changes_and_none_is_starved():
-    yields, costs = Yields({"a": 1, "b": 1}), {"a": 1, "b": 1}
+    yields, costs = TimeShares({"a": 1, "b": 1}), {"a": 1, "b": 1}
     assert 0.85 < time_shares(yields, {"a": 0.05, "b": 0}, costs)["a"] < 0.99
     assert time_shares(yields, {"a": 0, "b": 0.05}, costs)["b"] > 0.75
 
 
 def test_what_is_shared_is_time_and_not_cases():
-    shares = time_shares(Yields({"a": 1, "b": 1}), {"a": 0.01, "b": 0.01}, {"a": 1, "b": 10})
+    shares = time_shares(TimeShares({"a": 1, "b": 1}), {"a": 0.01, "b": 0.01}, {"a": 1, "b": 10})
     assert shares["a"] == pytest.approx(0.5, abs=0.1)
 
 

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from backtalk._campaign.checkpoint import Saver
+from backtalk._campaign.checkpoint import Checkpointer
 from backtalk._cli.config import Config
 from backtalk._cli.options.search import SearchOptions
 from backtalk._model.errors import SetupError
@@ -111,7 +111,7 @@ def test_every_allowed_mix_of_parts_goes_on_from_its_saved_state_as_if_it_had_ne
 def test_damaged_state_costs_only_a_warning(method, data):
     parts, notices = build_parts(PRESETS[method], FTP, ()), []
     parts.scheduler.add(seed(1, "220", "200", initial=True), None)
-    saver = Saver(parts.persistent)
+    saver = Checkpointer(parts.persistent)
     assert saver.take(everything=True) == {}, "it would overwrite what it has yet to restore"
     saver.restore(dict.fromkeys(parts.persistent, data), notices.append)
     assert len(notices) == len(parts.persistent)

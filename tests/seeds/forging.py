@@ -7,7 +7,7 @@ from dpkt import tcp, udp
 from dpkt.tcp import TH_ACK, TH_FIN, TH_PUSH, TH_SYN
 
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.load import framed, requests_in
+from backtalk._seeds.framing import framed, requests_in
 from backtalk._seeds.wanted import Wanted
 from tests.support import PROTOCOLS
 

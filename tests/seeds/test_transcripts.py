@@ -11,7 +11,8 @@ from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._model.settings.target import Transport
 from backtalk._seeds import transcript
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.load import framed, load_seeds, requests_in, seeds_of
+from backtalk._seeds.framing import framed, requests_in
+from backtalk._seeds.load import load_seeds, seeds_of
 from backtalk._seeds.transcript import parse_transcripts, transcript_of
 from backtalk._seeds.wanted import Wanted
 from tests.seeds.forging import script_of

@@ -3,7 +3,7 @@
 import pytest
 
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.load import requests_in
+from backtalk._seeds.framing import requests_in
 from backtalk._seeds.wanted import Wanted
 from testbed import datagram_servers, servers
 from tests.servers.traffic import record_traffic

@@ -11,9 +11,9 @@ import pytest
 from backtalk._model.errors import SetupError
 from backtalk._model.roles import Choice, Seed
 from backtalk._protocols.builtin.tls.samples import SEEDS as RECORDED
-from backtalk._protocols.describe.request import with_value
+from backtalk._protocols.describe.description import with_value
 from backtalk._protocols.descriptions.tls import DESCRIPTION
-from backtalk._protocols.tls_client.session import Session
+from backtalk._protocols.tls_client.session import RecordLayer
 from backtalk._protocols.tls_client.tunnel import Tunnel
 from backtalk._search.mutate.default import CaseMutator
 from backtalk._search.mutate.havoc import Havoc
@@ -158,7 +158,7 @@ def test_any_mutant_can_be_sent_and_many_are_read_by_the_server(keys):
 
 
 def test_an_endless_handshake_takes_bounded_memory():
-    session, record = Session(), b"\x16\3\3\x40\4\x0b\0\x40\0" + bytes(0x4000)
+    session, record = RecordLayer(), b"\x16\3\3\x40\4\x0b\0\x40\0" + bytes(0x4000)
     assert len([each for _ in range(100) for each in session.read(record)]) == 100
     assert len(pickle.dumps(session)) < 1 << 19
 

@@ -76,7 +76,7 @@ def test_a_word_that_the_server_asks_for_becomes_a_token_and_outlives_the_run():
         if first.mutator.last_mutation == PROBE:
             word = mutant[0].message.with_defaults().strip().rpartition(b" ")[2]
             log = [(Operands.BYTES, word, each) for each in (b"hidden", b"once%d" % count)]
-            first.student.study(choice, mutant, log, rng)
+            first.comparison_learner.study(choice, mutant, log, rng)
     second.persistent["comparisons"].restore(first.persistent["comparisons"].save())
     sent = b"".join(
         step.message.with_defaults()

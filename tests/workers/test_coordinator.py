@@ -19,9 +19,17 @@ from backtalk._model.events import (
 )
 from backtalk._model.settings.search import Method, Search
 from backtalk._model.settings.target import Limits
-from backtalk._model.settings.workers import Crew
+from backtalk._model.settings.workers import WorkerSettings
 from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID as OWN
-from backtalk._model.worker_messages import Batch, Covered, Cursor, Find, Order, Shared, Sighting
+from backtalk._model.worker_messages import (
+    Batch,
+    Covered,
+    FindingUpdate,
+    KeptCase,
+    Order,
+    ReadPosition,
+    SharedCase,
+)
 from backtalk._workers import coordinator as coordinator_news_log
 from backtalk._workers.coordinator import Coordinator
 from tests.support import case, target_for
@@ -32,7 +40,7 @@ CONFIRMED = replace(FAULT, id=1, reproduced=5, attempts=5)
 
 
 class Team:
-    def __init__(self, limits=None, findings=(), earlier=None, folder=Path("/srv"), **crew):
+    def __init__(self, limits=None, findings=(), earlier=None, folder=Path("/srv"), **workers):
         self.events, self.now = [], 0.0
         job = FuzzJob(
             entries=[Entry(1, case("SEED")), Entry(2, case("OLD"), parent=1, worker=4)],
@@ -41,7 +49,10 @@ class Team:
             limits=limits or Limits(),
             random_seed=1,
         )
-        target, roles = target_for("./server", folder), Crew(**crew).roles(Search())
+        target, roles = (
+            target_for("./server", folder),
+            WorkerSettings(**workers).roles(Search()),
+        )
         self.coordinator = Coordinator(target, job, roles, self.events.append, lambda: self.now)
 
     def join(self, count):
@@ -59,7 +70,7 @@ class Worker:
     def __init__(self, coordinator):
         self.coordinator = coordinator
         self.number, self.target, self.job = coordinator.join()
-        self.start, self.cursor = 0, Cursor()
+        self.start, self.cursor = 0, ReadPosition()
 
     def send(self, *reports):
         news = self.coordinator.exchange(Batch(self.number, self.start, reports, self.cursor))
@@ -75,7 +86,7 @@ def features(*edges):
 
 
 def find(request, *edges, id=OWN, parent=1):
-    return Find(Entry(id, case(request), parent), b"outcome", features(*edges))
+    return KeptCase(Entry(id, case(request), parent), b"outcome", features(*edges))
 
 
 def progress(execs=0, **details):
@@ -88,7 +99,7 @@ def test_a_case_gets_a_lasting_id_and_reaches_each_other_worker_once():
     assert not one.send(find("A", 1), find("B", 2, id=OWN + 1, parent=OWN)).shared
     stored = team.emitted(Entry)
     assert [(each.id, each.parent, each.worker) for each in stored] == [(3, 1, 5), (4, 3, 5)]
-    assert two.send().shared == [Shared(each, (), b"outcome") for each in stored]
+    assert two.send().shared == [SharedCase(each, (), b"outcome") for each in stored]
     assert not two.send().shared
     assert [each.entry for each in team.join(1)[0].send().shared] == stored
 
@@ -109,10 +120,10 @@ def test_what_another_worker_found_first_is_dropped_and_its_children_are_not():
 def test_lost_and_repeated_batches_change_nothing():
     team = Team()
     one, two = team.join(2)
-    reports = [find("A", 1), Sighting(OWN, 2, FAULT), progress(10), Sighting(OWN, 3)]
+    reports = [find("A", 1), FindingUpdate(OWN, 2, FAULT), progress(10), FindingUpdate(OWN, 3)]
     two.send(find("B", 2))
     answers = [
-        team.coordinator.exchange(Batch(one.number, start, reports[start:end], Cursor()))
+        team.coordinator.exchange(Batch(one.number, start, reports[start:end], ReadPosition()))
         for start, end in [(2, 4), (0, 2), (0, 2), (1, 4), (0, 3)]
     ]
     assert [news.received for news in answers] == [0, 2, 2, 4, 4]
@@ -137,16 +148,16 @@ def test_the_figures_are_the_union_and_another_builds_edges_are_not_in_it():
 def test_one_worker_triages_a_bug_and_all_count_its_hits():
     team = Team(Limits(findings=1))
     one, two = team.join(2)
-    (first,) = one.send(Sighting(OWN, 1, FAULT), progress()).rulings
-    (second,) = two.send(Sighting(OWN, 1, FAULT), Sighting(OWN, 4)).rulings
+    (first,) = one.send(FindingUpdate(OWN, 1, FAULT), progress()).assignments
+    (second,) = two.send(FindingUpdate(OWN, 1, FAULT), FindingUpdate(OWN, 4)).assignments
     assert [(e.claim, e.finding.id, e.is_yours) for e in (first, second)] == [
         (OWN, 1, True),
         (OWN, 1, False),
     ]
     assert two.send(Notice(f"It was wedged (finding {OWN}).")).order is Order.FUZZ
     assert team.events[-1] == Notice("It was wedged (finding 1).")
-    one.send(Sighting(1, 0, CONFIRMED))
-    news = two.send(Sighting(1, 1, replace(CONFIRMED, reproduced=0)))
+    one.send(FindingUpdate(1, 0, CONFIRMED))
+    news = two.send(FindingUpdate(1, 1, replace(CONFIRMED, reproduced=0)))
     assert (news.shared[0].reproduced, news.order) == (5, Order.FINISH)
     assert team.status().findings == 1
     assert (team.emitted(Finding)[-1].hits, team.emitted(Finding)[-1].reproduced) == (7, 5)
@@ -156,11 +167,11 @@ def test_unfinished_triage_falls_to_another_worker_on_the_same_build():
     done = replace(CONFIRMED, id=2, title="SIGFPE", reproducer=Reproducer())
     team = Team(builds=(ASAN,), findings=[replace(FAULT, id=1), done])
     one, checker, two = team.join(3)
-    assert not checker.send().rulings
-    assert [(each.finding.id, each.is_yours) for each in one.send().rulings] == [(1, True)]
-    assert not two.send().rulings
+    assert not checker.send().assignments
+    assert [(each.finding.id, each.is_yours) for each in one.send().assignments] == [(1, True)]
+    assert not two.send().assignments
     one.leave()
-    assert [(each.finding.id, each.is_yours) for each in two.send().rulings] == [(1, True)]
+    assert [(each.finding.id, each.is_yours) for each in two.send().assignments] == [(1, True)]
 
 
 def test_a_new_worker_takes_the_vacant_role_and_other_mutations():

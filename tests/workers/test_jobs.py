@@ -14,8 +14,8 @@ from backtalk._commands import operations
 from backtalk._commands.prepare import Inputs
 from backtalk._model.events import Entry, Finding
 from backtalk._model.settings.target import Limits
-from backtalk._model.settings.workers import Crew
-from backtalk._model.worker_messages import Find, Sighting
+from backtalk._model.settings.workers import WorkerSettings
+from backtalk._model.worker_messages import FindingUpdate, KeptCase
 from backtalk._native import installed_file
 from backtalk._store.reader import CampaignReader
 from backtalk._target.server.proc.idleness import descendants
@@ -92,7 +92,7 @@ def test_workers_build_on_each_other_and_outlive_a_death(tmp_path):
 
 def test_a_bug_that_every_worker_meets_is_triaged_once(program, tmp_path, monkeypatch):
     def exchange(coordinator, batch):
-        sightings = (each for each in batch.reports if isinstance(each, Sighting))
+        sightings = (each for each in batch.reports if isinstance(each, FindingUpdate))
         triagers.update(batch.worker for e in sightings if e.finding and e.finding.attempts)
         return really_exchange(coordinator, batch)
 
@@ -101,7 +101,14 @@ def test_a_bug_that_every_worker_meets_is_triaged_once(program, tmp_path, monkey
     write_seeds(tmp_path, ["COUNT", "CRASH"])
     inputs = Inputs(target_for(program, tmp_path), tmp_path / "seeds")
     observer = operations.Observer()
-    operations.fuzz(inputs, tmp_path / "out", Limits(execs=3), 1, observer, crew=Crew(jobs=3))
+    operations.fuzz(
+        inputs,
+        tmp_path / "out",
+        Limits(execs=3),
+        1,
+        observer,
+        workers=WorkerSettings(jobs=3),
+    )
     with CampaignReader(tmp_path / "out") as store:
         (finding,), status = store.findings(), store.status()
     assert (finding.id, finding.hits, finding.reproduced, status.fuzzing_execs) == (1, 3, 5, 3)
@@ -162,7 +169,7 @@ def test_the_other_build_checks_the_last_case_though_its_news_comes_twice(builds
     team = Team(builds=(ASAN,), folder=builds)
     (finder,), coordinator = team.join(1), team.coordinator
     coordinator.end()
-    finder.send(Find(Entry(OWN, case("PUT a", "DROP", "GET"), 1), b"of the other build"))
+    finder.send(KeptCase(Entry(OWN, case("PUT a", "DROP", "GET"), 1), b"of the other build"))
     with closing(WorkerHandle(coordinator.join())) as checker:
         finder.leave()
         while not checker.has_ended:

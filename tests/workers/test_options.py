@@ -14,29 +14,32 @@ from backtalk._model.errors import SetupError
 from backtalk._model.outcome import Exchange, Outcome, Verdict
 from backtalk._model.settings.search import Method
 from backtalk._model.settings.target import Limits, Remote, Target
-from backtalk._model.settings.workers import AUTO_JOBS, Crew
+from backtalk._model.settings.workers import AUTO_JOBS, WorkerSettings
 from backtalk._target.sandbox.cores import usable_cores
 from tests.unit.test_config import config
 from tests.workers.test_coordinator import features
 
 
 def crew_in(folder, text):
-    return config(folder, text).fill(CampaignOptions()).crew
+    return config(folder, text).fill(CampaignOptions()).workers
 
 
 @pytest.mark.parametrize(
-    ("text", "crew"),
+    ("text", "workers"),
     [
-        ("jobs = 3", Crew(jobs=3)),
-        ('jobs = " 3"', Crew(jobs=3)),
-        ('jobs = "Auto"', Crew(jobs=AUTO_JOBS)),
-        ('also-build = "./a"', Crew(builds=(("./a",),))),
-        ("also-build = ['./a', './b -c \"x y\"']", Crew(builds=(("./a",), ("./b", "-c", "x y")))),
-        ('also-method = "Legion"', Crew(methods=(Method.LEGION,))),
+        ("jobs = 3", WorkerSettings(jobs=3)),
+        ('jobs = " 3"', WorkerSettings(jobs=3)),
+        ('jobs = "Auto"', WorkerSettings(jobs=AUTO_JOBS)),
+        ('also-build = "./a"', WorkerSettings(builds=(("./a",),))),
+        (
+            "also-build = ['./a', './b -c \"x y\"']",
+            WorkerSettings(builds=(("./a",), ("./b", "-c", "x y"))),
+        ),
+        ('also-method = "Legion"', WorkerSettings(methods=(Method.LEGION,))),
     ],
 )
-def test_workers_in_the_config(tmp_path, text, crew):
-    assert crew_in(tmp_path, text) == crew
+def test_workers_in_the_config(tmp_path, text, workers):
+    assert crew_in(tmp_path, text) == workers
 
 
 @pytest.mark.parametrize(
@@ -56,7 +59,7 @@ def test_bad_values_in_the_config(tmp_path, text, advice):
 
 def test_a_program_may_have_a_space_in_its_path(tmp_path):
     (program := tmp_path / "with asan").touch()
-    assert CampaignOptions(also_build=[str(program)]).crew.builds == ((str(program),),)
+    assert CampaignOptions(also_build=[str(program)]).workers.builds == ((str(program),),)
 
 
 @pytest.mark.parametrize("jobs", [0, 1.5, True, "2"])
@@ -66,30 +69,45 @@ def test_bad_jobs_in_the_api(tmp_path, jobs):
 
 
 @pytest.mark.parametrize(
-    ("crew", "settings", "problem"),
+    ("workers", "settings", "problem"),
     [
-        (Crew(jobs=2), {"remote": Remote(host="127.0.0.1", port=9)}, "there is one server"),
-        (Crew(jobs=2), {"sandbox": False}, "would share ports"),
-        (Crew(methods=(Method.LEGION,)), {"sandbox": False}, "would share ports"),
-        (Crew(jobs=100_000), {}, "far more than the"),
-        (Crew(jobs=1, builds=(("true",),)), {}, "Give -j 2 or more"),
-        (Crew(builds=(("no-such-build",),)), {}, "--also-build no-such-build: There is no"),
+        (
+            WorkerSettings(jobs=2),
+            {"remote": Remote(host="127.0.0.1", port=9)},
+            "there is one server",
+        ),
+        (WorkerSettings(jobs=2), {"sandbox": False}, "would share ports"),
+        (WorkerSettings(methods=(Method.LEGION,)), {"sandbox": False}, "would share ports"),
+        (WorkerSettings(jobs=100_000), {}, "far more than the"),
+        (WorkerSettings(jobs=1, builds=(("true",),)), {}, "Give -j 2 or more"),
+        (
+            WorkerSettings(builds=(("no-such-build",),)),
+            {},
+            "--also-build no-such-build: There is no",
+        ),
     ],
 )
-def test_what_cannot_run_side_by_side_is_refused_at_once(tmp_path, crew, settings, problem):
+def test_what_cannot_run_side_by_side_is_refused_at_once(tmp_path, workers, settings, problem):
     target = Target(command=("true",), directory=tmp_path, protocol="lines", **settings)
     with pytest.raises(SetupError, match=problem):
         operations.fuzz(
-            Inputs(target), tmp_path / "out", Limits(execs=1), 1, operations.Observer(), crew=crew
+            Inputs(target),
+            tmp_path / "out",
+            Limits(execs=1),
+            1,
+            operations.Observer(),
+            workers=workers,
         )
     assert not os.listdir(tmp_path)
 
 
 def test_resuming_keeps_what_is_not_given_anew():
-    earlier = Crew(jobs=2, builds=(("./asan",),))
-    assert Crew().over(earlier) == earlier
-    assert Crew(jobs=AUTO_JOBS).over(earlier) == Crew(jobs=AUTO_JOBS, builds=earlier.builds)
-    assert Crew(methods=(Method.LEGION,)).over(earlier).jobs == 3
+    earlier = WorkerSettings(jobs=2, builds=(("./asan",),))
+    assert WorkerSettings().over(earlier) == earlier
+    assert WorkerSettings(jobs=AUTO_JOBS).over(earlier) == WorkerSettings(
+        jobs=AUTO_JOBS, builds=earlier.builds
+    )
+    assert WorkerSettings(methods=(Method.LEGION,)).over(earlier).jobs == 3
 
 
 @pytest.mark.parametrize(

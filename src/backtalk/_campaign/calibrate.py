@@ -82,8 +82,11 @@ def no_replies(subject: Subject, first: Outcome) -> SetupError:
         fix = advice
     elif not hangs_up and (other := _other_protocol(subject, first)):
         problem, fix = f"{problem} {other[0]}", other[1]
-    elif hindrance := subject.hindrance():
-        problem, fix = f"{problem} {hindrance[0]}", f"{hindrance[1]} If that does not help: {fix}"
+    elif sandbox_refusal := subject.sandbox_refusal():
+        problem, fix = (
+            f"{problem} {sandbox_refusal[0]}",
+            f"{sandbox_refusal[1]} If that does not help: {fix}",
+        )
     return SetupError(problem, f"{fix} {subject.other_endpoints()}".strip(), first.output)
 
 
@@ -136,8 +139,8 @@ def refusal_notices(subject: Subject, outcomes: Sequence[Outcome]) -> list[Notic
     """What may keep a server that answers from accepting its seeds' requests."""
     protocol, notices = subject.protocol, []
     refused = len(answers(outcomes)) - accepted(protocol, outcomes)
-    if hindrance := subject.hindrance():
-        notices.append(Notice(" ".join(hindrance), warning=bool(refused)))
+    if sandbox_refusal := subject.sandbox_refusal():
+        notices.append(Notice(" ".join(sandbox_refusal), warning=bool(refused)))
     if failure := next(filter(None, map(_failed_handshake, outcomes)), _turned_away(outcomes)):
         notices.append(Notice(" ".join(failure), warning=True))
     elif refused > accepted(protocol, outcomes):

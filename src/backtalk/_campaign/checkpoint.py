@@ -11,7 +11,7 @@ _MOST_TIME_SHARE = 0.01
 _MOST_BYTES_PER_S = 200_000
 
 
-class Saver:
+class Checkpointer:
     def __init__(self, parts: Mapping[str, Persistent]) -> None:
         self._parts = parts
         self._due: dict[str, float] = {}

@@ -7,13 +7,13 @@ from random import Random
 from time import monotonic
 
 from backtalk._campaign.calibrate import calibrate, login_notices
-from backtalk._campaign.checkpoint import Saver
+from backtalk._campaign.checkpoint import Checkpointer
 from backtalk._campaign.corpus import Corpus
-from backtalk._campaign.jobs.job import AnyServer, Link
-from backtalk._campaign.peers import team_of
+from backtalk._campaign.jobs.job import Link
+from backtalk._campaign.peers import peers_of
 from backtalk._campaign.random_streams import Streams
 from backtalk._campaign.rounds import Meter, Mutant, Rounds, mutants_of
-from backtalk._campaign.supervisor import Supervisor, Unfit
+from backtalk._campaign.supervisor import CannotRecover, Supervisor
 from backtalk._campaign.trim import Trimmer
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
@@ -23,12 +23,12 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.roles import PROBE, Choice, Seed
 from backtalk._model.settings.search import Search
 from backtalk._model.settings.target import ExecutorKind, Limits
-from backtalk._model.worker_messages import Place
-from backtalk._search.feedback.statistics import Tally
+from backtalk._model.worker_messages import WorkerRole
+from backtalk._search.feedback.statistics import SearchCounters
 from backtalk._search.feedback.validity import is_valid
 from backtalk._search.methods.build import Parts, build_parts
 from backtalk._target.health_probe import Replies
-from backtalk._target.interface import Subject, subject_of
+from backtalk._target.interface import AnyServer, Subject, subject_of
 from backtalk._target.server.process import Server
 from backtalk._target.server.shared_memory import SharedMemory, logged_comparisons
 
@@ -55,7 +55,7 @@ class FuzzJob:
     build: Callable[[Search, Protocol, Sequence[bytes]], Parts] = build_parts
     round_s: float = 2.0
     """A seed that makes the server slow must not hold up the others for longer."""
-    place: Place | None = None
+    place: WorkerRole | None = None
     """None for a campaign's only worker."""
 
     def run(self, server: AnyServer, link: Link) -> None:
@@ -89,16 +89,16 @@ class _Campaign:
         self._meter = Meter(by_clock)
         stream_seeds = job.place.stream_seeds if job.place else (job.random_seed, job.earlier.execs)
         self._streams = Streams(*stream_seeds, by_clock)
-        self._has_streams = "fix_randomness" in subject.steadiers
+        self._has_streams = "fix_randomness" in subject.determinism_settings
         self._first_features: list[tuple[Case, Features]] = []
         """What some of the seeds covered with the first stream."""
         subject.random_key = self._streams.first_key
         self._rounds = Rounds(by_cost=search.long_rounds)
         self._corpus = Corpus(self._parts)
-        self._link = link = team_of(link, job.entries, job.place, self._corpus)
+        self._link = link = peers_of(link, job.entries, job.place, self._corpus)
         self._next_id = self._link.first_id
-        self._tally = Tally(self._corpus.machine)
-        self._saver = Saver(self._parts.persistent)
+        self._counters = SearchCounters(self._corpus.machine)
+        self._checkpointer = Checkpointer(self._parts.persistent)
 
         given = [entry for entry in job.entries if entry.parent is None]
         calibrated = calibrate(subject, given, link.emit)
@@ -119,8 +119,8 @@ class _Campaign:
             self._supervisor.begin()
             self._load()
             self._fuzz()
-        except (_Finished, Unfit) as reason:
-            is_cut_short = isinstance(reason, Unfit)
+        except (_Finished, CannotRecover) as reason:
+            is_cut_short = isinstance(reason, CannotRecover)
         finally:
             self._report(last=True)
         self._link.finish()
@@ -151,7 +151,7 @@ class _Campaign:
             self._admit(entry, reruns=0)
             self._loaded += 1
         self._supervisor.use_random_key(self._streams.key)
-        self._saver.restore(self._job.saved, self._link.emit)
+        self._checkpointer.restore(self._job.saved, self._link.emit)
         self._phase = "fuzzing"
         self._deadline = monotonic() + (self._job.limits.seconds or math.inf)
         if not self._corpus.seeds:
@@ -200,9 +200,9 @@ class _Campaign:
         if self._has_streams and self._streams.is_due(self._fuzzing_execs):
             self._move_stream_on()
         deadline = monotonic() + seconds
-        self._tally.selected(choice.state)
+        self._counters.selected(choice.state)
         count, began = self._rounds.begin(choice.start), self._meter.read()
-        for mutant in mutants_of(self._parts, choice, count, self._rng, self._tally):
+        for mutant in mutants_of(self._parts, choice, count, self._rng, self._counters):
             new = self._try(mutant, choice)
             cost = self._meter.read() - began
             gain = self._consider(mutant, choice, new) if new else 0
@@ -225,17 +225,17 @@ class _Campaign:
     def _try(self, mutant: Mutant, choice: Choice) -> Outcome | None:
         """The outcome, if it looks new."""
         case, expected = mutant.case, choice.seed.replies[: choice.start + 1]
-        if mutant.mutation == PROBE and self._memory and self._parts.student:
+        if mutant.mutation == PROBE and self._memory and self._parts.comparison_learner:
             with logged_comparisons(self._memory) as comparisons:
                 outcome = self._execute(case, choice.start, expected)
-            self._parts.student.study(choice, case, comparisons, self._rng)
+            self._parts.comparison_learner.study(choice, case, comparisons, self._rng)
         else:
             outcome = self._execute(case, choice.start, expected)
         if outcome.verdict is Verdict.COULD_NOT_RUN:
             return None
         valid = is_valid(self._protocol, choice, case, outcome)
         new = outcome.verdict is Verdict.OK and self._corpus.looks_new(outcome)
-        self._tally.ran(mutant.mutation, outcome, valid)
+        self._counters.ran(mutant.mutation, outcome, valid)
         self._parts.scheduler.update(choice, outcome)
         if self._parts.filter:
             self._parts.filter.learn(choice, case, outcome, valid=valid, new=new)
@@ -261,7 +261,7 @@ class _Campaign:
         self._next_id += 1
         self._entry_count += 1
         self._link.found(entry, rerun)
-        self._tally.found(choice.state, mutant.mutation)
+        self._counters.found(choice.state, mutant.mutation)
         seed = self._corpus.add(entry, rerun, choice)
         self._measure_stability(seed, choice.start, rerun, _STABILITY_RERUNS)
         return 1 if seed.has_new_edges or not rerun.features else _GAIN_WITHOUT_NEW_EDGES
@@ -327,21 +327,21 @@ class _Campaign:
             executor=self._supervisor.executor.name,
             last_find_s=self._last_find_s,
             phase=self._phase,
-            mutants=earlier.mutants + self._tally.mutants,
-            invalid=earlier.invalid + self._tally.invalid,
+            mutants=earlier.mutants + self._counters.mutants,
+            invalid=earlier.invalid + self._counters.invalid,
             loaded=self._loaded,
             to_load=len(self._job.entries),
             fuzzing_execs=self._fuzzing_execs,
         )
         self._findings.emit_hit_counts()
         if self._parts.filter:
-            self._tally.filtered(self._parts.filter.take_counts())
+            self._counters.filtered(self._parts.filter.take_counts())
         self._link.emit(
             Progress(
                 status,
                 transitions=corpus.machine.take_changes(),
-                counts=self._tally.take(),
+                counts=self._counters.take(),
                 replies=corpus.take_new_replies(),
-                saved=self._saver.take(everything=last),
+                saved=self._checkpointer.take(everything=last),
             )
         )

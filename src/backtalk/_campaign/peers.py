@@ -11,19 +11,19 @@ from typing import cast
 import numpy as np
 
 from backtalk._campaign.corpus import Corpus
-from backtalk._campaign.findings.queue import Findings
-from backtalk._campaign.jobs.job import Link, TeamLink
+from backtalk._campaign.findings.queue import FindingQueue
+from backtalk._campaign.jobs.job import Link, PeerLink
 from backtalk._model.events import Entry, Event, Finding, Notice, Progress
 from backtalk._model.outcome import Features, Outcome
 from backtalk._model.worker_messages import (
     FIRST_PROVISIONAL_ID,
     Covered,
-    Find,
+    FindingAssignment,
+    FindingUpdate,
+    KeptCase,
     Order,
-    Place,
-    Ruling,
-    Shared,
-    Sighting,
+    SharedCase,
+    WorkerRole,
 )
 from backtalk._search.feedback.coverage import words_of
 
@@ -32,7 +32,7 @@ _WAIT_S = 0.05
 _LONG_BACKLOG = 100
 
 
-class Alone:
+class SoleWorker:
     """The loop's link to the rest of the campaign, where it is the only worker."""
 
     is_over = False
@@ -47,7 +47,7 @@ class Alone:
     def stop_requested(self) -> bool:
         return self._link.stop_requested()
 
-    def begin(self, findings: Findings) -> None:
+    def begin(self, findings: FindingQueue) -> None:
         self._findings = findings
 
     def loaded(self, outcome: Outcome) -> None:
@@ -65,21 +65,23 @@ class Alone:
         self._findings.finish(self.stop_requested)
 
 
-class Teammate(Alone):
-    def __init__(self, link: TeamLink, entries: list[Entry], place: Place, corpus: Corpus) -> None:
+class PeerWorker(SoleWorker):
+    def __init__(
+        self, link: PeerLink, entries: list[Entry], place: WorkerRole, corpus: Corpus
+    ) -> None:
         super().__init__(link, entries)
         self._first_shared_id, self.first_id = self.first_id, FIRST_PROVISIONAL_ID
         self._team = link
         self._place = place
         self._corpus = corpus
         self._order = Order.FUZZ
-        self._cases: deque[Shared] = deque()
-        self._about_findings: deque[Finding | Ruling] = deque()
+        self._cases: deque[SharedCase] = deque()
+        self._about_findings: deque[Finding | FindingAssignment] = deque()
         self._told: dict[int, Finding] = {}
         self._told_features = np.zeros(0, np.bool_)
         self._told_varying: set[int] = set()
 
-    def begin(self, findings: Findings) -> None:
+    def begin(self, findings: FindingQueue) -> None:
         super().begin(findings)
         findings.share(self._place.build)
 
@@ -95,7 +97,7 @@ class Teammate(Alone):
         told, self._told[finding.id] = self._told.get(finding.id), finding
         is_news = not told or replace(told, hits=finding.hits) != finding
         hits = finding.hits - (told.hits if told else 0)
-        self._team.emit(Sighting(finding.id, hits, finding if is_news else None))
+        self._team.emit(FindingUpdate(finding.id, hits, finding if is_news else None))
 
     def _tell_progress(self, progress: Progress) -> None:
         if varying := set(self._corpus.coverage.varying_edges) - self._told_varying:
@@ -113,8 +115,8 @@ class Teammate(Alone):
     def stop_requested(self) -> bool:
         must_stop = self._team.stop_requested()
         for news in self._team.take_news():
-            for each in (*news.shared, *news.rulings):
-                if isinstance(each, Shared):
+            for each in (*news.shared, *news.assignments):
+                if isinstance(each, SharedCase):
                     self._cases.append(each)
                 else:
                     self._about_findings.append(each)
@@ -138,7 +140,9 @@ class Teammate(Alone):
 
     def found(self, entry: Entry, outcome: Outcome) -> None:
         transitions = frozenset(self._corpus.machine.new_transitions(outcome))
-        self._team.emit(Find(entry, _packed(outcome), self._untold(outcome.features), transitions))
+        self._team.emit(
+            KeptCase(entry, _packed(outcome), self._untold(outcome.features), transitions)
+        )
 
     def _untold(self, features: Features) -> Features:
         words = words_of(features)
@@ -169,20 +173,30 @@ class Teammate(Alone):
         self._findings.emit_hit_counts()
         while self._about_findings:
             news = self._about_findings.popleft()
-            ruling = news if isinstance(news, Ruling) else Ruling(news.id, news, is_yours=False)
-            self._told[ruling.finding.id] = self._findings.obey(ruling)
+            assignment = (
+                news
+                if isinstance(news, FindingAssignment)
+                else FindingAssignment(news.id, news, is_yours=False)
+            )
+            self._told[assignment.finding.id] = self._findings.obey(assignment)
 
     def finish(self) -> None:
         while not self.stop_requested():
             self._hear_of_findings()
             super().finish()
-            if not (self._findings.awaits_rulings or self._about_findings):
+            if not (self._findings.awaits_assignments or self._about_findings):
                 return
             time.sleep(_WAIT_S)
 
 
-def team_of(link: Link, entries: list[Entry], place: Place | None, corpus: Corpus) -> Alone:
-    return Teammate(cast(TeamLink, link), entries, place, corpus) if place else Alone(link, entries)
+def peers_of(
+    link: Link, entries: list[Entry], place: WorkerRole | None, corpus: Corpus
+) -> SoleWorker:
+    return (
+        PeerWorker(cast(PeerLink, link), entries, place, corpus)
+        if place
+        else SoleWorker(link, entries)
+    )
 
 
 def _packed(outcome: Outcome) -> bytes:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome
 from backtalk._model.roles import Choice
-from backtalk._search.feedback.statistics import Tally
+from backtalk._search.feedback.statistics import SearchCounters
 from backtalk._search.methods.build import Parts
 
 # In cases of no steps. These are about the proportions of their times on real servers.
@@ -97,7 +97,7 @@ class Mutant(NamedTuple):
 
 
 def mutants_of(
-    parts: Parts, choice: Choice, count: int, rng: Random, tally: Tally
+    parts: Parts, choice: Choice, count: int, rng: Random, tally: SearchCounters
 ) -> Iterator[Mutant]:
     """At least so many, unless a filter drops nearly all."""
 

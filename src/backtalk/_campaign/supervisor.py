@@ -8,7 +8,7 @@ from dataclasses import replace
 from backtalk._campaign.calibrate import Calibrated, shown
 from backtalk._campaign.findings.confirm import joined
 from backtalk._campaign.findings.faults import FAULTS, describe_wedge
-from backtalk._campaign.findings.queue import Findings
+from backtalk._campaign.findings.queue import FindingQueue
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Event, Finding, Kind, Notice
@@ -21,7 +21,7 @@ from backtalk._model.outcome import (
     Verdict,
 )
 from backtalk._model.settings.target import ExecutorKind
-from backtalk._target.health_probe import Probe, Replies, Suspicion, probes_from, vigour
+from backtalk._target.health_probe import Probe, ProbeSchedule, Replies, health_score, probes_from
 from backtalk._target.interface import Subject
 from backtalk._target.local import LocalSubject
 from backtalk._triage.titles import is_outage, last_request
@@ -43,7 +43,7 @@ _MAX_FAILURES_IN_A_ROW = 20
 _PROBE_PAUSES_S = (0, 0.1)
 
 
-class Remarks:
+class Warnings:
     def __init__(self, calibrated: Calibrated, notify: Callable[[Notice], None]) -> None:
         self._labels = calibrated.labels
         self._notify = notify
@@ -72,7 +72,7 @@ class Remarks:
             self.once((ending, request) if exits else ending, Notice(text, warning=exits))
 
 
-class Unfit(Exception):
+class CannotRecover(Exception):
     """The server cannot be made well again, so the campaign ends."""
 
 
@@ -90,17 +90,17 @@ class Supervisor:
         self._emit = emit
         self._elapsed_s = elapsed_s
         self.executor = subject.executor([seed.case for seed in calibrated.seeds], emit)
-        self.findings = Findings(subject, self.executor, known, calibrated.labels, emit)
+        self.findings = FindingQueue(subject, self.executor, known, calibrated.labels, emit)
         self._probes = probes_from(subject.protocol, calibrated.played)
-        self._suspicion = self._new_suspicion()
-        self._remarks = Remarks(calibrated, emit)
+        self._probe_schedule = self._new_probe_schedule()
+        self._warnings = Warnings(calibrated, emit)
         self._history: deque[tuple[Case, Outcome]] = deque(maxlen=_HISTORY_CASES)
         self._failures = 0
         self._sampled_faults = {c: o for c, o in calibrated.played if o.verdict in FAULTS}
         """Those of the calibration that have not come again."""
 
-    def _new_suspicion(self) -> Suspicion:
-        return Suspicion(self.executor.name in (ExecutorKind.FORK, ExecutorKind.SNAPSHOT))
+    def _new_probe_schedule(self) -> ProbeSchedule:
+        return ProbeSchedule(self.executor.name in (ExecutorKind.FORK, ExecutorKind.SNAPSHOT))
 
     def begin(self) -> None:
         if not self._subject.can_restart:
@@ -116,27 +116,32 @@ class Supervisor:
             self._note(case, outcome)
 
     def use_random_key(self, key: int) -> None:
-        if key == self._subject.random_key or "fix_randomness" not in self._subject.steadiers:
+        if (
+            key == self._subject.random_key
+            or "fix_randomness" not in self._subject.determinism_settings
+        ):
             return
         self._subject.random_key = key
         self._restart()
         # A request that these random bytes have the server refuse is no sign of a wedge.
         self._probes = [
-            probe._replace(when_well=min(probe.when_well, self._vigour(self._play(probe.case))))
+            probe._replace(
+                healthy_score=min(probe.healthy_score, self._health_score(self._play(probe.case)))
+            )
             for probe in self._first_probes
         ]
 
     def _repeatable(self, probe: Probe) -> Probe:
         """Expect no more than a second run gets: a request that creates a thing succeeds once."""
-        if probe.logs_in or self._vigour(self._play(probe.case)) >= probe.when_well:
+        if probe.logs_in or self._health_score(self._play(probe.case)) >= probe.healthy_score:
             return probe
         self._restart()  # or the seeds may have wedged it
         self._play(probe.case)
-        again = self._vigour(self._play(probe.case))
-        return probe._replace(when_well=min(probe.when_well, again)) if again[0] else probe
+        again = self._health_score(self._play(probe.case))
+        return probe._replace(healthy_score=min(probe.healthy_score, again)) if again[0] else probe
 
-    def _vigour(self, outcome: Outcome) -> tuple[int, bool]:
-        return vigour(self._subject.protocol, outcome.exchanges)
+    def _health_score(self, outcome: Outcome) -> tuple[int, bool]:
+        return health_score(self._subject.protocol, outcome.exchanges)
 
     def triage(self, should_stop: Callable[[], bool]) -> None:
         if self.findings.work(should_stop):
@@ -151,11 +156,11 @@ class Supervisor:
         outcome = self._play(case, prefix)
         if outcome.verdict in FAULTS:
             return outcome
-        if self._suspicion.is_raised_by(outcome, expected) and not self._is_well():
+        if self._probe_schedule.is_due_after(outcome, expected) and not self._is_healthy():
             outcome = replace(outcome, verdict=Verdict.COULD_NOT_RUN, output=b"it keeps wedging")
         if outcome.verdict is Verdict.OK:
             self._failures = 0
-            self._remarks.note(outcome)
+            self._warnings.note(outcome)
             return outcome
         self._failures += 1
         if self._failures == _MAX_FAILURES_IN_A_ROW:
@@ -168,9 +173,9 @@ class Supervisor:
     def may_learn(self, has_new_replies: bool) -> bool:
         """Ask before the last outcome is kept. A server that is forked seldom needs the probe."""
         lives_on = self.executor.name == ExecutorKind.RECONNECT
-        return not (lives_on or has_new_replies) or self._is_well()
+        return not (lives_on or has_new_replies) or self._is_healthy()
 
-    def _is_well(self) -> bool:
+    def _is_healthy(self) -> bool:
         """Probe the server. If it is wedged, report that and restart it."""
         if self.executor.name == ExecutorKind.RESTART:
             return True
@@ -194,7 +199,7 @@ class Supervisor:
                 outcomes.append(outcome := self._play(probe.case))
                 if outcome.verdict in FAULTS:
                     return outcome
-                if self._vigour(outcome) >= probe.when_well:
+                if self._health_score(outcome) >= probe.healthy_score:
                     return None
         return outcomes[0]
 
@@ -208,7 +213,7 @@ class Supervisor:
         if self._symptom() is not None:
             self._give_up(f"A restart does not cure the server of finding {finding.id}.")
         text = f"The server was wedged (finding {finding.id}). It is restarted whenever it is."
-        self._remarks.once(text, Notice(text, warning=True))
+        self._warnings.once(text, Notice(text, warning=True))
 
     def _play(self, case: Case, prefix: int = 0) -> Outcome:
         outcome = self.executor.run(case, prefix)
@@ -241,7 +246,7 @@ class Supervisor:
 
     def _report(self, fault: Finding, history: list[tuple[Case, Outcome]]) -> Finding:
         self._history.clear()
-        self._suspicion = self._new_suspicion()
+        self._probe_schedule = self._new_probe_schedule()
         cases = [case[: outcome.steps_run] for case, outcome in history]
         finding = self.findings.report(replace(fault, found_s=self._elapsed_s()), cases)
         # After a reply that --fail-on-state names, the server is still up.
@@ -255,7 +260,7 @@ class Supervisor:
     def _give_up(self, reason: str) -> None:
         text = f"{reason} The campaign stops here: bring the server back, then use --resume."
         self._emit(Notice(text, warning=True))
-        raise Unfit
+        raise CannotRecover
 
 
 def _as_one(history: list[tuple[Case, Outcome]]) -> tuple[Case, tuple[Exchange, ...]]:

@@ -24,7 +24,7 @@ from backtalk._model.settings.search import Search
 from backtalk._model.settings.target import Limits, Target
 from backtalk._report.compare import summary
 from backtalk._report.compare.aflnet import AflnetOutput
-from backtalk._report.compare.folder import ComparisonFolder, Slot
+from backtalk._report.compare.folder import ComparisonFolder, TrialPath
 from backtalk._report.compare.summary import require_scipy
 from backtalk._report.compare.trial import Curve, Found, Reading, Trial, reading_times
 from backtalk._report.coverage.series import TimedCase
@@ -65,7 +65,7 @@ class _Clock:
 
 
 def run(
-    slot: Slot, inputs: Inputs, search: Search, seconds: float, enough_findings: int | None
+    slot: TrialPath, inputs: Inputs, search: Search, seconds: float, enough_findings: int | None
 ) -> None:
     """A trial's number is its random seed."""
     draft, clock = slot.new_draft(), _Clock(seconds, enough_findings)
@@ -75,14 +75,14 @@ def run(
 
 
 def curve_of(
-    slot: Slot, build: Target, times: list[float], on_event: Callable[[Event], None]
+    slot: TrialPath, build: Target, times: list[float], on_event: Callable[[Event], None]
 ) -> Curve:
     corpus = measuring.load_corpus(slot.path, Inputs(build), on_event, Permissions.of(build))
     lead_in_s = slot.lead_in_s
     # The seeds stay at time 0.
     cases = [TimedCase(at and at + lead_in_s, case) for at, case in corpus.cases]
     target = replace(corpus.target, executor=build.executor)
-    coverage = measuring.measure_at(measuring.Corpus(target, cases), times, on_event)
+    coverage = measuring.measure_at(measuring.CasesToMeasure(target, cases), times, on_event)
     shares = [(moment.time_s, coverage.named(moment.totals)) for moment in coverage.series]
     return Curve(
         {name: share.total for name, share in shares[-1][1].items()},
@@ -90,7 +90,9 @@ def curve_of(
     )
 
 
-def aflnet_findings(slot: Slot, server: Target, on_event: Callable[[Event], None]) -> list[Found]:
+def aflnet_findings(
+    slot: TrialPath, server: Target, on_event: Callable[[Event], None]
+) -> list[Found]:
     """What AFLNet's crashes and hangs do to a fresh server, grouped as a campaign would."""
     corpus = measuring.load_aflnet_files(AflnetOutput.read(slot.path).faults(), server, on_event)
     entries = [Entry(id, case, found_s=at) for id, (at, case) in enumerate(corpus.cases)]
@@ -208,7 +210,7 @@ class _Work:
             for slot in self.folder.finished(name):
                 self._complete(slot)
 
-    def _complete(self, slot: Slot, configuration: Configuration | None = None) -> None:
+    def _complete(self, slot: TrialPath, configuration: Configuration | None = None) -> None:
         if slot.is_finished and not any(self._lacks(slot.read())):
             return
         with slot.claim() as is_ours:
@@ -229,7 +231,7 @@ class _Work:
             None if has_coverage else self.plan.coverage_build,
         )
 
-    def _measure(self, slot: Slot) -> None:
+    def _measure(self, slot: TrialPath) -> None:
         def on_event(event: Event) -> None:
             if isinstance(event, Notice) and event.warning:
                 self.notify(replace(event, text=f"In trial {slot}: {event.text}"))

@@ -17,19 +17,19 @@ from backtalk._model.settings.permissions import Permissions
 from backtalk._model.settings.target import Target
 from backtalk._protocols.load import protocol_of
 from backtalk._report.compare.aflnet import AflnetOutput, is_aflnet_output
-from backtalk._report.coverage.figures import Coverage
+from backtalk._report.coverage.figures import SourceCoverage
 from backtalk._report.coverage.job import CountJob
 from backtalk._report.coverage.series import TimedCase, equal_steps, evaluate, in_batches
 from backtalk._seeds.files import files_in
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.load import requests_in
+from backtalk._seeds.framing import requests_in
 from backtalk._seeds.wanted import Wanted
 from backtalk._store.reader import CampaignReader
 from backtalk._store.schema import is_campaign
 from backtalk._workers.process import run_job
 
 
-class Corpus(NamedTuple):
+class CasesToMeasure(NamedTuple):
     target: Target
     cases: Sequence[TimedCase]
     duration_s: float = 0.0
@@ -38,13 +38,13 @@ class Corpus(NamedTuple):
 
 def load_corpus(
     path: Path, inputs: Inputs, on_event: Callable[[Event], None], permissions: Permissions
-) -> Corpus:
+) -> CasesToMeasure:
     """A campaign's corpus, AFLNet's queue or some seeds, for the server of `inputs`."""
     if is_campaign(path):
         with CampaignReader(path) as store:
             cases = [TimedCase(entry.found_s, entry.case) for entry in store.entries()]
             target = _on_another_build(store.settings().target, inputs.target)
-            return Corpus(
+            return CasesToMeasure(
                 permitted_target(_not_remote(target), permissions), cases, store.status().elapsed_s
             )
     if is_aflnet_output(path):
@@ -62,12 +62,12 @@ def load_corpus(
     }
     found = [(written[name], e.case) for e in prepared.seeds if (name := _file_of(e.name, written))]
     start = min(at for at, _ in found)
-    return Corpus(prepared.target, [TimedCase(at - start, case) for at, case in found])
+    return CasesToMeasure(prepared.target, [TimedCase(at - start, case) for at, case in found])
 
 
 def load_aflnet_files(
     times: Mapping[Path, float], target: Target, on_event: Callable[[Event], None]
-) -> Corpus:
+) -> CasesToMeasure:
     """Each as AFLNet sent it, and also with live tokens and data connections if it has a use for
     those: the bytes alone may miss what it reached in a session whose id has changed since."""
     wanted, target = Wanted(transport=target.transport), _startable(target)
@@ -83,10 +83,12 @@ def load_aflnet_files(
         requests = requests_in(recording.turns)
         cases.setdefault(tuple(Send(Message.of(each)) for each in requests), found_s)
         cases.setdefault(protocol.case_of(requests), found_s)
-    return Corpus(target, [TimedCase(found_s, case) for case, found_s in cases.items()])
+    return CasesToMeasure(target, [TimedCase(found_s, case) for case, found_s in cases.items()])
 
 
-def measure(corpus: Corpus, steps: int, on_event: Callable[[Event], None]) -> Coverage:
+def measure(
+    corpus: CasesToMeasure, steps: int, on_event: Callable[[Event], None]
+) -> SourceCoverage:
     """With figures for time 0 and so many equal steps after it; with 0, only for the end."""
     if not corpus.cases:
         raise SetupError("There is no case to play.", "Let the campaign get past its start.")
@@ -94,8 +96,8 @@ def measure(corpus: Corpus, steps: int, on_event: Callable[[Event], None]) -> Co
 
 
 def measure_at(
-    corpus: Corpus, times: Sequence[float], on_event: Callable[[Event], None]
-) -> Coverage:
+    corpus: CasesToMeasure, times: Sequence[float], on_event: Callable[[Event], None]
+) -> SourceCoverage:
     batches, started = in_batches(corpus.cases, times), time.time()
     job = CountJob([batch.cases for batch in batches])
     counted = run_job(_startable(corpus.target), job, on_event)

@@ -8,7 +8,7 @@ from backtalk._campaign.loop import FuzzJob
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Event, Finding, Notice, Progress
 from backtalk._model.settings.target import Limits, Target
-from backtalk._model.settings.workers import AUTO_JOBS, Crew, Role
+from backtalk._model.settings.workers import AUTO_JOBS, Role, WorkerSettings
 from backtalk._model.text import counted
 from backtalk._report.finding_folder import write_folder
 from backtalk._store.codec import Settings
@@ -16,7 +16,7 @@ from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
 from backtalk._target.sandbox.cores import usable_cores
 from backtalk._triage.masking import NO_MASK, Mask
-from backtalk._workers.coordinator import Coordinator, Pool
+from backtalk._workers.coordinator import Coordinator, WorkerPool
 from backtalk._workers.local_pool import LocalPool
 from backtalk._workers.process import Interrupted, run_job
 
@@ -36,7 +36,7 @@ def run_campaign(
     target: Target,
     limits: Limits,
     observer: Observer,
-    pool: Pool | None,
+    pool: WorkerPool | None,
     mask: Mask = NO_MASK,
 ) -> None:
     """`settings` replace the store's once they are seen to work. `target` is theirs, checked."""
@@ -67,9 +67,9 @@ def run_campaign(
         search=settings.search,
         saved=store.saved_parts(),
     )
-    roles, leave_out = settings.crew.roles(settings.search), store.folder.resolve()
+    roles, leave_out = settings.workers.roles(settings.search), store.folder.resolve()
     if not pool:
-        count = _worker_count(settings.crew, target, observer.on_event)
+        count = _worker_count(settings.workers, target, observer.on_event)
         roles = _that_fit(roles, count, observer.on_event)
         pool = LocalPool(count, limits.execs) if count > 1 else None
     if not pool:
@@ -101,34 +101,34 @@ def exit_status_of(store: CampaignReader) -> int:
     return 0
 
 
-def require_room(crew: Crew, target: Target) -> None:
+def require_room(workers: WorkerSettings, target: Target) -> None:
     """Refuse workers that would be in each other's way."""
-    if crew.is_several and not target.sandbox:
+    if workers.is_several and not target.sandbox:
         raise SetupError(
             "With --no-sandbox, the servers of several workers would share ports and files.",
             "Leave out -j, --also-build and --also-method, or --no-sandbox.",
         )
     cores = usable_cores()
-    if (crew.jobs or 0) > _MOST_WORKERS_A_CORE * cores:
+    if (workers.jobs or 0) > _MOST_WORKERS_A_CORE * cores:
         raise SetupError(
-            f"-j {crew.jobs} is far more than the {counted(cores, 'core')} that may be used here.",
+            f"-j {workers.jobs} is far more than the {counted(cores, 'core')} available here.",
             "Give -j auto, for one worker on each.",
         )
 
 
-def require_roles_filled(crew: Crew) -> None:
-    if crew.jobs and crew.jobs < crew.role_count:
+def require_roles_filled(workers: WorkerSettings) -> None:
+    if workers.jobs and workers.jobs < workers.role_count:
         raise SetupError(
-            f"-j {crew.jobs} is too few: each --also-build and --also-method takes a worker.",
-            f"Give -j {crew.role_count} or more, or leave it out.",
+            f"-j {workers.jobs} is too few: each --also-build and --also-method takes a worker.",
+            f"Give -j {workers.role_count} or more, or leave it out.",
         )
 
 
-def _worker_count(crew: Crew, target: Target, notify: Callable[[Notice], None]) -> int:
-    cores, count = usable_cores(), crew.jobs or crew.role_count
-    if crew.jobs == AUTO_JOBS and target.sandbox:
+def _worker_count(workers: WorkerSettings, target: Target, notify: Callable[[Notice], None]) -> int:
+    cores, count = usable_cores(), workers.jobs or workers.role_count
+    if workers.jobs == AUTO_JOBS and target.sandbox:
         count = max(count, cores)
-    elif crew.jobs == AUTO_JOBS:
+    elif workers.jobs == AUTO_JOBS:
         notify(Notice("Several workers need a sandbox each, so -j auto starts just one."))
     if count > cores:
         text = f"{count} workers share {counted(cores, 'core')}, so each is slower."
@@ -143,7 +143,7 @@ def _that_fit(roles: list[Role], count: int, notify: Callable[[Notice], None]) -
     return roles[:count]
 
 
-def with_whole_commands(crew: Crew, target: Target) -> Crew:
+def with_whole_commands(workers: WorkerSettings, target: Target) -> WorkerSettings:
     """A build that is only a program takes the arguments of the campaign's own."""
-    builds = (each if len(each) > 1 else (*each, *target.command[1:]) for each in crew.builds)
-    return replace(crew, builds=tuple(builds))
+    builds = (each if len(each) > 1 else (*each, *target.command[1:]) for each in workers.builds)
+    return replace(workers, builds=tuple(builds))

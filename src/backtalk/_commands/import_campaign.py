@@ -18,7 +18,7 @@ from backtalk._store.reader import CampaignReader
 from backtalk._store.schema import DATABASE, is_campaign
 
 
-class Earlier(NamedTuple):
+class EarlierCampaign(NamedTuple):
     folder: Path
     target: Target
     entries: list[Entry]
@@ -41,14 +41,14 @@ def sources_in(path: Path) -> tuple[list[Path], list[Path]]:
     ]
 
 
-def read_earlier(folder: Path) -> Earlier:
+def read_earlier(folder: Path) -> EarlierCampaign:
     with CampaignReader(folder) as store:
         settings = store.settings()
-        return Earlier(folder, settings.target, store.entries(), settings.dictionary)
+        return EarlierCampaign(folder, settings.target, store.entries(), settings.dictionary)
 
 
 def with_earlier_protocol(
-    target: Target, earlier: Sequence[Earlier], notify: Callable[[Notice], None]
+    target: Target, earlier: Sequence[EarlierCampaign], notify: Callable[[Notice], None]
 ) -> Target:
     """What the user gave wins. Python is never taken from a folder of seeds, as it would be run."""
     first = earlier[0]
@@ -73,7 +73,9 @@ def with_earlier_protocol(
     return _completed(target, same, notify) if same else target
 
 
-def _completed(target: Target, earlier: Earlier, notify: Callable[[Notice], None]) -> Target:
+def _completed(
+    target: Target, earlier: EarlierCampaign, notify: Callable[[Notice], None]
+) -> Target:
     old = earlier.target
     target = replace(target, transport=target.transport or old.transport)
     if target.protocol in (RAW, DESCRIBED):
@@ -90,7 +92,7 @@ def _completed(target: Target, earlier: Earlier, notify: Callable[[Notice], None
 
 
 def with_earlier_cases(
-    seeds: Sequence[Entry], earlier: Sequence[Earlier], notify: Callable[[Notice], None]
+    seeds: Sequence[Entry], earlier: Sequence[EarlierCampaign], notify: Callable[[Notice], None]
 ) -> list[Entry]:
     """Finds keep their parents, as a seed costs reruns, a first turn and a sweep of each step."""
     entries = list(seeds)

@@ -15,7 +15,7 @@ from backtalk._protocols.custom.length_prefix import infer_prefix
 from backtalk._protocols.custom.reply_states import Reply, Run, kind_offset, kind_pattern, study
 from backtalk._protocols.echoes.learning import Learned, issuers, learn
 from backtalk._protocols.load import DESCRIBED, RAW, protocol_of
-from backtalk._seeds.load import Seed
+from backtalk._seeds.load import LoadedSeed
 from backtalk._workers.process import run_job
 
 _RUNS = 2
@@ -26,8 +26,8 @@ _MOST_ISSUERS = 8
 
 
 def with_tokens(
-    target: Target, seeds: Sequence[Seed], notify: Callable[[Notice], None]
-) -> list[Seed]:
+    target: Target, seeds: Sequence[LoadedSeed], notify: Callable[[Notice], None]
+) -> list[LoadedSeed]:
     """Each value that the client only sent back is made to follow the live server."""
     protocol = protocol_of(target)
     # A client that takes a new socket for each request leaves a token's issue in another seed.
@@ -54,13 +54,15 @@ def with_tokens(
     return [replace(seed, case=each.case) for seed, each in zip(seeds, results, strict=True)]
 
 
-def _after_their_issuers(seeds: Sequence[Seed]) -> list[Seed]:
+def _after_their_issuers(seeds: Sequence[LoadedSeed]) -> list[LoadedSeed]:
     needs = issuers([[(each.request, each.data) for each in _recorded_run(s)[1:]] for s in seeds])
     joined = []
     for seed, earlier in zip(seeds, needs, strict=True):
         parts = [*(seeds[number] for number in earlier[-_MOST_ISSUERS:]), seed]
         turns = tuple(turn for part in parts for turn in part.turns)
-        joined.append(Seed(seed.name, turns, tuple(step for part in parts for step in part.case)))
+        joined.append(
+            LoadedSeed(seed.name, turns, tuple(step for part in parts for step in part.case))
+        )
     return joined
 
 
@@ -71,7 +73,7 @@ def is_unknown(target: Target) -> bool:
     )
 
 
-def with_request_layout(target: Target, seeds: Sequence[Seed]) -> Target:
+def with_request_layout(target: Target, seeds: Sequence[LoadedSeed]) -> Target:
     """Where the requests of an unknown protocol have their length and kind, and how they travel."""
     requests = [turn.data for seed in seeds for turn in seed.turns if turn.from_client]
     prefix = infer_prefix(requests)
@@ -81,7 +83,7 @@ def with_request_layout(target: Target, seeds: Sequence[Seed]) -> Target:
     return _noting(target, reconnect=_closes_after_each_reply(target, seeds))
 
 
-def _closes_after_each_reply(target: Target, seeds: Sequence[Seed]) -> bool:
+def _closes_after_each_reply(target: Target, seeds: Sequence[LoadedSeed]) -> bool:
     protocol = protocol_of(target)
     if protocol.reconnects or protocol.transport is Transport.UDP:
         return False
@@ -92,7 +94,7 @@ def _closes_after_each_reply(target: Target, seeds: Sequence[Seed]) -> bool:
     return all(each.ending is Ending.CLOSED for each in run_job(target, job, lambda event: None))
 
 
-def with_reply_shapes(target: Target, seeds: Sequence[Seed]) -> Target:
+def with_reply_shapes(target: Target, seeds: Sequence[LoadedSeed]) -> Target:
     if "state" in json.loads(target.protocol_source or "{}"):
         return target
     sample = seeds[:: -(-len(seeds) // _STUDIED_SEEDS)]
@@ -126,7 +128,7 @@ def _groups(runs: list[Run], size: int) -> list[list[Run]]:
     return [runs[start : start + size] for start in range(0, len(runs), size)]
 
 
-def _recorded_run(seed: Seed) -> Run:
+def _recorded_run(seed: LoadedSeed) -> Run:
     """The greeting, then each request with all that came back before the next."""
     requests, replies = [b""], [list[bytes]()]
     for turn in seed.turns:
@@ -138,7 +140,7 @@ def _recorded_run(seed: Seed) -> Run:
     return list(map(Reply, requests, map(b"".join, replies)))
 
 
-def _recorded_replies(seed: Seed) -> list[bytes]:
+def _recorded_replies(seed: LoadedSeed) -> list[bytes]:
     """The greeting, then one for each step, though only requests were recorded."""
     replies = (reply.data for reply in _recorded_run(seed))
     return [next(replies), *(next(replies, b"") if type(s) is Send else b"" for s in seed.case)]

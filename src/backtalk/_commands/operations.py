@@ -27,7 +27,7 @@ from backtalk._model.events import Finding, Kind, Notice
 from backtalk._model.settings.permissions import NO_PERMISSIONS, Permissions
 from backtalk._model.settings.search import PRESETS, Method, Search
 from backtalk._model.settings.target import ExecutorKind, Limits, Target
-from backtalk._model.settings.workers import SOLE_WORKER, Command, Crew, of_build
+from backtalk._model.settings.workers import SOLE_WORKER, Command, WorkerSettings, of_build
 from backtalk._report.masked_reader import mask_for, mask_of
 from backtalk._store.codec import Settings
 from backtalk._store.reader import CampaignReader
@@ -35,7 +35,7 @@ from backtalk._store.writer import CampaignWriter
 from backtalk._target.executors.gdb import has_gdb
 from backtalk._target.executors.remote import permitted
 from backtalk._triage.masking import Mask
-from backtalk._workers.coordinator import Pool
+from backtalk._workers.coordinator import WorkerPool
 from backtalk._workers.process import run_job
 
 _UNALIKE_LINES = "a", "Z", "7", "- ready -"
@@ -49,17 +49,17 @@ def fuzz(
     observer: Observer,
     search: Search = PRESETS[Method.AUTO],
     *,
-    crew: Crew = SOLE_WORKER,
-    pool: Pool | None = None,
+    workers: WorkerSettings = SOLE_WORKER,
+    pool: WorkerPool | None = None,
     show_secrets: bool = False,
 ) -> None:
     """Without a `pool`, the workers run on this machine."""
-    crew = with_whole_commands(crew, inputs.target)
-    require_roles_filled(crew)
-    _require_fit(crew, inputs.target, pool)
+    workers = with_whole_commands(workers, inputs.target)
+    require_roles_filled(workers)
+    _require_fit(workers, inputs.target, pool)
     (target, seeds, dictionary), mask = _load(inputs, observer, show_secrets)
     random_seed = secrets.randbits(32) if random_seed is None else random_seed
-    settings = Settings(target, dictionary, random_seed, search, crew)
+    settings = Settings(target, dictionary, random_seed, search, workers)
     observer = _masked(observer, mask)
     with CampaignWriter.create(folder, settings, seeds) as store, masked_errors(mask):
         try:
@@ -78,23 +78,23 @@ def resume(
     change: Callable[[Search], Search] = lambda search: search,
     ignore: Sequence[str] = (),
     *,
-    crew: Crew = SOLE_WORKER,
-    pool: Pool | None = None,
+    workers: WorkerSettings = SOLE_WORKER,
+    pool: WorkerPool | None = None,
     show_secrets: bool = False,
 ) -> None:
-    """`ignore` adds to the titles that the campaign ignores. What `crew` leaves open stays."""
+    """`ignore` adds to the titles that the campaign ignores. What `workers` leaves open stays."""
     with CampaignWriter(folder) as store:
         settings = store.settings()
         if ignore:
             titles = tuple(dict.fromkeys((*settings.target.ignore, *ignore)))
             settings = replace(settings, target=replace(settings.target, ignore=titles))
             store.change_settings(settings)
-        require_roles_filled(crew)
-        crew = with_whole_commands(crew, settings.target).over(settings.crew)
+        require_roles_filled(workers)
+        workers = with_whole_commands(workers, settings.target).over(settings.workers)
         with masked_errors(mask := mask_of(store, show_secrets)):
             target = checked(permitted_target(settings.target, permissions))
-        _require_fit(crew, target, pool)
-        settings = replace(settings, search=change(settings.search), crew=crew)
+        _require_fit(workers, target, pool)
+        settings = replace(settings, search=change(settings.search), workers=workers)
         with masked_errors(mask):
             run_campaign(store, settings, target, limits, _masked(observer, mask), pool, mask)
 
@@ -103,15 +103,15 @@ def _masked(observer: Observer, mask: Mask) -> Observer:
     return replace(observer, on_event=masked_events(mask, observer.on_event))
 
 
-def _require_fit(crew: Crew, target: Target, pool: Pool | None) -> None:
-    if target.remote and (pool or crew.is_several):
+def _require_fit(workers: WorkerSettings, target: Target, pool: WorkerPool | None) -> None:
+    if target.remote and (pool or workers.is_several):
         raise SetupError(
             "With --connect there is one server, and no telling which worker harmed it.",
             "Run a single worker (-j 1), or let backtalk start a server for each.",
         )
     if not pool:
-        require_room(crew, target)
-    for build in crew.builds[: crew.jobs - 1 if crew.jobs else None]:
+        require_room(workers, target)
+    for build in workers.builds[: workers.jobs - 1 if workers.jobs else None]:
         try:
             checked(replace(target, command=build))
         except SetupError as error:

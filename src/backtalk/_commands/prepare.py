@@ -27,7 +27,7 @@ from backtalk._protocols.registry import BUILTIN_NAMES
 from backtalk._seeds.dictionary import load_dictionary
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.load import (
-    Seed,
+    LoadedSeed,
     builtin_seeds,
     entries_of,
     path_recordings,
@@ -106,7 +106,7 @@ def prepare(inputs: Inputs, notify: Callable[[Notice], None]) -> Prepared:
     if earlier:
         target = with_earlier_protocol(target, earlier, notify)
         tokens += [token for each in earlier for token in each.dictionary]
-    seeds: list[Seed] = []
+    seeds: list[LoadedSeed] = []
     # What an earlier campaign has learned is in its cases already.
     if files or not earlier:
         target, seeds = _studied(replace(inputs, target=target), files, notify)
@@ -116,7 +116,7 @@ def prepare(inputs: Inputs, notify: Callable[[Notice], None]) -> Prepared:
 
 def _studied(
     inputs: Inputs, files: Sequence[Path], notify: Callable[[Notice], None]
-) -> tuple[Target, list[Seed]]:
+) -> tuple[Target, list[LoadedSeed]]:
     target = inputs.target
     description = load_description(target.specs)
     graph = None if inputs.seeds else description
@@ -150,7 +150,7 @@ def _seeds(
     recordings: Sequence[Recording],
     graph: Description | None,
     notify: Callable[[Notice], None],
-) -> list[Seed]:
+) -> list[LoadedSeed]:
     protocol = protocol_of(target)
     if graph:
         return path_seeds(protocol, graph)

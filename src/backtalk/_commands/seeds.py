@@ -18,8 +18,9 @@ from backtalk._protocols.registry import builtin_protocol
 from backtalk._seeds import transcript
 from backtalk._seeds.files import read_text
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.load import framed, requests_in
-from backtalk._seeds.proxy.relay import Route, listeners, run_proxy
+from backtalk._seeds.framing import framed, requests_in
+from backtalk._seeds.proxy.relay import Route, listeners
+from backtalk._seeds.proxy.run import run_proxy
 from backtalk._seeds.transcript import SUFFIX, TranscriptFolder, parse_transcripts
 from backtalk._seeds.wanted import Wanted
 

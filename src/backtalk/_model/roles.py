@@ -88,7 +88,7 @@ class Adaptive(typing.Protocol):
         """Count a mutant. A case with new edges gains 1. Only the ratios of costs matter."""
 
 
-class Student(typing.Protocol):
+class ComparisonLearner(typing.Protocol):
     """A mutator that makes probes."""
 
     def study(

@@ -12,7 +12,7 @@ _PRESUMED_FINDS = 2.0
 _CREDITS_PER_UPDATE = 32
 
 
-class Yields:
+class TimeShares:
     """Until it is credited, it draws by the given weights."""
 
     def __init__(self, weights: Mapping[str, float]) -> None:

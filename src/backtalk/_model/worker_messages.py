@@ -14,7 +14,7 @@ FIRST_PROVISIONAL_ID = 10**12
 
 
 @dataclass(frozen=True)
-class Place:
+class WorkerRole:
     """A worker's place among the others."""
 
     build: Command = ()
@@ -25,7 +25,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Find:
+class KeptCase:
     """A case that a worker has kept."""
 
     entry: Entry
@@ -46,7 +46,7 @@ class Covered:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class FindingUpdate:
     id: int
     hits: int
     """Since the last sighting."""
@@ -54,10 +54,10 @@ class Sighting:
     """If it is new, or more is known of it."""
 
 
-Report = Event | Find | Covered | Sighting
+Report = Event | KeptCase | Covered | FindingUpdate
 
 
-class Shared(NamedTuple):
+class SharedCase(NamedTuple):
     """Another worker's case."""
 
     entry: Entry
@@ -66,7 +66,7 @@ class Shared(NamedTuple):
     """Empty if it is no longer kept."""
 
 
-class Ruling(NamedTuple):
+class FindingAssignment(NamedTuple):
     """Which finding a worker's fault is, and whether to confirm and shrink it."""
 
     claim: int
@@ -83,11 +83,11 @@ class Order(StrEnum):
     """Complete the findings, and end."""
 
 
-class Cursor(NamedTuple):
+class ReadPosition(NamedTuple):
     """How far a worker has read."""
 
     shared: int = 0
-    rulings: int = 0
+    assignments: int = 0
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Batch:
     start: int
     """How many of the worker's reports come before these."""
     reports: Sequence[Report]
-    cursor: Cursor
+    cursor: ReadPosition
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ class News:
 
     received: int
     """How many of the worker's reports have been taken, and need not be sent again."""
-    since: Cursor
-    cursor: Cursor
-    shared: Sequence[Shared | Finding] = ()
-    rulings: Sequence[Ruling] = ()
+    since: ReadPosition
+    cursor: ReadPosition
+    shared: Sequence[SharedCase | Finding] = ()
+    assignments: Sequence[FindingAssignment] = ()
     order: Order = Order.FUZZ

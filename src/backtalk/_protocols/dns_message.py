@@ -27,7 +27,7 @@ _NAMES_IN_DATA = {
 _MAX_LABEL_BYTES, _POINTER = 63, 0xC0
 
 
-class Record(NamedTuple):
+class ResourceRecord(NamedTuple):
     """A question or a resource record, by its offsets."""
 
     type: int
@@ -41,14 +41,14 @@ class Record(NamedTuple):
 
 
 class Layout(NamedTuple):
-    records: list[Record]
+    records: list[ResourceRecord]
     """Those that are whole."""
     end: int | None
     """None if the header promises more."""
 
 
 def read_layout(data: bytes, start: int = 0) -> Layout:
-    records: list[Record] = []
+    records: list[ResourceRecord] = []
     position = start + HEADER_BYTES
     if position > len(data):
         return Layout(records, None)
@@ -58,7 +58,7 @@ def read_layout(data: bytes, start: int = 0) -> Layout:
         end = name_end + (4 if index < questions else 10 + number_at(data, name_end + 8))
         if end > len(data):
             return Layout(records, None)
-        records.append(Record(number_at(data, name_end), position, name_end, end))
+        records.append(ResourceRecord(number_at(data, name_end), position, name_end, end))
         position = end
     return Layout(records, position)
 

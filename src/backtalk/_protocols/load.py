@@ -4,7 +4,6 @@ import json
 from dataclasses import replace
 from difflib import get_close_matches
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 
 from backtalk._model.errors import SetupError
 from backtalk._model.protocol import Protocol
@@ -15,22 +14,14 @@ from backtalk._protocols.describe.dialogue import with_description
 from backtalk._protocols.describe.load import load_description
 from backtalk._protocols.descriptions import builtin_description
 from backtalk._protocols.registry import BUILTIN_NAMES, builtin_protocol
-from backtalk._seeds.files import read_text
 
 RAW = "raw"
 DESCRIBED = "described"
 """The name of a protocol that backtalk.toml describes."""
 
 _ENTRY_POINTS = "backtalk.protocols"
-_ALIASES = {"dtls12": "dtls"}
+ALIASES = {"dtls12": "dtls"}
 """AFLNet's spellings."""
-
-
-def name_and_source(given: str) -> tuple[str, str]:
-    """For a target, from a protocol's name or the path of a Python file."""
-    if given.endswith(".py"):
-        return Path(given).name, read_text(Path(given), "-p")
-    return _ALIASES.get(given.lower(), given.lower()), ""
 
 
 def protocol_of(target: Target) -> Protocol:
@@ -63,7 +54,7 @@ def _named(name: str, source: str) -> Protocol:
     if name.endswith(".py"):
         rules = from_python.rules_of(name, from_python.run_source(name, source))
         return Custom(name, replace(rules, credentials=from_python.credentials_in(name, source)))
-    name = _ALIASES.get(name.lower(), name.lower())
+    name = ALIASES.get(name.lower(), name.lower())
     if name in (RAW, DESCRIBED):
         return Custom(name, from_toml.rules_of(json.loads(source or "{}")))
     if name in BUILTIN_NAMES:

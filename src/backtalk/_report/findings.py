@@ -16,7 +16,7 @@ _OUTPUT_LINES = 200
 
 
 @dataclass(frozen=True)
-class Account:
+class FindingText:
     """Each text is one printable line."""
 
     finding: Finding
@@ -31,12 +31,12 @@ class Account:
     """The finding's own folder, if it has one."""
 
 
-def accounts_of(store: CampaignReader) -> list[Account]:
+def accounts_of(store: CampaignReader) -> list[FindingText]:
     """Those that set the exit status come first."""
     flags = printable(flags_to_repeat(store.settings().target))
     folder = printable(shlex.quote(str(store.folder)))
     return [
-        Account(
+        FindingText(
             finding,
             printable(finding.title),
             finding.fingerprint or fingerprint_of(finding, set()),  # early campaigns have none
@@ -67,7 +67,7 @@ def _summary(finding: Finding) -> str:
     )
 
 
-def as_text(account: Account, **blocks: list[str]) -> str:
+def as_text(account: FindingText, **blocks: list[str]) -> str:
     """The heading and the way to replay, then each block that has lines."""
     parts = [f"{account.title}: {account.summary}.", f"To see it happen: {account.replay}"]
     for name, lines in blocks.items():

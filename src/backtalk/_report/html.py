@@ -15,7 +15,7 @@ from backtalk._model.text import counted, printable
 from backtalk._report.charts import charts_of
 from backtalk._report.findings import accounts_of
 from backtalk._report.health import health_of
-from backtalk._report.state_graph import MOST_EXITS, Way, drawing_of, machine_of
+from backtalk._report.state_graph import MOST_EXITS, GraphEdge, drawing_of, machine_of
 from backtalk._store.reader import CampaignReader, statistics_of
 
 
@@ -23,7 +23,7 @@ def as_page(store: CampaignReader, figures: Mapping[str, str], search: Mapping[s
     """`figures` and `search` are the lines that `status` shows."""
     target, accounts, machine = store.settings().target, accounts_of(store), machine_of(store)
     timeline = [sample.status for sample in store.timeline()]
-    exits: dict[State, list[Way]] = defaultdict(list)
+    exits: dict[State, list[GraphEdge]] = defaultdict(list)
     for way in machine.ways:
         exits[way.source].append(way)
     template = _environment().get_template("page.html")

@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from backtalk._model.text import counted, printable
-from backtalk._report.findings import Account, accounts_of, as_text
+from backtalk._report.findings import FindingText, accounts_of, as_text
 from backtalk._store.reader import CampaignReader
 
 
@@ -30,7 +30,7 @@ def as_junit(store: CampaignReader) -> bytes:
     return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
-def _fill(test: Element, account: Account) -> None:
+def _fill(test: Element, account: FindingText) -> None:
     if account.finding.stands:
         kind = printable(account.finding.kind)
         verdict = SubElement(test, "failure", message=account.title, type=kind)

@@ -41,8 +41,11 @@ class MaskedReader(CampaignReader):
     def settings(self) -> Settings:
         settings = super().settings()
         target = replace(settings.target, command=self._mask.command(settings.target.command))
-        crew = replace(settings.crew, builds=tuple(map(self._mask.command, settings.crew.builds)))
-        return replace(settings, target=target, crew=crew)
+        workers = replace(
+            settings.workers,
+            builds=tuple(map(self._mask.command, settings.workers.builds)),
+        )
+        return replace(settings, target=target, workers=workers)
 
     def findings(self) -> list[Finding]:
         return [self._mask.finding(each) for each in super().findings()]

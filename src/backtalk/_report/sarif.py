@@ -11,7 +11,7 @@ from backtalk._model.events import Finding, Kind
 from backtalk._model.outcome import Location
 from backtalk._model.settings.target import Target
 from backtalk._model.text import printable
-from backtalk._report.findings import Account, accounts_of, as_text
+from backtalk._report.findings import FindingText, accounts_of, as_text
 from backtalk._report.sources import Sources
 from backtalk._store.reader import CampaignReader
 from backtalk._triage.frames import is_runtime
@@ -54,7 +54,7 @@ def _rule(id: str) -> _Json:
     }
 
 
-def _result(account: Account, sources: Sources, target: Target) -> _Json:
+def _result(account: FindingText, sources: Sources, target: Target) -> _Json:
     finding = account.finding
     frames = [_location(frame, sources) for frame in finding.stack]
     placed = next((each for each in frames if "physicalLocation" in each), None)

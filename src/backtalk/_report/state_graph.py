@@ -33,7 +33,7 @@ _STEP_COST = 0.5
 """Added for each step, so that of two routes about as busy the shorter wins."""
 
 
-class Way(NamedTuple):
+class GraphEdge(NamedTuple):
     """A transition, with the mutants that took it."""
 
     source: State
@@ -45,14 +45,15 @@ class Way(NamedTuple):
 class Machine(NamedTuple):
     visits: dict[State, int | None]
     """The start, then the busiest first. None where they were not counted."""
-    ways: list[Way]
+    ways: list[GraphEdge]
     """The busiest first."""
 
 
 def machine_of(store: CampaignReader) -> Machine:
     statistics = statistics_of(store.counts())
     ways = [
-        Way(*each, statistics.transition_visits.get(each[:2], 0)) for each in store.transitions()
+        GraphEdge(*each, statistics.transition_visits.get(each[:2], 0))
+        for each in store.transitions()
     ]
     ways.sort(key=lambda way: -way.visits)
     counted = {state: figures["visits"] for state, figures in statistics.states.items()}
@@ -97,7 +98,7 @@ def _quoted(*lines: str) -> str:
 
 
 class Arrow(NamedTuple):
-    way: Way
+    way: GraphEdge
     path: str
     weight: float
     x: float
@@ -195,7 +196,7 @@ def _run(label_length: int) -> int:
     return round(label_length * _LABEL_CHARACTER + 2 * _PADDING)
 
 
-def _arrow(way: Way, source: Box, target: Box, most_visits: int) -> Arrow:
+def _arrow(way: GraphEdge, source: Box, target: Box, most_visits: int) -> Arrow:
     x1, y1, y2 = source.x + source.width, source.y, target.y
     x2 = target.x - _run(target.label_length)
     reach = max(_BEND / 2, min(abs(x2 - x1) / 2, 2 * _BEND))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from backtalk._model.errors import SetupError
+from backtalk._protocols.load import ALIASES
 from backtalk._protocols.wire.lines import is_text
 
 MAX_FILE_BYTES = 16 << 20
@@ -113,3 +114,10 @@ def _unreadable(path: Path, flag: str, error: OSError) -> SetupError:
         f"Cannot read {path}: {error.strerror}.",
         f"Give {flag} a file or folder that exists, and that your user may read.",
     )
+
+
+def name_and_source(given: str) -> tuple[str, str]:
+    """For a target, from a protocol's name or the path of a Python file."""
+    if given.endswith(".py"):
+        return Path(given).name, read_text(Path(given), "-p")
+    return ALIASES.get(given.lower(), given.lower()), ""

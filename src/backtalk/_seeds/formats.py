@@ -18,7 +18,7 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._protocols.registry import BUILTIN_NAMES, builtin_protocol
 from backtalk._seeds import files, transcript
-from backtalk._seeds.load import requests_in
+from backtalk._seeds.framing import requests_in
 from backtalk._seeds.wanted import NothingWanted, Wanted
 
 _CAPTURE_START = re.compile(

@@ -1,9 +1,7 @@
 """From the user's recordings, or from a description, to the cases that a campaign starts with."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
 from pathlib import Path
 
 from backtalk._model.case import Case
@@ -11,79 +9,18 @@ from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
 from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Boundaries, Recording, Turn
-from backtalk._protocols.describe.description import Description
+from backtalk._protocols.describe.description import Description, flattened
 from backtalk._protocols.describe.dialogue import description_of, steps_of
 from backtalk._protocols.describe.matching import Matcher
-from backtalk._protocols.describe.request import flattened
 from backtalk._seeds.formats import read_recordings
+from backtalk._seeds.framing import framed, requests_in
 from backtalk._seeds.wanted import Wanted
 
 _MAX_REQUESTS = 10_000
 
 
-def framed(recording: Recording, protocol: Protocol) -> list[Turn]:
-    """One client turn a request, with the server's turns in their places between them."""
-    if recording.boundaries is Boundaries.REQUESTS:
-        return list(recording.turns)
-    if recording.boundaries is Boundaries.TYPED:
-        whole = b"".join(requests_in(recording.turns))
-        return [Turn(True, request) for request in protocol.frame_typed(whole)]
-    return _framed_stream(joined(recording.turns), protocol)
-
-
-def requests_in(turns: Sequence[Turn]) -> list[bytes]:
-    return [turn.data for turn in turns if turn.from_client]
-
-
-def joined(turns: Sequence[Turn]) -> list[Turn]:
-    """One turn for all that a side said before the other spoke. A lost reply is an empty turn."""
-    spoken = (turn for turn in turns if turn.data or not turn.from_client)
-    runs = groupby(spoken, key=lambda turn: turn.from_client)
-    return [Turn(from_client, b"".join(turn.data for turn in run)) for from_client, run in runs]
-
-
-def _framed_stream(turns: list[Turn], protocol: Protocol) -> list[Turn]:
-    """What the server says in the middle of a request follows it, unless that is a greeting."""
-    stream = b"".join(requests_in(turns))
-    sent = accumulate(len(turn.data) * turn.from_client for turn in turns)
-    replies = deque((at, t.data) for at, t in zip(sent, turns, strict=True) if not t.from_client)
-    ends = _request_ends(stream, [at for at, _ in replies], protocol)
-    result, start = [], 0
-    if replies and ends and replies[0][0] < ends[0] and protocol.recognises_greeting(replies[0][1]):
-        replies[0] = 0, replies[0][1]
-    for end in (0, *ends):
-        if end > start:
-            result.append(Turn(True, stream[start:end]))
-        said = []
-        while replies and replies[0][0] <= end:
-            said.append(replies.popleft()[1])
-        if any(said):
-            result.append(Turn(False, b"".join(said)))
-        start = end
-    return result
-
-
-def _request_ends(stream: bytes, replies_at: list[int], protocol: Protocol) -> list[int]:
-    """What the protocol finds no end for, which for `raw` is all, ends where the server spoke."""
-    ends = _ends(stream, protocol)
-    last_start = ends[-2] if len(ends) > 1 else 0
-    inside_last = [at for at in replies_at if last_start < at < len(stream)]
-    if inside_last and whole_length(stream, protocol) < len(stream):
-        ends[-1:-1] = inside_last
-    return ends
-
-
-def whole_length(stream: bytes, protocol: Protocol) -> int:
-    """How much of the stream is whole requests: those end in the same place when more follows."""
-    return max((end for end in _ends(stream + stream, protocol) if end <= len(stream)), default=0)
-
-
-def _ends(stream: bytes, protocol: Protocol) -> list[int]:
-    return list(accumulate(map(len, protocol.frame(stream)))) if stream else []
-
-
 @dataclass(frozen=True)
-class Seed:
+class LoadedSeed:
     name: str
     turns: tuple[Turn, ...]
     """Each of the client's is one request."""
@@ -103,27 +40,27 @@ def load_seeds(
     return entries_of(seeds_of(read_recordings(path, wanted, notify), protocol, notify))
 
 
-def entries_of(seeds: Sequence[Seed]) -> list[Entry]:
+def entries_of(seeds: Sequence[LoadedSeed]) -> list[Entry]:
     return [Entry(number, seed.case, name=seed.name) for number, seed in enumerate(seeds, 1)]
 
 
-def builtin_seeds(protocol: Protocol) -> list[Seed]:
+def builtin_seeds(protocol: Protocol) -> list[LoadedSeed]:
     if not protocol.seeds:
         raise SetupError(
             f"The {protocol.name} protocol has no seeds.",
             "Give -i a capture, a transcript or a raw seed, or a folder of them.",
         )
     return [
-        Seed(f"built-in {number}", tuple(Turn(True, r) for r in each), protocol.case_of(each))
+        LoadedSeed(f"built-in {number}", tuple(Turn(True, r) for r in each), protocol.case_of(each))
         for number, each in enumerate(protocol.seeds, 1)
     ]
 
 
 def seeds_of(
     recordings: Sequence[Recording], protocol: Protocol, notify: Callable[[Notice], None]
-) -> list[Seed]:
+) -> list[LoadedSeed]:
     """Conversations with the same requests become one seed, which has replies if any had."""
-    seeds: dict[tuple[bytes, ...], Seed] = {}
+    seeds: dict[tuple[bytes, ...], LoadedSeed] = {}
     for recording in _on_transport(recordings, protocol, notify):
         turns = tuple(framed(recording, protocol))
         requests = tuple(requests_in(turns))
@@ -134,7 +71,7 @@ def seeds_of(
             )
         earlier = seeds.get(requests)
         if requests and (earlier is None or len(earlier.turns) == len(requests) < len(turns)):
-            seeds[requests] = Seed(recording.name, turns, protocol.case_of(requests))
+            seeds[requests] = LoadedSeed(recording.name, turns, protocol.case_of(requests))
     if not seeds:
         raise SetupError(
             f"There are no {protocol.name} requests in {recordings[0].name}.",
@@ -170,7 +107,7 @@ def path_recordings(description: Description) -> list[Recording]:
     ]
 
 
-def path_seeds(protocol: Protocol, description: Description) -> list[Seed]:
+def path_seeds(protocol: Protocol, description: Description) -> list[LoadedSeed]:
     steps = {
         name: [
             type(step)(flattened(description, step.message))
@@ -179,12 +116,14 @@ def path_seeds(protocol: Protocol, description: Description) -> list[Seed]:
         for name in description.requests
     }
     return [
-        Seed(recording.name, recording.turns, tuple(step for name in path for step in steps[name]))
+        LoadedSeed(
+            recording.name, recording.turns, tuple(step for name in path for step in steps[name])
+        )
         for path, recording in zip(description.paths, path_recordings(description), strict=True)
     ]
 
 
-def with_fields(seeds: Sequence[Seed], protocol: Protocol) -> list[Seed]:
+def with_fields(seeds: Sequence[LoadedSeed], protocol: Protocol) -> list[LoadedSeed]:
     """So that the description's dependencies hold in recorded requests too."""
     description = description_of(protocol)
     if not (description and description.has_links):

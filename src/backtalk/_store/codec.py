@@ -28,9 +28,10 @@ from backtalk._model.events import Finding, Original, Reproducer
 from backtalk._model.outcome import Exchange, Location
 from backtalk._model.settings.search import PRESETS, Method, Search
 from backtalk._model.settings.target import ExecutorKind, Remote, Target, Transport
-from backtalk._model.settings.workers import SOLE_WORKER, Crew
+from backtalk._model.settings.workers import SOLE_WORKER, WorkerSettings
 
 _STEP_KINDS: dict[str, type[Step]] = {"send": Send, "transfer": Transfer, "reconnect": Reconnect}
+_WORKERS_KEY = "crew"  # its name on disk
 _STEP_NAMES = {kind: name for name, kind in _STEP_KINDS.items()}
 _WIDEST_LENGTH = 1 << 20
 
@@ -48,7 +49,7 @@ class Settings:
     random_seed: int
     search: Search = PRESETS[Method.AUTO]
     """The one that it last ran with."""
-    crew: Crew = SOLE_WORKER
+    workers: WorkerSettings = SOLE_WORKER
     """Likewise."""
 
 
@@ -123,6 +124,7 @@ def decode_exchanges(text: str, get: Get) -> tuple[Exchange, ...]:
 
 def encode_settings(settings: Settings) -> str:
     fields = {**asdict(settings), "dictionary": [token.hex() for token in settings.dictionary]}
+    fields[_WORKERS_KEY] = fields.pop("workers")
     return json.dumps(fields, default=str)
 
 
@@ -144,14 +146,16 @@ def decode_settings(text: str) -> Settings:
     }
     dictionary = tuple(map(bytes.fromhex, fields["dictionary"]))
     search = _decode_search(fields.get("search", {}))
-    crew = _decode_crew(**fields.get("crew", {}))
-    return Settings(Target(**target), dictionary, fields["random_seed"], search, crew)
+    workers = _decode_workers(**fields.get(_WORKERS_KEY, {}))
+    return Settings(Target(**target), dictionary, fields["random_seed"], search, workers)
 
 
-def _decode_crew(
+def _decode_workers(
     jobs: int | None = None, builds: Sequence[list[str]] = (), methods: Sequence[str] = ()
-) -> Crew:
-    return Crew(jobs=jobs, builds=tuple(map(tuple, builds)), methods=tuple(map(Method, methods)))
+) -> WorkerSettings:
+    return WorkerSettings(
+        jobs=jobs, builds=tuple(map(tuple, builds)), methods=tuple(map(Method, methods))
+    )
 
 
 def _decode_search(values: dict[str, object]) -> Search:

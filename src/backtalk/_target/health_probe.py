@@ -17,7 +17,7 @@ _LONGER_IF_FORKED = 4
 Replies = Sequence[tuple[State, ...]]
 
 
-def vigour(protocol: Protocol, exchanges: Sequence[Exchange]) -> tuple[int, bool]:
+def health_score(protocol: Protocol, exchanges: Sequence[Exchange]) -> tuple[int, bool]:
     """How many requests were accepted, and whether any was answered."""
     accepted = sum(any(map(protocol.accepts, each.states)) for each in exchanges)
     return accepted, any(each.states for each in exchanges)
@@ -25,7 +25,7 @@ def vigour(protocol: Protocol, exchanges: Sequence[Exchange]) -> tuple[int, bool
 
 class Probe(NamedTuple):
     case: Case
-    when_well: tuple[int, bool]
+    healthy_score: tuple[int, bool]
     logs_in: bool
 
 
@@ -36,13 +36,16 @@ def probes_from(protocol: Protocol, played: Sequence[tuple[Case, Outcome]]) -> l
         steps = outcome.exchanges[1 : None if outcome.verdict is Verdict.OK else -1]
         logins = [n for n, each in enumerate(steps, 1) if each.label in protocol.login_labels]
         length = max(logins, default=min(_PROBE_STEPS, len(steps)))
-        start, when_well = case[:length], vigour(protocol, outcome.exchanges[: length + 1])
-        probes.setdefault(start, Probe(start, when_well, bool(logins)))
-    ranked = sorted(probes.values(), key=lambda probe: probe.when_well, reverse=True)
-    return [probe for probe in ranked if probe.when_well[1]][:_MAX_PROBES] or ranked[:1]
+        start, healthy_score = (
+            case[:length],
+            health_score(protocol, outcome.exchanges[: length + 1]),
+        )
+        probes.setdefault(start, Probe(start, healthy_score, bool(logins)))
+    ranked = sorted(probes.values(), key=lambda probe: probe.healthy_score, reverse=True)
+    return [probe for probe in ranked if probe.healthy_score[1]][:_MAX_PROBES] or ranked[:1]
 
 
-class Suspicion:
+class ProbeSchedule:
     """Says when to probe: soon once replies turn strange or uniform, and else now and then."""
 
     def __init__(self, is_forked: bool = False) -> None:
@@ -51,7 +54,7 @@ class Suspicion:
         self._states: set[State] = set()
         self._gap_if_odd = 1
 
-    def is_raised_by(self, outcome: Outcome, expected: Replies) -> bool:
+    def is_due_after(self, outcome: Outcome, expected: Replies) -> bool:
         """`expected` are the replies that the case's first steps have had before."""
         exchanges = outcome.exchanges
         states = {state for each in exchanges for state in each.states}

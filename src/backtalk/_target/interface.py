@@ -4,7 +4,6 @@ import typing
 from collections.abc import Callable, Sequence, Set
 from contextlib import AbstractContextManager
 
-from backtalk._campaign.jobs.job import AnyServer
 from backtalk._model.case import Case
 from backtalk._model.events import Notice
 from backtalk._model.outcome import Outcome
@@ -15,14 +14,17 @@ from backtalk._target.client.connection import Address
 from backtalk._target.executors.remote import RemoteServer
 from backtalk._target.local import LocalSubject
 from backtalk._target.remote import RemoteSubject
+from backtalk._target.server.process import Server
 from backtalk._triage.frames import Stack
+
+AnyServer = Server | RemoteServer
 
 
 class Subject(typing.Protocol):
     target: Target
     protocol: Protocol
     can_restart: bool
-    steadiers: frozenset[str]
+    determinism_settings: frozenset[str]
     """The fields of `target` that are on, and that fix what the server would leave to chance."""
     random_key: int
     """Chooses the fixed random bytes of the servers that are started from now on."""
@@ -55,7 +57,7 @@ class Subject(typing.Protocol):
     def instrumentation(self) -> frozenset[str]:
         """The sanitizers that the server is built with, such as "ASan", and perhaps `PRELOADED`."""
 
-    def hindrance(self) -> tuple[str, str] | None:
+    def sandbox_refusal(self) -> tuple[str, str] | None:
         """What the server was refused while cases were played, and the fix."""
 
     def other_endpoints(self) -> str:

@@ -52,10 +52,10 @@ class LocalSubject:
         self._server = server
         self.target = server.target
         self.protocol = server.protocol
-        self.steadiers = frozenset(
+        self.determinism_settings = frozenset(
             name for name in ("fix_randomness", "fix_clock") if getattr(self.target, name)
         )
-        self._hindrance: tuple[str, str] | None = None
+        self._sandbox_refusal: tuple[str, str] | None = None
         self._pipes: list[str] = []
 
     @property
@@ -76,7 +76,7 @@ class LocalSubject:
         return len({each.transport for each in server.listeners if each.port == server.port}) > 1
 
     def learning(self, longest_s: float) -> AbstractContextManager[None]:
-        return self._server.patience.learning(longest_s)
+        return self._server.reply_timeout.learning(longest_s)
 
     def play(self, case: Case, untouched: bool = False) -> Outcome:
         # Until the protocol is settled, so is not its transport.
@@ -92,7 +92,7 @@ class LocalSubject:
             raise SetupError(problem, fix + startup_errors.OR_ELSE, error.server_output) from None
         finally:
             tasks.before_kill = None
-            self._hindrance = self._hindrance or self._refused()
+            self._sandbox_refusal = self._sandbox_refusal or self._refused()
 
     def _refused(self) -> tuple[str, str] | None:
         refusals, files = self._server.memory.refusals(), self._server.files
@@ -150,8 +150,8 @@ class LocalSubject:
         server.stop()
         return frozenset(found)
 
-    def hindrance(self) -> tuple[str, str] | None:
-        return self._hindrance
+    def sandbox_refusal(self) -> tuple[str, str] | None:
+        return self._sandbox_refusal
 
     def other_endpoints(self) -> str:
         ports = self._other_ports()
@@ -172,13 +172,13 @@ class LocalSubject:
             notices.append(Notice(f"{text} Give --data each folder that it writes to.", True))
         if server.polling:
             text = "The server polls and never blocks, so a reply ends by its framing, or after"
-            wait_ms = server.patience.wait_s * 1000
+            wait_ms = server.reply_timeout.wait_s * 1000
             notices.append(
                 Notice(f"{text} {wait_ms:.0f} ms. That is slow: let it block if you can.")
             )
-        elif server.patience.wait_s:
+        elif server.reply_timeout.wait_s:
             text = "The server answers from a timer, so an unanswered request costs"
-            notices.append(Notice(f"{text} {server.patience.wait_s * 1000:.0f} ms."))
+            notices.append(Notice(f"{text} {server.reply_timeout.wait_s * 1000:.0f} ms."))
         if not any(outcome.features for outcome in outcomes):
             notices.append(Notice(_UNINSTRUMENTED, warning=True))
         return notices

@@ -20,7 +20,7 @@ _UNCONFINED = (
 
 
 class RemoteSubject:
-    steadiers = frozenset[str]()
+    determinism_settings = frozenset[str]()
     random_key = 0
     takes_both_transports = False
 
@@ -52,7 +52,7 @@ class RemoteSubject:
     def instrumentation(self) -> frozenset[str]:
         return frozenset()
 
-    def hindrance(self) -> tuple[str, str] | None:
+    def sandbox_refusal(self) -> tuple[str, str] | None:
         return None
 
     def other_endpoints(self) -> str:

@@ -21,15 +21,15 @@ from backtalk._model.worker_messages import (
     FIRST_PROVISIONAL_ID,
     Batch,
     Covered,
-    Cursor,
-    Find,
+    FindingAssignment,
+    FindingUpdate,
+    KeptCase,
     News,
     Order,
-    Place,
+    ReadPosition,
     Report,
-    Ruling,
-    Shared,
-    Sighting,
+    SharedCase,
+    WorkerRole,
 )
 from backtalk._workers.merge import MergedFindings, MergedProgress
 
@@ -42,8 +42,8 @@ _REPORT_EVERY_S = 0.25
 
 class NewsLog:
     def __init__(self) -> None:
-        self._items: list[tuple[int, Shared | int]] = []
-        self._with_outcome: deque[tuple[int, int, Shared]] = deque()
+        self._items: list[tuple[int, SharedCase | int]] = []
+        self._with_outcome: deque[tuple[int, int, SharedCase]] = deque()
         self._outcome_bytes = 0
 
     def __len__(self) -> int:
@@ -52,7 +52,7 @@ class NewsLog:
     def add_finding(self, sender: int, id: int) -> None:
         self._items.append((sender, id))
 
-    def add_case(self, sender: int, case: Shared) -> None:
+    def add_case(self, sender: int, case: SharedCase) -> None:
         self._with_outcome.append((len(self._items), sender, case))
         self._items.append((sender, case))
         self._outcome_bytes += len(case.outcome)
@@ -61,13 +61,13 @@ class NewsLog:
             self._outcome_bytes -= len(oldest.outcome)
             self._items[index] = finder, oldest._replace(outcome=b"")
 
-    def read(self, reader: int, position: int) -> tuple[list[Shared | int], int]:
+    def read(self, reader: int, position: int) -> tuple[list[SharedCase | int], int]:
         """The others' cases and the ids of their findings, and the position after those."""
         items = self._items[position : position + _MOST_AT_ONCE]
         return [each for sender, each in items if sender != reader], position + len(items)
 
 
-class Briefing(NamedTuple):
+class WorkerSpec(NamedTuple):
     """All that is needed to start a worker."""
 
     worker: int
@@ -75,7 +75,7 @@ class Briefing(NamedTuple):
     job: FuzzJob
 
 
-class Pool(Protocol):
+class WorkerPool(Protocol):
     def run(
         self, coordinator: "Coordinator", should_stop: Callable[[], bool], leave_out: Path
     ) -> None:
@@ -95,7 +95,7 @@ class _Member:
     dropped: set[int] = field(default_factory=set)
     finding_ids: dict[int, int] = field(default_factory=dict)
     owned: set[int] = field(default_factory=set)
-    rulings: list[Ruling] = field(default_factory=list)
+    assignments: list[FindingAssignment] = field(default_factory=list)
 
 
 class Coordinator:
@@ -161,7 +161,7 @@ class Coordinator:
         """As if a limit were reached."""
         self._is_ended = True
 
-    def join(self, execs: int | None = None) -> Briefing:
+    def join(self, execs: int | None = None) -> WorkerSpec:
         """A new worker, in the first role that is vacant. It stops by itself after `execs`."""
         self._last_number = number = self._last_number + 1
         seat = next((n for n in range(len(self.roles)) if n not in self._seats), None)
@@ -176,9 +176,9 @@ class Coordinator:
             random_seed=Random(f"{job.random_seed}/{job.earlier.execs}/{number}").getrandbits(64),
             search=role.search,
             saved=job.saved if role.search == job.search else {},
-            place=Place(role.build, seat == 0, (job.random_seed, job.earlier.execs)),
+            place=WorkerRole(role.build, seat == 0, (job.random_seed, job.earlier.execs)),
         )
-        return Briefing(
+        return WorkerSpec(
             number, replace(self.target, command=role.build or self.target.command), job
         )
 
@@ -209,27 +209,29 @@ class Coordinator:
                 member.received += 1
                 self._take(report, member)
         for finding in self._findings.take_unowned(member.role.build):
-            self._rule(member, Ruling(finding.id, finding, is_yours=True))
+            self._rule(member, FindingAssignment(finding.id, finding, is_yours=True))
         return self._news(member, batch.cursor)
 
-    def _news(self, member: _Member, since: Cursor) -> News:
+    def _news(self, member: _Member, since: ReadPosition) -> News:
         items, position = self._log.read(member.number, since.shared)
-        shared = [e if isinstance(e, Shared) else self._findings.by_id[e] for e in items]
-        cursor = Cursor(position, len(member.rulings))
+        shared = [e if isinstance(e, SharedCase) else self._findings.by_id[e] for e in items]
+        cursor = ReadPosition(position, len(member.assignments))
         order = Order.FINISH if self.is_over else Order.FUZZ
         if order is Order.FINISH and member.role.build:
             is_loading = member.status.phase != "fuzzing"
             more_may_come = is_loading or self._on_own_build or cursor.shared < len(self._log)
             order = Order.CHECK if more_may_come and not self._has_enough_findings() else order
-        return News(member.received, since, cursor, shared, member.rulings[since.rulings :], order)
+        return News(
+            member.received, since, cursor, shared, member.assignments[since.assignments :], order
+        )
 
     def _take(self, report: Report, member: _Member) -> None:
         match report:
-            case Find():
+            case KeptCase():
                 self._take_find(report, member)
             case Covered():
                 self._progress.cover(report, member.role.build)
-            case Sighting():
+            case FindingUpdate():
                 self._take_sighting(report, member)
             case Progress():
                 self._take_progress(report, member)
@@ -238,7 +240,7 @@ class Coordinator:
             case Entry():
                 self._emit(report)
 
-    def _take_find(self, find: Find, member: _Member) -> None:
+    def _take_find(self, find: KeptCase, member: _Member) -> None:
         entry, build = find.entry, member.role.build
         parent = member.entry_ids.get(entry.parent or 0, entry.parent or 0)
         # A case may be kept for a reason that is not told, and is then only compared whole.
@@ -255,14 +257,14 @@ class Coordinator:
             entry, id=self._last_id, parent=parent, found_s=self._last_find_s, worker=member.number
         )
         self._emit(entry)
-        self._log.add_case(member.number, Shared(entry, build, find.outcome))
+        self._log.add_case(member.number, SharedCase(entry, build, find.outcome))
 
-    def _take_sighting(self, sighting: Sighting, member: _Member) -> None:
+    def _take_sighting(self, sighting: FindingUpdate, member: _Member) -> None:
         id, fault = member.finding_ids.get(sighting.id, sighting.id), sighting.finding
         if fault and id >= FIRST_PROVISIONAL_ID:
             finding, is_new = self._findings.claim(fault, sighting.hits, self._elapsed_s())
             member.finding_ids[id] = finding.id
-            self._rule(member, Ruling(id, finding, is_yours=is_new))
+            self._rule(member, FindingAssignment(id, finding, is_yours=is_new))
             if is_new:
                 self._log.add_finding(member.number, finding.id)
             return
@@ -271,10 +273,10 @@ class Coordinator:
             member.owned.add(id)
             self._log.add_finding(member.number, id)
 
-    def _rule(self, member: _Member, ruling: Ruling) -> None:
-        member.rulings.append(ruling)
-        if ruling.is_yours:
-            member.owned.add(ruling.finding.id)
+    def _rule(self, member: _Member, assignment: FindingAssignment) -> None:
+        member.assignments.append(assignment)
+        if assignment.is_yours:
+            member.owned.add(assignment.finding.id)
 
     def _take_progress(self, progress: Progress, member: _Member) -> None:
         replies = {

@@ -11,8 +11,8 @@ from threading import Thread
 from time import monotonic
 
 from backtalk._model.events import Progress
-from backtalk._model.worker_messages import Batch, Cursor, News, Order, Report
-from backtalk._workers.coordinator import Briefing
+from backtalk._model.worker_messages import Batch, News, Order, ReadPosition, Report
+from backtalk._workers.coordinator import WorkerSpec
 from backtalk._workers.process import (
     TIME_TO_STOP_S,
     Done,
@@ -31,13 +31,13 @@ class WorkerHandle:
     The worker goes on between calls, until its socket is full. It ends with this process.
     """
 
-    def __init__(self, briefing: Briefing, leave_out: Path | None = None) -> None:
-        self.worker = briefing.worker
+    def __init__(self, spec: WorkerSpec, leave_out: Path | None = None) -> None:
+        self.worker = spec.worker
         self.has_ended = False
         self.is_done = False
         """It ended of its own accord, and with no error."""
         self.error: Exception | None = None
-        self._start, self._cursor, self._order = 0, Cursor(), Order.FUZZ
+        self._start, self._cursor, self._order = 0, ReadPosition(), Order.FUZZ
         self._reports: list[Report] = []
         self._batched = 0
         self._stop_by: float | None = None
@@ -46,8 +46,8 @@ class WorkerHandle:
         # From a thread, or the two would wait for each other once both had much to say.
         self._outbox: SimpleQueue[object] = SimpleQueue()
         self._sender = Thread(target=self._send_all, daemon=True)
-        self._outbox.put(assignment_for(briefing.target, leave_out))
-        self._outbox.put(briefing.job)
+        self._outbox.put(assignment_for(spec.target, leave_out))
+        self._outbox.put(spec.job)
         self._sender.start()
 
     def _send_all(self) -> None:
@@ -98,7 +98,7 @@ class WorkerHandle:
             return
         if self._order is Order.FINISH:
             news = replace(news, order=Order.FINISH)
-        if news.shared or news.rulings or news.order is not self._order:
+        if news.shared or news.assignments or news.order is not self._order:
             self._outbox.put(news)
         self._cursor, self._order = news.cursor, news.order
 

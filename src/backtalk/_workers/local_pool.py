@@ -8,7 +8,7 @@ from time import monotonic
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice, Progress, Status
 from backtalk._model.settings.workers import Command, of_build
-from backtalk._workers.coordinator import Briefing, Coordinator
+from backtalk._workers.coordinator import Coordinator, WorkerSpec
 from backtalk._workers.handle import WorkerHandle, wait_for_any
 
 _POLL_S = 0.1
@@ -32,19 +32,19 @@ class LocalPool:
 @dataclass
 class _Seat:
     handle: WorkerHandle
-    briefing: Briefing
+    spec: WorkerSpec
     early_deaths: int
     status: Status | None = None
     seen_at: float = 0.0
 
     @property
     def execs_left(self) -> int | None:
-        share = self.briefing.job.limits.execs
+        share = self.spec.job.limits.execs
         return share and max(0, share - (self.status.fuzzing_execs if self.status else 0))
 
     @property
     def build(self) -> Command:
-        return self.briefing.job.place.build if self.briefing.job.place else ()
+        return self.spec.job.place.build if self.spec.job.place else ()
 
 
 class _Run:
@@ -76,8 +76,8 @@ class _Run:
             raise self._error
 
     def _start(self, execs: int | None, early_deaths: int = 0) -> None:
-        briefing = self._coordinator.join(execs)
-        self._seats.append(_Seat(WorkerHandle(briefing, self._leave_out), briefing, early_deaths))
+        spec = self._coordinator.join(execs)
+        self._seats.append(_Seat(WorkerHandle(spec, self._leave_out), spec, early_deaths))
 
     def _attend(self, seat: _Seat) -> None:
         handle, is_stopping = seat.handle, bool(self._error) or self._should_stop()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from backtalk._model.events import Answered, Count, Finding, Progress, Status, Transition
 from backtalk._model.outcome import Features, State
 from backtalk._model.settings.workers import Command
-from backtalk._model.worker_messages import Covered, Find
+from backtalk._model.worker_messages import Covered, KeptCase
 from backtalk._search.feedback.state_machine import MAX_LABELS
 from backtalk._triage.grouping import find_same_bug, fingerprint_of, is_ignored, with_variants
 
@@ -107,7 +107,7 @@ class MergedProgress:
         self._replies: dict[int, Answered] = {}
         self._saved: dict[str, bytes] = {}
 
-    def is_new(self, find: Find, build: Command) -> bool:
+    def is_new(self, find: KeptCase, build: Command) -> bool:
         """Whether it shows anything that no worker had. From now on, all of it is known."""
         pairs = [pair for pair in find.transitions if pair not in self._labels]
         for pair in pairs:

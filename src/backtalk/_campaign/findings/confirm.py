@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
-from backtalk._campaign.findings.faults import Retrial, Retried
+from backtalk._campaign.findings.faults import Retester, RetestResult
 from backtalk._campaign.random_streams import drawing_from
 from backtalk._model.case import Case, Reconnect, Step
 from backtalk._model.events import Finding, Kind
@@ -102,39 +102,39 @@ class Confirmer:
 
     def is_invented(self, fault: Finding) -> bool:
         """Of a fault that came on a fresh server with all our changes."""
-        case, keeping = fault.case, self._subject.steadiers
+        case, keeping = fault.case, self._subject.determinism_settings
         if self._can_really_happen(fault, case, keeping):
             return False
-        return self._retrial(fault, keeping).repeats(case)
+        return self._retester(fault, keeping).repeats(case)
 
     def _can_really_happen(self, finding: Finding, case: Case, keeping: Set[str]) -> bool:
         """First with the bytes that it came with, and then with others."""
         if not keeping:
             return True
-        retrial = self._retrial(finding, REAL_BYTES if "fix_randomness" in keeping else set())
+        retester = self._retester(finding, REAL_BYTES if "fix_randomness" in keeping else set())
         for number in range(_ROUNDS_FOR_A_REAL_SERVER * _attempts(finding)):
             with drawing_from(self._subject, self._subject.random_key + number):
-                if retrial.repeats(case):
+                if retester.repeats(case):
                     return True
         return False
 
-    def attempt(self, finding: Finding, case: Case, keeping: Set[str]) -> list[Retried]:
-        retrial = self._retrial(finding, keeping)
-        return [retrial.run(case) for _ in range(_attempts(finding))]
+    def attempt(self, finding: Finding, case: Case, keeping: Set[str]) -> list[RetestResult]:
+        retester = self._retester(finding, keeping)
+        return [retester.run(case) for _ in range(_attempts(finding))]
 
-    def _retrial(self, finding: Finding, keeping: Set[str]) -> Retrial:
-        return Retrial(self._subject, finding, keeping, self._labels)
+    def _retester(self, finding: Finding, keeping: Set[str]) -> Retester:
+        return Retester(self._subject, finding, keeping, self._labels)
 
     def _search(self, finding: Finding, history: Sequence[Case]) -> tuple[Case, Set[str]] | None:
         """Which earlier cases, and which fixing of chance, the fault needs."""
-        keeping = self._subject.steadiers
-        cases = needed_cases(history, self._retrial(finding, keeping).repeats)
+        keeping = self._subject.determinism_settings
+        cases = needed_cases(history, self._retester(finding, keeping).repeats)
         if cases is None:
             return None
         case = joined(cases)
         for name in sorted(keeping):
             # Twice, as a fault that is left to chance may come once by luck.
-            if all(map(self._retrial(finding, keeping - {name}).repeats, (case, case))):
+            if all(map(self._retester(finding, keeping - {name}).repeats, (case, case))):
                 keeping -= {name}
         return case, keeping
 
@@ -144,7 +144,7 @@ def _attempts(finding: Finding) -> int:
     return _SLOW_ATTEMPTS if is_slow else _QUICK_ATTEMPTS
 
 
-def as_seen(finding: Finding, runs: Sequence[Retried]) -> Finding:
+def as_seen(finding: Finding, runs: Sequence[RetestResult]) -> Finding:
     """With the counts of these runs, and all that the first of them to fail alike has shown."""
     again = [run.fault for run in runs if run.fault and run.is_same]
     tried = replace(finding, attempts=len(runs) or 1, reproduced=len(again))

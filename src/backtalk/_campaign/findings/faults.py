@@ -7,7 +7,7 @@ from pathlib import PurePath
 from backtalk._model.case import Case, Reconnect
 from backtalk._model.events import Finding, Kind
 from backtalk._model.outcome import RECONNECT_LABEL, Crash, Exchange, Frame, Outcome, Verdict
-from backtalk._target.health_probe import vigour
+from backtalk._target.health_probe import health_score
 from backtalk._target.interface import Subject
 from backtalk._target.server.symbols.addr2line import symbolize
 from backtalk._triage.crash_reports import LEAK, UNCAUGHT, read_report, with_names
@@ -109,13 +109,13 @@ def is_same_fault(fault: Finding, finding: Finding) -> bool:
 
 
 @dataclass(frozen=True)
-class Retried:
+class RetestResult:
     outcome: Outcome
     fault: Finding | None
     is_same: bool = False
 
 
-class Retrial:
+class Retester:
     """Plays cases on fresh servers, to see whether they end as a finding did."""
 
     def __init__(
@@ -132,35 +132,39 @@ class Retrial:
         self._finding = finding
         self._labels = labels
         self._executor = subject.reference(keeping)
-        self._when_well: Outcome | None = None
+        self._when_healthy: Outcome | None = None
 
     def repeats(self, case: Case) -> bool:
         return self.run(case).is_same
 
-    def run(self, case: Case) -> Retried:
+    def run(self, case: Case) -> RetestResult:
         finding = self._finding
         if finding.kind == Kind.WEDGE:
             return self._run_with_probe(case, finding.probe or ())
         outcome = self._executor.run(case)
         if outcome.verdict not in FAULTS:
-            return Retried(outcome, None)
+            return RetestResult(outcome, None)
         faults = describe_all(outcome, case, self._labels)
         same = next((each for each in faults if self._is_same(each, finding)), None)
         # From outside, one cannot tell just when a server died, nor always how.
         same_outage = finding.probe is not None and is_outage(outcome)
-        return Retried(outcome, same or faults[0], same_outage or same is not None)
+        return RetestResult(outcome, same or faults[0], same_outage or same is not None)
 
-    def _run_with_probe(self, case: Case, probe: Case) -> Retried:
-        self._when_well = self._when_well or self._executor.run(probe)
+    def _run_with_probe(self, case: Case, probe: Case) -> RetestResult:
+        self._when_healthy = self._when_healthy or self._executor.run(probe)
         whole = (*case, Reconnect(), *probe)
         outcome = self._executor.run(whole)
         if outcome.verdict in FAULTS:
-            return Retried(outcome, describe(outcome, whole, self._labels))
+            return RetestResult(outcome, describe(outcome, whole, self._labels))
         starts = [n for n, each in enumerate(outcome.exchanges) if each.label == RECONNECT_LABEL]
         if len(starts) < whole.count(Reconnect()):
-            return Retried(outcome, None)
+            return RetestResult(outcome, None)
         answers = outcome.exchanges[starts[-1] :]
-        if vigour(self._protocol, answers) >= vigour(self._protocol, self._when_well.exchanges):
-            return Retried(outcome, None)
+        if health_score(self._protocol, answers) >= health_score(
+            self._protocol, self._when_healthy.exchanges
+        ):
+            return RetestResult(outcome, None)
         fault = describe_wedge(case, probe, answers)
-        return Retried(outcome, replace(fault, exchanges=tuple(outcome.exchanges)), is_same=True)
+        return RetestResult(
+            outcome, replace(fault, exchanges=tuple(outcome.exchanges)), is_same=True
+        )

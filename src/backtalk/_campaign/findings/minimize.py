@@ -5,7 +5,7 @@ from dataclasses import replace
 from time import monotonic
 
 from backtalk._campaign.findings.confirm import Confirmer, as_seen
-from backtalk._campaign.findings.faults import Retrial, Retried, describe
+from backtalk._campaign.findings.faults import Retester, RetestResult, describe
 from backtalk._campaign.findings.reproducer.build import reproducer_of
 from backtalk._model.case import Case
 from backtalk._model.events import Finding, Kind, Original
@@ -20,7 +20,7 @@ _LOCAL_TRIALS = 600
 _VARIANT_TRIALS, _VARIANT_S = 40, 2.0
 
 
-def polished(
+def minimized(
     subject: Subject,
     finding: Finding,
     labels: Set[str],
@@ -28,8 +28,8 @@ def polished(
     should_stop: Callable[[], bool],
 ) -> Finding | None:
     """None if it was asked to stop."""
-    keeping = subject.steadiers.intersection(finding.needs)
-    runs: list[Retried] = []
+    keeping = subject.determinism_settings.intersection(finding.needs)
+    runs: list[RetestResult] = []
     if subject.can_restart:
         confirmer, deadline = Confirmer(subject, labels), monotonic() + seconds
         for margins in _ways_to_shrink(subject):
@@ -68,15 +68,15 @@ def _whole_request(request: bytes) -> tuple[int, int]:
 
 def with_fewer_steps(subject: Subject, variant: Finding, labels: Set[str]) -> Finding:
     """Or a fix that changes the reply to a needless step would leave the fault unreached."""
-    keeping = subject.steadiers.intersection(variant.needs)
-    retrial, deadline = Retrial(subject, variant, keeping, labels), monotonic() + _VARIANT_S
+    keeping = subject.determinism_settings.intersection(variant.needs)
+    retester, deadline = Retester(subject, variant, keeping, labels), monotonic() + _VARIANT_S
     label, stack = route_of(variant)
 
     def holds(case: Case) -> bool:
         nonlocal variant
         if monotonic() > deadline:
             raise Enough
-        run = retrial.run(case)
+        run = retester.run(case)
         # Outside gdb, a static server shows no stack.
         if not (run.fault and run.is_same and route_of(run.fault) in ((label, stack), (label, ()))):
             return False
@@ -96,21 +96,21 @@ def _shrunk(
     should_stop: Callable[[], bool],
 ) -> Case:
     # Many a shorter case fails to log in, for which a server would make it wait.
-    keeping = subject.steadiers.intersection(finding.needs) | {"shorten_sleeps"}
-    retrial = Retrial(subject, finding, keeping, labels)
+    keeping = subject.determinism_settings.intersection(finding.needs) | {"shorten_sleeps"}
+    retester = Retester(subject, finding, keeping, labels)
     titles = finding.title, symptom_of(finding)
 
     def holds(case: Case) -> bool:
         if monotonic() > deadline or should_stop():
             raise Enough
-        run = retrial.run(case)
+        run = retester.run(case)
         return run.fault is not None and run.is_same and run.fault.title in titles
 
     trials = _REMOTE_TRIALS if subject.target.remote else _LOCAL_TRIALS
     return shrink(finding.case, holds, margins, trials)
 
 
-def _is_as_good(subject: Subject, smaller: Finding, finding: Finding, run: Retried) -> bool:
+def _is_as_good(subject: Subject, smaller: Finding, finding: Finding, run: RetestResult) -> bool:
     was_reliable = finding.reproduced == finding.attempts
     needed = smaller.attempts if was_reliable else finding.reproduced // 2 + 1
     if smaller.reproduced < needed or smaller.title != finding.title:
@@ -118,5 +118,5 @@ def _is_as_good(subject: Subject, smaller: Finding, finding: Finding, run: Retri
     if not (finding.stack and run.outcome.crash) or run.outcome.crash.frames:
         return True
     # While it was shrunk, any crash with the same signal had to pass for this one.
-    stack = subject.trace(smaller.case, subject.steadiers.intersection(finding.needs))
+    stack = subject.trace(smaller.case, subject.determinism_settings.intersection(finding.needs))
     return is_same_bug(describe(run.outcome, smaller.case, traced=stack), finding)

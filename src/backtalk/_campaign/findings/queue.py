@@ -8,14 +8,14 @@ from time import monotonic
 
 from backtalk._campaign.findings.confirm import INVENTED, Confirmer, conversations
 from backtalk._campaign.findings.faults import describe, describe_all
-from backtalk._campaign.findings.minimize import LONGEST_SHRINKING_S, polished, with_fewer_steps
+from backtalk._campaign.findings.minimize import LONGEST_SHRINKING_S, minimized, with_fewer_steps
 from backtalk._campaign.random_streams import drawing_from
 from backtalk._model.case import Case
 from backtalk._model.events import Event, Finding, Kind, Notice
 from backtalk._model.outcome import Outcome
 from backtalk._model.roles import Executor
 from backtalk._model.settings.workers import Command
-from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID, Ruling
+from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID, FindingAssignment
 from backtalk._target.interface import Subject
 from backtalk._triage.frames import Stack
 from backtalk._triage.grouping import (
@@ -40,7 +40,7 @@ _VARIANTS_TO_TRY = 12
 _SHARE_FOR_VARIANTS = 0.5
 
 
-class Findings:
+class FindingQueue:
     def __init__(
         self,
         subject: Subject,
@@ -61,7 +61,7 @@ class Findings:
         """The history of each fault that another worker may have met first."""
         self._hit_again: set[int] = set()
         self._to_confirm: deque[tuple[Finding, Sequence[Case]]] = deque()
-        self._to_polish: deque[int] = deque()
+        self._to_minimize: deque[int] = deque()
         self._hangs_put_off: deque[int] = deque()
         self._hangs_begun = 0
         self._variants: deque[tuple[Finding, Sequence[Case]]] = deque()
@@ -89,12 +89,12 @@ class Findings:
         return self._last_id >= FIRST_PROVISIONAL_ID
 
     @property
-    def awaits_rulings(self) -> bool:
+    def awaits_assignments(self) -> bool:
         return bool(self._claims)
 
-    def obey(self, ruling: Ruling) -> Finding:
+    def obey(self, assignment: FindingAssignment) -> Finding:
         """Returns the finding as it is now known here."""
-        claim, finding, is_mine = ruling
+        claim, finding, is_mine = assignment
         history = self._claims.pop(claim, None)
         fault = None if history is None else self._by_id.pop(claim)
         known = self._by_id.get(finding.id)
@@ -124,7 +124,7 @@ class Findings:
             self._to_confirm.append((finding, history))
         elif finding.stands and finding.reproducer is None:
             is_hang = finding.kind == Kind.HANG
-            (self._hangs_put_off if is_hang else self._to_polish).append(finding.id)
+            (self._hangs_put_off if is_hang else self._to_minimize).append(finding.id)
 
     def describe(self, outcome: Outcome, case: Case) -> Finding:
         """A crash that left no stack is run again under gdb, unless one like it lately was."""
@@ -136,7 +136,7 @@ class Findings:
         count, stack = self._traced.get(likeness, (0, ()))
         if not count or (count.bit_count() == 1 and self._has_time()):
             with self._on_the_clock():
-                stack = self._subject.trace(case, self._subject.steadiers) or stack
+                stack = self._subject.trace(case, self._subject.determinism_settings) or stack
         self._traced[likeness] = count + 1, stack
         return describe(outcome, case, self._labels, stack)
 
@@ -212,8 +212,8 @@ class Findings:
         has_worked = False
         if self._hangs_put_off and self._has_time_for_a_hang():
             self._hangs_begun += 1
-            self._to_polish.append(self._hangs_put_off.popleft())
-        while (self._to_confirm or self._to_polish) and self._has_time() and not should_stop():
+            self._to_minimize.append(self._hangs_put_off.popleft())
+        while (self._to_confirm or self._to_minimize) and self._has_time() and not should_stop():
             self._do_next(LONGEST_SHRINKING_S, should_stop)
             has_worked = True
         while self._variants and self._has_time(_SHARE_FOR_VARIANTS) and not should_stop():
@@ -223,7 +223,7 @@ class Findings:
 
     def finish(self, should_stop: Callable[[], bool]) -> None:
         self._stop_putting_off()
-        pending = len({each.id for each, _ in self._to_confirm} | {*self._to_polish})
+        pending = len({each.id for each, _ in self._to_confirm} | {*self._to_minimize})
         if pending > 1 and not should_stop():
             text = "Findings are still to be confirmed or shrunk. Ctrl-C leaves that to --resume."
             self._emit(Notice(text))
@@ -231,7 +231,7 @@ class Findings:
         for_variants_s = _SHRINKING_AT_THE_END_S
         while not should_stop():
             began = monotonic()
-            if self._to_confirm or self._to_polish:
+            if self._to_confirm or self._to_minimize:
                 self._do_next(shrinking_s, should_stop)
                 self._stop_putting_off()
             elif self._variants and for_variants_s > 0:
@@ -241,7 +241,7 @@ class Findings:
                 return
 
     def _stop_putting_off(self) -> None:
-        self._to_polish += self._hangs_put_off
+        self._to_minimize += self._hangs_put_off
         self._hangs_put_off.clear()
 
     def _do_next(self, shrinking_s: float, should_stop: Callable[[], bool]) -> None:
@@ -250,9 +250,9 @@ class Findings:
             with self._on_the_clock(), drawing_from(self._subject, candidate.random_key):
                 self._confirm(candidate, history)
             return
-        finding = self._by_id[self._to_polish.popleft()]
+        finding = self._by_id[self._to_minimize.popleft()]
         with self._on_the_clock(), drawing_from(self._subject, finding.random_key):
-            done = polished(self._subject, finding, self._labels, shrinking_s, should_stop)
+            done = minimized(self._subject, finding, self._labels, shrinking_s, should_stop)
         if done:
             self._keep(done)
             # Shrinking may have led from one bug to another that is grouped with it.

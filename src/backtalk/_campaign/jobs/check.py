@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from backtalk._campaign.calibrate import calibrate, login_notices
 from backtalk._campaign.findings.confirm import INVENTED, Confirmer
 from backtalk._campaign.findings.faults import FAULTS
-from backtalk._campaign.jobs.job import AnyServer, Link
+from backtalk._campaign.jobs.job import Link
 from backtalk._campaign.jobs.replay import telling_fault
 from backtalk._model.case import Case
 from backtalk._model.events import Entry, Finding, Notice
@@ -14,7 +14,7 @@ from backtalk._model.roles import Executor
 from backtalk._model.settings.target import Target
 from backtalk._search.feedback.coverage import Coverage
 from backtalk._target.client.connection import Address
-from backtalk._target.interface import Subject, subject_of
+from backtalk._target.interface import AnyServer, Subject, subject_of
 
 _STABILITY_RERUNS = 4
 
@@ -81,7 +81,7 @@ class CheckJob:
 def _judged(subject: Subject, seed: Entry, outcome: Outcome, link: Link) -> PlayedSeed:
     if outcome.verdict not in FAULTS:
         return PlayedSeed(seed, outcome, None)
-    fault = telling_fault(subject, outcome, seed.case, subject.steadiers)
+    fault = telling_fault(subject, outcome, seed.case, subject.determinism_settings)
     if not fault.ignored and Confirmer(subject).is_invented(fault):
         link.emit(Notice(f"In the seed {seed.name}, {fault.title} {INVENTED}", warning=True))
         return PlayedSeed(seed, outcome, None)

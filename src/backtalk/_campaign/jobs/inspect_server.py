@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from time import monotonic
 
-from backtalk._campaign.jobs.job import AnyServer, Link
+from backtalk._campaign.jobs.job import Link
 from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome
 from backtalk._model.settings.target import Transport
-from backtalk._target.interface import subject_of
+from backtalk._target.interface import AnyServer, subject_of
 
 _LONGEST_S = 15.0
 _LATE_REPLY_S = 0.25

@@ -4,10 +4,8 @@ from typing import Protocol, TypeVar
 
 from backtalk._model.events import Event
 from backtalk._model.worker_messages import News, Report
-from backtalk._target.executors.remote import RemoteServer
 from backtalk._target.server.process import Server
 
-AnyServer = Server | RemoteServer
 Result = TypeVar("Result", covariant=True)
 
 
@@ -19,7 +17,7 @@ class Link(Protocol):
     def stop_requested(self) -> bool: ...
 
 
-class TeamLink(Link, Protocol):
+class PeerLink(Link, Protocol):
     """That of one worker among several."""
 
     def emit(self, event: Report) -> None: ...

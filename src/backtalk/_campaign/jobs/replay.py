@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from backtalk._campaign.findings.confirm import REAL_BYTES, Confirmer
-from backtalk._campaign.findings.faults import FAULTS, Retrial, describe_all
+from backtalk._campaign.findings.faults import FAULTS, Retester, describe_all
 from backtalk._campaign.findings.verify_fix import (
     FEWEST_TRIES,
     doubt_about,
@@ -15,7 +15,7 @@ from backtalk._campaign.findings.verify_fix import (
     lacking_sanitizer,
     tries_for,
 )
-from backtalk._campaign.jobs.job import AnyServer, Link
+from backtalk._campaign.jobs.job import Link
 from backtalk._campaign.random_streams import drawing_from
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
@@ -25,13 +25,13 @@ from backtalk._model.settings.target import Transport
 from backtalk._target.executors.gdb import held_at_fault
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.health_probe import Replies
-from backtalk._target.interface import Subject, subject_of
+from backtalk._target.interface import AnyServer, Subject, subject_of
 from backtalk._target.server.process import Server, ServerLost, Start
 from backtalk._triage.grouping import is_ignored, is_same_in_any_build
 from backtalk._triage.titles import MUTATED_REQUEST, is_outage, wedge_title
 
 
-class Standing(StrEnum):
+class FixStatus(StrEnum):
     """The worst first."""
 
     FAILS = "still fails"
@@ -44,7 +44,7 @@ class Standing(StrEnum):
 
 @dataclass(frozen=True)
 class Replayed:
-    standing: Standing
+    standing: FixStatus
     outcome: Outcome
     fault: Finding | None = None
     doubt: str = ""
@@ -85,9 +85,9 @@ class _Player:
                 drawing_from(self._subject, each.random_key),
             ):
                 results.append(self._replay_case(each))
-            if results[-1].standing is Standing.FAILS:
+            if results[-1].standing is FixStatus.FAILS:
                 break
-        worst = min(results, key=lambda each: list(Standing).index(each.standing))
+        worst = min(results, key=lambda each: list(FixStatus).index(each.standing))
         return replace(worst, tries=sum(each.tries for each in results))
 
     def _replay_case(self, finding: Finding) -> Replayed:
@@ -101,7 +101,7 @@ class _Player:
                 )
         labels = set[str]() if finding.title.endswith(MUTATED_REQUEST) else None
         keepings, shown = self._keepings(finding), None
-        retrials = {e: Retrial(subject, finding, e, labels, any_build=True) for e in {*keepings}}
+        retrials = {e: Retester(subject, finding, e, labels, any_build=True) for e in {*keepings}}
         for tries, keeping in enumerate(keepings, 1):
             run = retrials[keeping].run(finding.case)
             outcome = run.outcome
@@ -111,9 +111,9 @@ class _Player:
                     fault = telling_fault(subject, outcome, finding.case, keeping)
                     is_same = is_same_in_any_build(fault, finding)
                 if is_same:
-                    return Replayed(Standing.FAILS, outcome, fault, tries=tries)
+                    return Replayed(FixStatus.FAILS, outcome, fault, tries=tries)
                 if not fault.ignored:
-                    return Replayed(Standing.FAILS_OTHERWISE, outcome, fault, tries=tries)
+                    return Replayed(FixStatus.FAILS_OTHERWISE, outcome, fault, tries=tries)
             _require_played(finding.case, any(each.states for each in finding.exchanges), outcome)
             # One try that gets there will do: what is left to chance may be the way there, too.
             if not shown or shown[1]:
@@ -123,15 +123,18 @@ class _Player:
         assert shown
         outcome, doubt = shown
         if finding.attempts and not finding.reproduced:
-            return Replayed(Standing.UNCONFIRMED, outcome, tries=tries)
-        standing = Standing.CANNOT_TELL if doubt else Standing.FIXED
+            return Replayed(FixStatus.UNCONFIRMED, outcome, tries=tries)
+        standing = FixStatus.CANNOT_TELL if doubt else FixStatus.FIXED
         return Replayed(standing, outcome, doubt=doubt, tries=tries)
 
     def _keepings(self, finding: Finding) -> list[frozenset[str]]:
         """Our changes in each try. A fault of chance first gets the bytes that it came with."""
-        steadiers = self._subject.steadiers
-        first = needs = steadiers.intersection(finding.needs)
-        if "fix_randomness" in steadiers - needs and not 0 < finding.reproduced == finding.attempts:
+        determinism_settings = self._subject.determinism_settings
+        first = needs = determinism_settings.intersection(finding.needs)
+        if (
+            "fix_randomness" in determinism_settings - needs
+            and not 0 < finding.reproduced == finding.attempts
+        ):
             first = needs | REAL_BYTES
         return [first, *[needs - {"fix_randomness"}] * (tries_for(finding) - 1)]
 
@@ -207,7 +210,9 @@ class RegressionJob:
             ):
                 outcome = subject.play(entry.case)
                 if outcome.verdict in FAULTS:
-                    fault = telling_fault(subject, outcome, entry.case, subject.steadiers)
+                    fault = telling_fault(
+                        subject, outcome, entry.case, subject.determinism_settings
+                    )
                     if fault.title not in is_invented:
                         is_invented[fault.title] = Confirmer(subject).is_invented(fault)
                     if not is_invented[fault.title]:

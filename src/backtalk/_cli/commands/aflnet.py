@@ -66,12 +66,18 @@ def aflnet(
                 observer,
                 permissions_in(inputs.target, file.fill(target)),
                 search.applied_to,
-                crew=campaign.crew,
+                workers=campaign.workers,
             )
         else:
             chosen = search.over(file.fill(SearchOptions()))
             operations.fuzz(
-                inputs, folder, campaign.limits, campaign.seed, observer, chosen, crew=campaign.crew
+                inputs,
+                folder,
+                campaign.limits,
+                campaign.seed,
+                observer,
+                chosen,
+                workers=campaign.workers,
             )
     with MaskedReader(folder) as store:
         status.show_summary(store)
@@ -80,7 +86,7 @@ def aflnet(
 
 
 def _notices(flags: AflnetOptions, others: OtherFlags, target: TargetOptions) -> list[Notice]:
-    notices = list(map(Notice, others.remarks()))
+    notices = list(map(Notice, others.warnings()))
     if flags.megabytes == "none":
         notices.append(Notice("-m none is not needed: only --max-memory bounds what a case adds."))
     if target.seeds == _RESUME and target.dictionary:

@@ -92,7 +92,7 @@ def compare(
         baseline=baseline or "",
     )
     comparison = comparing.compare(plan, lambda n: console(stderr=True).print(notice_text(n)))
-    for remark in comparison.remarks:
+    for remark in comparison.warnings:
         console(stderr=True).print(notice_text(Notice(remark, warning=True)))
     if as_json:
         status.show_json(compare_views.as_json(comparison))

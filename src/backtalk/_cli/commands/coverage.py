@@ -20,7 +20,7 @@ from backtalk._model.errors import SetupError
 from backtalk._model.events import Event, Notice
 from backtalk._model.text import counted, printable
 from backtalk._report.coverage import figures
-from backtalk._report.coverage.figures import Coverage
+from backtalk._report.coverage.figures import SourceCoverage
 from backtalk._report.destination import save
 
 _USUAL_STEPS = 10
@@ -92,7 +92,7 @@ def _table(*headings: str) -> Table:
     return table
 
 
-def _show_totals(result: Coverage) -> None:
+def _show_totals(result: SourceCoverage) -> None:
     cases, files = counted(result.series[-1].cases, "case"), counted(len(result.files), "file")
     console().print(f"Played {cases} on a program of {files}, counted by {result.tool}.\n")
     table = _table("", "covered", "total", "share")
@@ -101,7 +101,7 @@ def _show_totals(result: Coverage) -> None:
     console().print(table)
 
 
-def _show_series(result: Coverage) -> None:
+def _show_series(result: SourceCoverage) -> None:
     table = _table("seconds", "cases", *result.named(result.totals))
     for time_s, cases, totals in result.series:
         table.add_row(f"{time_s:,.1f}", f"{cases:,}", *(f"{each.covered:,}" for each in totals))
@@ -109,7 +109,7 @@ def _show_series(result: Coverage) -> None:
     console().print(table)
 
 
-def _show_unreached(result: Coverage, most: int) -> None:
+def _show_unreached(result: SourceCoverage, most: int) -> None:
     if not (missed := result.unreached()[:most]):
         return
     out = console()

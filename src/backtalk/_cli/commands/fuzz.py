@@ -29,8 +29,8 @@ from backtalk._report.masked_reader import MaskedReader
 from backtalk._store.reader import CampaignReader
 
 _LIMIT_FLAGS = {"--time", "--execs", "--stop-on-finding"}
-_CREW_FLAGS = {"--jobs", "--also-build", "--also-method"}
-_RESUME_FLAGS = {*_LIMIT_FLAGS, *_CREW_FLAGS, *PERMISSION_FLAGS, "--ignore"}
+_WORKER_FLAGS = {"--jobs", "--also-build", "--also-method"}
+_RESUME_FLAGS = {*_LIMIT_FLAGS, *_WORKER_FLAGS, *PERMISSION_FLAGS, "--ignore"}
 
 
 def demo(
@@ -83,7 +83,7 @@ def fuzz(
     if resume:
         folder = resume
         _refuse_with_resume([*given_flags(target), *given_flags(campaign)])
-        crew = campaign.crew
+        workers = campaign.workers
         # Or a run that the file bounds would go on for ever.
         if not _LIMIT_FLAGS.intersection(given_flags(campaign)):
             campaign = file.fill(campaign)
@@ -95,7 +95,7 @@ def fuzz(
                 permissions_of(target),
                 search.applied_to,
                 target.ignore or (),
-                crew=crew,
+                workers=workers,
                 pool=pool,
                 show_secrets=show_secrets,
             )
@@ -112,7 +112,7 @@ def fuzz(
                 campaign.seed,
                 observer,
                 chosen,
-                crew=campaign.crew,
+                workers=campaign.workers,
                 pool=pool,
                 show_secrets=show_secrets,
             )

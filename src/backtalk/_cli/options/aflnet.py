@@ -115,7 +115,7 @@ class OtherFlags:
     s_upper: Annotated[str | None, _flag("S", "X")] = None
     t_upper: Annotated[str | None, _flag("T", "X")] = None
 
-    def remarks(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """Why those that were given are not needed. Any that cannot be honoured is refused."""
         given = [
             name[0].upper() if name.endswith("_upper") else name[0]

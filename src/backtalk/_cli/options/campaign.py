@@ -11,7 +11,7 @@ from backtalk._cli.options import common
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.search import Method
 from backtalk._model.settings.target import Limits
-from backtalk._model.settings.workers import AUTO_JOBS, Crew
+from backtalk._model.settings.workers import AUTO_JOBS, WorkerSettings
 
 _WORKERS = "Several workers"
 JOBS_WANTED = 'a number of workers from 1 up, or "auto"'
@@ -69,9 +69,9 @@ class CampaignOptions:
         return Limits(seconds=self.time, execs=self.execs, findings=findings)
 
     @property
-    def crew(self) -> Crew:
+    def workers(self) -> WorkerSettings:
         builds = tuple(map(_command, self.also_build or ()))
-        return Crew(jobs=self.jobs, builds=builds, methods=tuple(self.also_method or ()))
+        return WorkerSettings(jobs=self.jobs, builds=builds, methods=tuple(self.also_method or ()))
 
 
 def _command(text: str) -> tuple[str, ...]:

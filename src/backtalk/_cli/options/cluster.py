@@ -10,7 +10,7 @@ import typer
 from backtalk._cli.options.groups import given_flags
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.workers import AUTO_JOBS
-from backtalk._workers.coordinator import Pool
+from backtalk._workers.coordinator import WorkerPool
 from backtalk._workers.dask.connect import Cluster
 
 _PANEL = "Many machines"
@@ -37,7 +37,7 @@ class ClusterOptions:
 
 def pool_for(
     flags: ClusterOptions, jobs_flag: int | None, options: ClusterOptions, jobs: int | None
-) -> Pool | None:
+) -> WorkerPool | None:
     """None for this machine. `options` and `jobs` are the flags, filled in from backtalk.toml."""
     if options.cluster is None or (jobs_flag is not None and flags.cluster is None):
         if given := given_flags(flags):

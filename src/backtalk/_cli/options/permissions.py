@@ -11,7 +11,7 @@ from backtalk._cli.options.target import TargetOptions
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.permissions import Permissions
 from backtalk._model.settings.target import Target
-from backtalk._protocols.load import name_and_source
+from backtalk._seeds.files import name_and_source
 
 _PANEL = "If the campaign had them, as they are never taken from its folder"
 

@@ -91,7 +91,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
             }
             for fingerprint, title, times in comparison.findings
         ],
-        "warnings": comparison.remarks,
+        "warnings": comparison.warnings,
     }
 
 

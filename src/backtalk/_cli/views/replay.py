@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from backtalk._campaign.jobs.check import CheckReport, PlayedSeed
-from backtalk._campaign.jobs.replay import Regression, Replayed, Standing
+from backtalk._campaign.jobs.replay import FixStatus, Regression, Replayed
 from backtalk._cli.views.console import console
 from backtalk._cli.views.status import show_fields
 from backtalk._model.events import Finding
@@ -25,7 +25,7 @@ _ENDINGS = {
 }
 
 
-_STYLES = {Standing.FIXED: "green", Standing.FAILS: "red", Standing.FAILS_OTHERWISE: "red"}
+_STYLES = {FixStatus.FIXED: "green", FixStatus.FAILS: "red", FixStatus.FAILS_OTHERWISE: "red"}
 
 
 def show_exchanges(exchanges: Sequence[Exchange]) -> None:
@@ -113,8 +113,8 @@ def show_regression(regression: Regression, with_findings: bool) -> None:
     out, fixed = console(), 0
     for finding, replayed in regression.findings:
         standing, detail = replayed.standing, " (ignored)" * finding.ignored
-        fixed += standing is Standing.FIXED
-        if replayed.fault and standing is Standing.FAILS_OTHERWISE:
+        fixed += standing is FixStatus.FIXED
+        if replayed.fault and standing is FixStatus.FAILS_OTHERWISE:
             detail += f": now {replayed.fault.title}"
         elif not replayed.fault:
             detail += f": {replayed.doubt or _evidence(finding, replayed)}"

@@ -18,7 +18,7 @@ from backtalk._model.events import Finding, Status
 from backtalk._model.outcome import SKIPPED_LABEL, TRANSFER_LABEL, Exchange
 from backtalk._model.settings.permissions import flags_to_repeat
 from backtalk._model.settings.search import PRESETS, Search
-from backtalk._model.settings.workers import Crew
+from backtalk._model.settings.workers import WorkerSettings
 from backtalk._model.text import confirmation, counted, duration, printable
 from backtalk._report.finding_folder import folder_of, shrinkage
 from backtalk._store.reader import CampaignReader, Figures, statistics_of
@@ -142,10 +142,10 @@ def fields_with_workers(status: Status) -> dict[str, str]:
     return status_fields(status) | ({} if status.workers == 1 else {"workers": str(status.workers)})
 
 
-def role_fields(crew: Crew) -> dict[str, str]:
+def role_fields(workers: WorkerSettings) -> dict[str, str]:
     fields = {
-        "also build": ", ".join(map(shlex.join, crew.builds)),
-        "also method": ", ".join(crew.methods),
+        "also build": ", ".join(map(shlex.join, workers.builds)),
+        "also method": ", ".join(workers.methods),
     }
     return {name: value for name, value in fields.items() if value}
 
@@ -187,7 +187,7 @@ def show_status(store: CampaignReader) -> None:
         "server": f"{shlex.join(target.command) or target.name} ({target.protocol})",
     }
     figures = fields_with_workers(store.status())
-    show_fields(heading | figures | role_fields(store.settings().crew) | search_fields(store))
+    show_fields(heading | figures | role_fields(store.settings().workers) | search_fields(store))
     show_statistics(store)
     for notice in store.notices():
         console().print(notice_text(notice))

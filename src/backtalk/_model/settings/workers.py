@@ -17,7 +17,7 @@ class Role(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Crew:
+class WorkerSettings:
     jobs: int | None = None
     """`AUTO_JOBS` for a worker on each core. None for just one in each role."""
     builds: tuple[Command, ...] = ()
@@ -25,15 +25,17 @@ class Crew:
     methods: tuple[Method, ...] = ()
     """Other methods. One worker runs each."""
 
-    def over(self, earlier: "Crew") -> "Crew":
+    def over(self, earlier: "WorkerSettings") -> "WorkerSettings":
         """With the earlier one's choices where this one makes none."""
         has_roles = self.builds or self.methods
         # A number of workers that was enough for the earlier roles may not be for these.
         jobs = earlier.jobs
-        crew = Crew(builds=self.builds or earlier.builds, methods=self.methods or earlier.methods)
+        workers = WorkerSettings(
+            builds=self.builds or earlier.builds, methods=self.methods or earlier.methods
+        )
         if has_roles and jobs:
-            jobs = max(jobs, crew.role_count)
-        return replace(crew, jobs=jobs if self.jobs is None else self.jobs)
+            jobs = max(jobs, workers.role_count)
+        return replace(workers, jobs=jobs if self.jobs is None else self.jobs)
 
     @property
     def role_count(self) -> int:
@@ -53,7 +55,7 @@ class Crew:
         ]
 
 
-SOLE_WORKER = Crew()
+SOLE_WORKER = WorkerSettings()
 
 
 def of_build(error: SetupError, build: Command) -> SetupError:

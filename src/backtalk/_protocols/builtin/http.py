@@ -19,7 +19,7 @@ from backtalk._protocols.wire.http_like import (
     declared_size,
     header,
 )
-from backtalk._protocols.wire.lines import CRLF, Cursor, known_verb, verb_of
+from backtalk._protocols.wire.lines import CRLF, LineReader, known_verb, verb_of
 from backtalk._protocols.wire.marks import Marks
 
 BODY_LABEL = "(body)"
@@ -169,7 +169,7 @@ class Http(HeadProtocol):
     def start(self) -> Dialogue:
         return HttpDialogue()
 
-    def _next_body(self, cursor: Cursor, head: bytes) -> bytes:
+    def _next_body(self, cursor: LineReader, head: bytes) -> bytes:
         if not _CHUNKED.search(head):
             return super()._next_body(cursor, head)
         parts = []

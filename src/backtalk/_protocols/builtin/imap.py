@@ -12,8 +12,8 @@ from backtalk._model.protocol import Dialogue
 from backtalk._protocols import imap_samples
 from backtalk._protocols.wire.lines import (
     OTHER_LABEL,
-    Cursor,
     CutProtocol,
+    LineReader,
     line_end_length,
     remember,
 )
@@ -147,7 +147,7 @@ class Imap(CutProtocol):
     def start(self) -> Dialogue:
         return ImapDialogue()
 
-    def next_request(self, cursor: Cursor) -> bytes:
+    def next_request(self, cursor: LineReader) -> bytes:
         parts = [cursor.line()]
         while literal := _LITERAL.search(parts[-1]):
             parts += cursor.counted(int(literal[1]), then=_AFTER_LITERAL), cursor.line()

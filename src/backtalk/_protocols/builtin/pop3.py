@@ -9,8 +9,8 @@ from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
 from backtalk._protocols.wire.lines import (
     OTHER_LABEL,
-    Cursor,
     CutProtocol,
+    LineReader,
     known_verb,
     line_end_length,
     terminated,
@@ -108,7 +108,7 @@ class Pop3(CutProtocol):
     def start(self) -> Dialogue:
         return Pop3Dialogue()
 
-    def next_request(self, cursor: Cursor) -> bytes:
+    def next_request(self, cursor: LineReader) -> bytes:
         return cursor.line()
 
     def margins(self, request: bytes) -> tuple[int, int]:

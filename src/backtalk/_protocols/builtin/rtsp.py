@@ -14,7 +14,7 @@ from backtalk._protocols.wire.http_like import (
     declared_size,
     header,
 )
-from backtalk._protocols.wire.lines import Cursor, known_verb, verb_of
+from backtalk._protocols.wire.lines import LineReader, known_verb, verb_of
 
 STREAM_URL, TRACK_URL = "stream", "track"
 """References to what the server last described, and to its first track."""
@@ -109,7 +109,7 @@ class Rtsp(HeadProtocol):
     def start(self) -> Dialogue:
         return RtspDialogue()
 
-    def next_request(self, cursor: Cursor) -> bytes:
+    def next_request(self, cursor: LineReader) -> bytes:
         raw, start = cursor.raw, cursor.position
         if raw.startswith(_INTERLEAVED, start):
             return cursor.up_to(start + 4 + int.from_bytes(raw[start + 2 : start + 4]))

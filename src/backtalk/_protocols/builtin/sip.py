@@ -21,7 +21,14 @@ from backtalk._protocols.wire.http_like import (
     head_length,
     header,
 )
-from backtalk._protocols.wire.lines import CRLF, OTHER_LABEL, Cursor, known_verb, remember, verb_of
+from backtalk._protocols.wire.lines import (
+    CRLF,
+    OTHER_LABEL,
+    LineReader,
+    known_verb,
+    remember,
+    verb_of,
+)
 
 VIA_TRANSPORT = "transport"
 _RESPONSE_LABEL = "(response)"
@@ -180,7 +187,7 @@ class Sip(HeadProtocol):
     def start(self) -> Dialogue:
         return SipDatagramDialogue() if self.transport is Transport.UDP else SipDialogue()
 
-    def _next_body(self, cursor: Cursor, head: bytes) -> bytes:
+    def _next_body(self, cursor: LineReader, head: bytes) -> bytes:
         if self.transport is Transport.TCP:
             return super()._next_body(cursor, head)
         start, size = cursor.position, _body_size(head)
@@ -207,7 +214,7 @@ class Sip(HeadProtocol):
         return _REQUEST_LINE.match(request) is not None
 
 
-def _rest_of_datagram(cursor: Cursor) -> bytes:
+def _rest_of_datagram(cursor: LineReader) -> bytes:
     """A datagram's body may be longer or shorter than it says, and need not say."""
     following = _START_LINE.search(cursor.raw, cursor.position)
     lines = []

@@ -11,8 +11,8 @@ from backtalk._protocols.builtin.lines import LinesDialogue
 from backtalk._protocols.descriptions.smtp import COMMANDS, DESCRIPTION
 from backtalk._protocols.wire.lines import (
     CRLF,
-    Cursor,
     CutProtocol,
+    LineReader,
     known_verb,
     line_end_length,
     verb_length,
@@ -97,7 +97,7 @@ class Smtp(CutProtocol):
     def start(self) -> Dialogue:
         return SmtpDialogue()
 
-    def next_request(self, cursor: Cursor) -> bytes:
+    def next_request(self, cursor: LineReader) -> bytes:
         if _mail_is_next(cursor):
             lines = [cursor.line(is_content=True)]
             while not (cursor.at_end or _DOT_LINE.match(lines[-1])):
@@ -131,7 +131,7 @@ class Smtp(CutProtocol):
         return re.match(rb"(?i)220[ -].*[SL]MTP", greeting) is not None
 
 
-def _mail_is_next(cursor: Cursor) -> bool:
+def _mail_is_next(cursor: LineReader) -> bool:
     if cursor.previous:
         return _DATA_LINE.fullmatch(cursor.previous) is not None and not cursor.sees(_RETREAT)
     # A client's turn begins with the mail, as it has waited for the reply to DATA.

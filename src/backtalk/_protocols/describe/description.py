@@ -1,4 +1,4 @@
-"""A protocol's messages, and the graph of which may follow which."""
+"""A protocol's messages, which may follow which, and reading or replacing a message's field."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -6,11 +6,11 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import NamedTuple
 
-from backtalk._model.case import Message, Open, Reference
+from backtalk._model.case import Close, Message, Open, Reference, Segment, resolve
 from backtalk._model.errors import SetupError
 from backtalk._protocols.describe.fields import Callback, Field, HeadClass, Rule, unknown
 from backtalk._protocols.describe.request import RULE_MARK, Request, is_computed
-from backtalk._protocols.describe.resolve import History, Sending
+from backtalk._protocols.describe.resolve import DialogueHistory, Sending
 
 Path = tuple[str, ...]
 
@@ -62,7 +62,7 @@ class Description:
         """Unmutated. Each computed field has for default its value in a first message."""
         if name not in self._messages:
             request = self.request(name)
-            sending = Sending(request, Message(request.segments), History())
+            sending = Sending(request, Message(request.segments), DialogueHistory())
             self._messages[name] = Message.of(
                 *(
                     Reference(each.name, sending.part(index))
@@ -75,7 +75,7 @@ class Description:
 
     def render(self, name: str) -> bytes:
         """The message's bytes, if nothing came before it."""
-        return Sending(self.request(name), self.message(name), History()).field("")
+        return Sending(self.request(name), self.message(name), DialogueHistory()).field("")
 
     def is_linked(self, request: Request) -> bool:
         """Whether it takes part in a dependency, and so must keep its fields to be sent right."""
@@ -140,3 +140,45 @@ class Description:
                 f"These fields depend on each other in a cycle: {steps}.",
                 "Remove one of the dependencies.",
             ) from None
+
+
+_PLAIN = frozenset({bytes, Open, Close})
+
+
+def _span(message: Message, key: str) -> slice:
+    """Empty, and at the end, if an edit has taken the field away."""
+    start = end = len(message.segments)
+    for index, segment in enumerate(message.segments):
+        if type(segment) is Open and segment.field == key:
+            start = index + 1
+        elif type(segment) is Close and segment.field == key:
+            end = index
+            break
+    return slice(min(start, end), end)
+
+
+def segments_of(message: Message, key: str) -> tuple[Segment, ...]:
+    return message.segments[_span(message, key)]
+
+
+def value_of(message: Message, key: str) -> bytes:
+    span = _span(message, key)
+    inside = message.segments[span]
+    if len(inside) == 1 and type(inside[0]) is bytes:
+        return inside[0]
+    return b"".join(resolve(message.segments, {})[span])
+
+
+def with_value(message: Message, key: str, value: Segment) -> Message:
+    """Whatever computed the field goes with its old value, so the new one is sent as it is."""
+    span, segments = _span(message, key), message.segments
+    marks = [each for each in segments[span] if type(each) in (Open, Close)]
+    return Message.of(*segments[: span.start], value, *marks, *segments[span.stop :])
+
+
+def flattened(description: Description, message: Message) -> Message:
+    """One literal, which is the fastest to send, where the fields make no difference."""
+    request = description.request_of(message)
+    if not request or description.is_linked(request) or {*map(type, message.segments)} - _PLAIN:
+        return message
+    return Message.of(b"".join(each for each in message.segments if type(each) is bytes))

@@ -8,7 +8,7 @@ from backtalk._model.case import Case, Message, Send, Transfer
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._protocols.describe.description import Description
-from backtalk._protocols.describe.resolve import History, Sending, call_for_bytes
+from backtalk._protocols.describe.resolve import DialogueHistory, Sending, call_for_bytes
 
 _KEPT_REPLY_BYTES = 64 << 10
 Mixin = TypeVar("Mixin")
@@ -16,7 +16,7 @@ Mixin = TypeVar("Mixin")
 
 class _DescribedDialogue(Dialogue):
     _description: Description
-    _description_history: History
+    _description_history: DialogueHistory
 
     def send(self, message: Message) -> tuple[str, bytes]:
         description, history = self._description, self._description_history
@@ -53,7 +53,7 @@ class _DescribedProtocol(Protocol):
         if not self.description.has_links:
             return dialogue
         described = _extend(dialogue, _DescribedDialogue)
-        described._description, described._description_history = self.description, History()
+        described._description, described._description_history = self.description, DialogueHistory()
         return described
 
 

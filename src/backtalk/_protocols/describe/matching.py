@@ -21,7 +21,7 @@ from backtalk._model.case import (
 from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.fields import Block, Field, HeadClass, Node
 from backtalk._protocols.describe.request import Request, is_computed
-from backtalk._protocols.describe.resolve import History, Sending
+from backtalk._protocols.describe.resolve import DialogueHistory, Sending
 
 _MAX_TRIES = 400
 _CACHED_MESSAGES = 2048
@@ -68,7 +68,7 @@ class Matcher:
         for likeness, layout, cuts in sorted(fits, key=lambda fit: -fit[0]):
             found = _overlaid(layout, cuts, message) if likeness else None
             # A length or checksum that was recorded wrong is to stay so.
-            if found and Sending(layout.request, found, History()).field("") == data:
+            if found and Sending(layout.request, found, DialogueHistory()).field("") == data:
                 return found
         return None
 

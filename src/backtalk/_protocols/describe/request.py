@@ -1,4 +1,4 @@
-"""One described message: its form as segments, and reading or replacing one of its fields.
+"""One described message, and its form as segments.
 
 A field lies between `Open` and `Close` of its key, "REQUEST.field"; the whole message is
 "REQUEST.". A value that a rule computes is a `Reference` named "@" and the key. A block that is
@@ -10,19 +10,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 
-from backtalk._model.case import Close, Length, Message, Open, Reference, Segment, resolve
+from backtalk._model.case import Close, Length, Open, Reference, Segment
 from backtalk._model.errors import SetupError
 from backtalk._protocols.describe.builders import Text, nodes_of
-from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.fields import Block, Field, Node, Rule, unknown
 
 RULE_MARK = "@"
 
-_PLAIN = frozenset({bytes, Open, Close})
-
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class MutableField:
     """A field that may be mutated."""
 
     key: str
@@ -127,14 +124,16 @@ class Request:
                 yield Reference(RULE_MARK + self.key(node.name), b"")
         yield Close(self.key(node.name))
 
-    def _slots(self, node: Node, in_head: bool | None, groups: tuple[str, ...]) -> Iterator[Slot]:
+    def _slots(
+        self, node: Node, in_head: bool | None, groups: tuple[str, ...]
+    ) -> Iterator[MutableField]:
         if isinstance(node, Block):
             in_head = in_head if node.is_head is None else node.is_head
             for child in node.children:
                 yield from self._slots(child, in_head, (*groups, *filter(None, [node.group])))
         elif node.fuzzable:
             is_head = bool(in_head or node.head or node.source)
-            yield Slot(self.key(node.name), node, is_head, groups)
+            yield MutableField(self.key(node.name), node, is_head, groups)
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -155,42 +154,3 @@ def _reads(node: Node) -> tuple[str, ...]:
     if isinstance(node.source, Length):
         return (node.source.field,)
     return node.source.reads if isinstance(node.source, Rule) else ()
-
-
-def _span(message: Message, key: str) -> slice:
-    """Empty, and at the end, if an edit has taken the field away."""
-    start = end = len(message.segments)
-    for index, segment in enumerate(message.segments):
-        if type(segment) is Open and segment.field == key:
-            start = index + 1
-        elif type(segment) is Close and segment.field == key:
-            end = index
-            break
-    return slice(min(start, end), end)
-
-
-def segments_of(message: Message, key: str) -> tuple[Segment, ...]:
-    return message.segments[_span(message, key)]
-
-
-def value_of(message: Message, key: str) -> bytes:
-    span = _span(message, key)
-    inside = message.segments[span]
-    if len(inside) == 1 and type(inside[0]) is bytes:
-        return inside[0]
-    return b"".join(resolve(message.segments, {})[span])
-
-
-def with_value(message: Message, key: str, value: Segment) -> Message:
-    """Whatever computed the field goes with its old value, so the new one is sent as it is."""
-    span, segments = _span(message, key), message.segments
-    marks = [each for each in segments[span] if type(each) in (Open, Close)]
-    return Message.of(*segments[: span.start], value, *marks, *segments[span.stop :])
-
-
-def flattened(description: Description, message: Message) -> Message:
-    """One literal, which is the fastest to send, where the fields make no difference."""
-    request = description.request_of(message)
-    if not request or description.is_linked(request) or {*map(type, message.segments)} - _PLAIN:
-        return message
-    return Message.of(b"".join(each for each in message.segments if type(each) is bytes))

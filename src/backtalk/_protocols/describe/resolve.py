@@ -19,7 +19,7 @@ Argument = TypeVar("Argument")
 
 
 @dataclass
-class History:
+class DialogueHistory:
     """What a conversation has seen so far."""
 
     replies: list[bytes] = field(default_factory=lambda: [b""])
@@ -28,9 +28,9 @@ class History:
     """The last of each request. None changes once it is here."""
     previous: str | None = None
 
-    def copy(self) -> "History":
+    def copy(self) -> "DialogueHistory":
         variables = deepcopy(self.variables) if self.variables else {}
-        return History(self.replies.copy(), variables, self.sent.copy(), self.previous)
+        return DialogueHistory(self.replies.copy(), variables, self.sent.copy(), self.previous)
 
 
 class Sending:
@@ -39,7 +39,7 @@ class Sending:
     A value is computed when it is first asked for, which settles the order of dependencies.
     """
 
-    def __init__(self, request: Request, message: Message, history: History) -> None:
+    def __init__(self, request: Request, message: Message, history: DialogueHistory) -> None:
         self.request = request.name
         self._described, self._segments, self._history = request, message.segments, history
         self._prefix = RULE_MARK + request.key("")

@@ -23,7 +23,7 @@ class Issued(NamedTuple):
     is_word: bool
 
 
-class History:
+class BytesSeen:
     """What both sides have said so far."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from backtalk._model.case import Case, Echo, Message, Send, resolve
-from backtalk._protocols.echoes.issued import History, Issued
+from backtalk._protocols.echoes.issued import BytesSeen, Issued
 from backtalk._protocols.echoes.patterns import run_patterns, word_patterns
 from backtalk._protocols.wire.marks import with_echo
 
@@ -27,20 +27,20 @@ class Learned(NamedTuple):
     """The step whose reply issued it, or -1 for the greeting."""
 
 
-class Lesson(NamedTuple):
+class LearnedCase(NamedTuple):
     case: Case
     learned: list[Learned]
     has_candidates: bool
     """Whether the client repeated anything that the server said, so that live runs could help."""
 
 
-def learn(case: Case, recorded: Replies, live: Sequence[Replies] = ()) -> Lesson:
+def learn(case: Case, recorded: Replies, live: Sequence[Replies] = ()) -> LearnedCase:
     """`live` holds the replies in runs of this case on the server, where there are any.
 
     They show which values really change. Without them, values are judged by their looks.
     """
     has_candidates = False
-    history, steps, learned = History(), list(case), list[Learned]()
+    history, steps, learned = BytesSeen(), list(case), list[Learned]()
     history.add(b"", recorded[0])
     for number, (step, reply) in enumerate(zip(case[:_MAX_STEPS], recorded[1:], strict=False)):
         message = step.message
@@ -52,12 +52,12 @@ def learn(case: Case, recorded: Replies, live: Sequence[Replies] = ()) -> Lesson
                 learned.append(Learned(echo, number, issued.reply - 1))
         steps[number] = type(step)(message)
         history.add(message.with_defaults(), reply)
-    return Lesson(tuple(steps), learned, has_candidates)
+    return LearnedCase(tuple(steps), learned, has_candidates)
 
 
 def issuers(conversations: Sequence[Sequence[tuple[bytes, bytes]]]) -> list[list[int]]:
     """For each list of requests and replies, the earlier lists that it needs for their tokens."""
-    history, owners, needs = History(), list[int](), list[list[int]]()
+    history, owners, needs = BytesSeen(), list[int](), list[list[int]]()
     for number, exchanges in enumerate(conversations):
         direct = set()
         for request, reply in exchanges[: max(0, _MAX_JOINED_STEPS - len(owners))]:
@@ -70,7 +70,7 @@ def issuers(conversations: Sequence[Sequence[tuple[bytes, bytes]]]) -> list[list
     return needs
 
 
-def _candidates(message: Message, history: History) -> Iterator[Issued]:
+def _candidates(message: Message, history: BytesSeen) -> Iterator[Issued]:
     offsets = accumulate(map(len, resolve(message.segments, {})), initial=0)
     found = [
         issued._replace(start=offset + issued.start)
@@ -81,7 +81,9 @@ def _candidates(message: Message, history: History) -> Iterator[Issued]:
     yield from sorted(found, key=lambda each: -len(each.value))[:_MAX_TRIES_PER_REQUEST]
 
 
-def _echo(issued: Issued, history: History, live: Sequence[Replies]) -> tuple[Issued, Echo | None]:
+def _echo(
+    issued: Issued, history: BytesSeen, live: Sequence[Replies]
+) -> tuple[Issued, Echo | None]:
     reply = history.replies[issued.reply]
     others = [run[issued.reply] for run in live if any(run[issued.reply :][:1])]
     if not issued.is_word:

@@ -6,7 +6,7 @@ from backtalk._model.case import Message
 from backtalk._model.outcome import State
 from backtalk._protocols.tls_client import marks, names
 from backtalk._protocols.tls_client.handshake import Handshake
-from backtalk._protocols.tls_client.session import Session
+from backtalk._protocols.tls_client.session import RecordLayer
 from backtalk._protocols.wire.packets import ENCRYPTED, Stateful
 
 NOT_REQUESTED_LABEL = "(not requested)"
@@ -28,7 +28,7 @@ _LAST_IN_FLIGHT = frozenset({"ServerHelloDone", names.RETRY_REQUEST, names.FINIS
 class LiveClient(Stateful):
     def __init__(self, earlier: Iterable[tuple[bool, bytes]]) -> None:
         """`earlier` is what has passed as it was recorded, each with whether the client sent it."""
-        self.session = Session()
+        self.session = RecordLayer()
         self.awaits_reply = False
         self.plain = b""
         """What was last sent or received, without its protection."""

@@ -27,7 +27,7 @@ class Record(NamedTuple):
     """With its header, as if there were no protection."""
 
 
-class Session(Stateful):
+class RecordLayer(Stateful):
     def __init__(self, number: int = 0) -> None:
         self.handshake = Handshake(number)
         self._records = Reader(record_size, MAX_RECORD_BYTES)

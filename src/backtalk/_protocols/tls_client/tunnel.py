@@ -4,7 +4,7 @@ from backtalk._protocols.tls_client import names, samples
 from backtalk._protocols.tls_client.ciphers import SUITES
 from backtalk._protocols.tls_client.records import HEADER_BYTES
 from backtalk._protocols.tls_client.samples import ALL_GROUPS, extension, numbers
-from backtalk._protocols.tls_client.session import Record, Session
+from backtalk._protocols.tls_client.session import Record, RecordLayer
 from backtalk._protocols.wire.binary import vector
 from backtalk._protocols.wire.packets import ENCRYPTED, MALFORMED, Stateful
 
@@ -16,7 +16,7 @@ _HELLO, _KEY_UPDATE = 1, 24
 
 class Tunnel(Stateful):
     def __init__(self, number: int = 0) -> None:
-        self.session = Session(number)
+        self.session = RecordLayer(number)
         self.is_shaking_hands = True
         self.is_closed = False
         """The server has ended TLS, though it may go on without."""

@@ -10,7 +10,7 @@ from backtalk._model.case import Form, Message
 from backtalk._model.credentials import Span, in_head
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
-from backtalk._protocols.wire.lines import CRLF, Cursor, CutProtocol, verb_length
+from backtalk._protocols.wire.lines import CRLF, CutProtocol, LineReader, verb_length
 from backtalk._protocols.wire.marks import Marks
 
 END_OF_HEAD = re.compile(rb"\n\r?\n")
@@ -201,12 +201,12 @@ class HeadDialogue(Dialogue):
 class HeadProtocol(CutProtocol):
     _content_length = CONTENT_LENGTH
 
-    def next_request(self, cursor: Cursor) -> bytes:
+    def next_request(self, cursor: LineReader) -> bytes:
         # One empty line may precede a request; two are a keep-alive.
         head = cursor.line() + cursor.lines_to_blank()
         return head + self._next_body(cursor, head)
 
-    def _next_body(self, cursor: Cursor, head: bytes) -> bytes:
+    def _next_body(self, cursor: LineReader, head: bytes) -> bytes:
         return cursor.counted(declared_size(head, self._content_length), then=NEXT_MESSAGE)
 
     def mark(self, request: bytes) -> Message:

@@ -62,7 +62,7 @@ def remember(recent: dict[_Key, _Value], key: _Key, value: _Value) -> None:
         del recent[next(iter(recent))]
 
 
-class Cursor:
+class LineReader:
     """Gives a stream's exact bytes, or for a typed one, the bytes that were meant."""
 
     def __init__(self, raw: bytes, typed: bool = False) -> None:
@@ -130,16 +130,16 @@ class CutProtocol(Protocol):
     is_text = True
 
     @abstractmethod
-    def next_request(self, cursor: Cursor) -> bytes:
+    def next_request(self, cursor: LineReader) -> bytes:
         """Take at least one byte."""
 
     def frame(self, stream: bytes) -> list[bytes]:
-        return self._cut(Cursor(stream))
+        return self._cut(LineReader(stream))
 
     def frame_typed(self, raw: bytes) -> list[bytes]:
-        return self._cut(Cursor(raw, typed=is_text(raw)))
+        return self._cut(LineReader(raw, typed=is_text(raw)))
 
-    def _cut(self, cursor: Cursor) -> list[bytes]:
+    def _cut(self, cursor: LineReader) -> list[bytes]:
         requests = []
         cursor.skip_blank_lines()
         while not cursor.at_end:

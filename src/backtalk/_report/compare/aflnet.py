@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from backtalk._model.errors import SetupError
-from backtalk._report.compare.trial import Pace
+from backtalk._report.compare.trial import SpeedSample
 from backtalk._seeds.files import files_in
 
 _STATS, _QUEUE = "fuzzer_stats", "replayable-queue"
@@ -25,7 +25,7 @@ def is_aflnet_output(folder: Path) -> bool:
 class AflnetOutput:
     folder: Path
     started: float
-    pace: Pace
+    pace: SpeedSample
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -46,7 +46,9 @@ class AflnetOutput:
         started = number("start_time")
         seconds = max(0.0, number("last_update") - started)
         return cls(
-            folder, started, Pace(seconds, int(number("execs_done")), number("stability") / 100)
+            folder,
+            started,
+            SpeedSample(seconds, int(number("execs_done")), number("stability") / 100),
         )
 
     def queue(self) -> dict[Path, float]:

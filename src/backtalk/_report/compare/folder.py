@@ -15,7 +15,7 @@ from typing import Any
 
 from backtalk._model.errors import SetupError
 from backtalk._report.compare.aflnet import CLOCK_STEP_S, AflnetOutput, is_aflnet_output
-from backtalk._report.compare.trial import Curve, Found, Pace, Reading, Trial
+from backtalk._report.compare.trial import Curve, Found, Reading, SpeedSample, Trial
 from backtalk._report.masked_reader import MaskedReader
 from backtalk._store.files import require_plain_file, write_file
 from backtalk._store.schema import is_campaign
@@ -26,7 +26,7 @@ _OPTIONS, _LOCKS, _TIMING = "options.txt", ".locks", "trial.json"
 
 
 @dataclass(frozen=True)
-class Slot:
+class TrialPath:
     """The place of a trial, which may be yet to run."""
 
     configuration: Path
@@ -98,7 +98,7 @@ class Slot:
             statuses = [each.status for each in store.timeline()] or [last]
         return Trial(
             seconds=float(_read(self.path / _TIMING).get("seconds", int(last.elapsed_s))),
-            paces=[Pace(lead_in_s + s.elapsed_s, s.execs, s.stability) for s in statuses],
+            paces=[SpeedSample(lead_in_s + s.elapsed_s, s.execs, s.stability) for s in statuses],
             findings=[
                 Found(each.fingerprint, each.title, lead_in_s + each.found_s)
                 for each in findings
@@ -134,14 +134,14 @@ class ComparisonFolder:
         names = (each.name for each in folders if _NAME.fullmatch(each.name))
         return sorted(filter(self.finished, names), key=str.casefold)
 
-    def finished(self, name: str) -> list[Slot]:
+    def finished(self, name: str) -> list[TrialPath]:
         folder = self._folder_of(name)
         numbers = filter(_NUMBER.fullmatch, os.listdir(folder) if folder.is_dir() else ())
-        return [Slot(folder, number) for number in sorted(map(int, numbers))]
+        return [TrialPath(folder, number) for number in sorted(map(int, numbers))]
 
-    def slots(self, name: str, trials: int, seconds: float) -> list[Slot]:
+    def slots(self, name: str, trials: int, seconds: float) -> list[TrialPath]:
         """For so many trials of that length. A shorter one keeps its place, and does not count."""
-        every = (Slot(self._folder_of(name), number) for number in count(1))
+        every = (TrialPath(self._folder_of(name), number) for number in count(1))
         fit = (each for each in every if not each.is_finished or each.read().lasted(seconds))
         return [next(fit) for _ in range(trials)]
 
@@ -162,7 +162,7 @@ class ComparisonFolder:
         _require_trial(trial)
         known = self.finished(name)
         if not any(each.path.resolve() == trial.resolve() for each in known):
-            slot = Slot(self._folder_of(name), known[-1].number + 1 if known else 1)
+            slot = TrialPath(self._folder_of(name), known[-1].number + 1 if known else 1)
             slot.configuration.mkdir(parents=True, exist_ok=True)
             slot.new_draft()
             slot.path.symlink_to(trial.resolve())

@@ -109,7 +109,7 @@ class Comparison:
     over_time: dict[str, dict[float, Spread]]
     """Branches, by configuration and time."""
     findings: list[FindingFigures]
-    remarks: list[str]
+    warnings: list[str]
 
 
 def compare(every: Mapping[str, Sequence[Trial]], seconds: float, baseline: str = "") -> Comparison:
@@ -149,7 +149,7 @@ def compare(every: Mapping[str, Sequence[Trial]], seconds: float, baseline: str 
         },
         over_time={name: _over_time(each, seconds) for name, each in curves.items() if each},
         findings=_findings(trials, seconds, baseline),
-        remarks=_remarks(every, seconds, any(t.curve for each in trials.values() for t in each)),
+        warnings=_warnings(every, seconds, any(t.curve for each in trials.values() for t in each)),
     )
 
 
@@ -203,8 +203,8 @@ def _findings(
     return [FindingFigures(each, titles[each], times(each)) for each in ordered]
 
 
-def _remarks(every: Mapping[str, Sequence[Trial]], seconds: float, has_curves: bool) -> list[str]:
-    remarks = []
+def _warnings(every: Mapping[str, Sequence[Trial]], seconds: float, has_curves: bool) -> list[str]:
+    warnings = []
     for name, trials in every.items():
         fit = [each for each in trials if each.lasted(seconds)]
         unmeasured = sum(not (each.curve and each.curve.at(seconds)) for each in fit) * has_curves
@@ -214,5 +214,5 @@ def _remarks(every: Mapping[str, Sequence[Trial]], seconds: float, has_curves: b
             (unmeasured, f"without coverage at {seconds:g} s. --coverage measures it."),
             (unplayed, "with crashes or hangs not yet played. Give the server after `--`."),
         ):
-            remarks += [f"{name} has {counted(count, 'trial')} {text}"] * bool(count)
-    return remarks
+            warnings += [f"{name} has {counted(count, 'trial')} {text}"] * bool(count)
+    return warnings

@@ -10,7 +10,7 @@ _LATE_READINGS_EVERY_S = 6 * 3600
 MAIN_MEASURE = "branches"
 
 
-class Pace(NamedTuple):
+class SpeedSample(NamedTuple):
     time_s: float
     execs: int
     stability: float
@@ -41,7 +41,7 @@ class Trial:
     seconds: float
     slack_s: float = 0.0
     """How much longer it may have been, as its clock is coarse."""
-    paces: list[Pace]
+    paces: list[SpeedSample]
     findings: list[Found] | None
     """None while its crashes have not been played."""
     curve: Curve | None = None
@@ -49,7 +49,7 @@ class Trial:
     def lasted(self, seconds: float) -> bool:
         return self.seconds + self.slack_s >= seconds
 
-    def pace_at(self, time_s: float) -> Pace | None:
+    def pace_at(self, time_s: float) -> SpeedSample | None:
         return min(self.paces, key=lambda each: abs(each.time_s - time_s), default=None)
 
 

@@ -85,19 +85,19 @@ class Counters:
     def __init__(self, server: Server) -> None:
         self._server = server
         room = ctypes.addressof(server.memory.control.places)
-        self._tally = _Tally.from_address(room + -room % 8)
-        self._sums = np.frombuffer(self._tally.sums, np.uint64).reshape(-1, _PAGE_WORDS)
+        self._counters = _Tally.from_address(room + -room % 8)
+        self._sums = np.frombuffer(self._counters.sums, np.uint64).reshape(-1, _PAGE_WORDS)
         self._runs: dict[int, list[tuple[int, int, int]]] = {}
-        self._tally.mode = _SUM
+        self._counters.mode = _SUM
 
     def _modules(self) -> dict[Path, _Module]:
-        if self._tally.has_overflowed:
+        if self._counters.has_overflowed:
             raise SetupError(
                 "The server has more coverage counters than backtalk has room for.",
                 "Build only the part that you want measured with coverage.",
             )
         first: dict[Path, _Module] = {}
-        for module in self._tally.modules[: self._tally.module_count]:
+        for module in self._counters.modules[: self._counters.module_count]:
             if module.kind:
                 first.setdefault(Path(os.fsdecode(module.path)), module)
         return first
@@ -115,10 +115,10 @@ class Counters:
         }
 
     def clear(self) -> None:
-        self._sums[: self._tally.page_count] = 0
+        self._sums[: self._counters.page_count] = 0
 
     def sums(self) -> Sums:
-        return self._sums[: self._tally.page_count].flatten()
+        return self._sums[: self._counters.page_count].flatten()
 
     def read_living(self) -> None:
         """Add the counters of the case's processes, which are about to be killed."""
@@ -145,7 +145,7 @@ class Counters:
         """Adjacent pages: their offset in the module, the first one's number, and how many."""
         if module.first_page not in self._runs:
             pages = np.arange(module.first_page, module.first_page + module.page_count)
-            offsets = np.frombuffer(self._tally.page_offsets, np.uint64)
+            offsets = np.frombuffer(self._counters.page_offsets, np.uint64)
             runs = np.split(pages, np.flatnonzero(np.diff(offsets[pages]) != _PAGE_BYTES) + 1)
             self._runs[module.first_page] = [
                 (int(offsets[run[0]]), int(run[0]), len(run)) for run in runs
@@ -155,7 +155,7 @@ class Counters:
     def templates(self) -> list[Template]:
         """Have each program's own runtime write its files, whatever their format and version."""
         programs = {os.fsdecode(module.program) for module in self._modules().values()} - {""}
-        self._tally.mode = _WRITE_MARKS
+        self._counters.mode = _WRITE_MARKS
         try:
             with TemporaryDirectory() as folder:
                 for program in sorted(programs):
@@ -167,7 +167,7 @@ class Counters:
                     if file.is_file()
                 ]
         finally:
-            self._tally.mode = _SUM
+            self._counters.mode = _SUM
 
     def _write_marks(self, program: str, prefix: Path) -> None:
         prefix.mkdir()

@@ -72,19 +72,19 @@ class Totals(NamedTuple):
         )
 
 
-class Moment(NamedTuple):
+class CoverageSample(NamedTuple):
     time_s: float
     cases: int
     totals: Totals
 
 
 @dataclass(frozen=True)
-class Coverage:
+class SourceCoverage:
     tool: str
     parts_name: str
     """`blocks` from gcov, `regions` from clang's source-based coverage."""
     files: dict[str, SourceFile]
-    series: list[Moment]
+    series: list[CoverageSample]
     """The last has all cases."""
 
     @property
@@ -105,7 +105,7 @@ class Coverage:
         return sorted(missed, key=lambda each: (-each[1].parts.total, each[0], each[1].line))
 
 
-def as_json(coverage: Coverage) -> dict[str, object]:
+def as_json(coverage: SourceCoverage) -> dict[str, object]:
     def figures(totals: Totals) -> dict[str, object]:
         return {
             name: {**share._asdict(), "percent": round(share.percent, 2)}
@@ -128,7 +128,7 @@ def as_json(coverage: Coverage) -> dict[str, object]:
     }
 
 
-def as_csv(coverage: Coverage) -> str:
+def as_csv(coverage: SourceCoverage) -> str:
     rows = ["Time,l_per,l_abs,b_per,b_abs"]
     for time_s, _, totals in coverage.series:
         cells = [f"{each.percent:.2f},{each.covered}" for each in (totals.lines, totals.branches)]
@@ -136,7 +136,7 @@ def as_csv(coverage: Coverage) -> str:
     return "\n".join([*rows, ""])
 
 
-def as_lcov(coverage: Coverage) -> str:
+def as_lcov(coverage: SourceCoverage) -> str:
     return "".join(f"{line}\n" for each in coverage.files.items() for line in _record(*each))
 
 

@@ -16,7 +16,7 @@ from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._report.coverage.counters import CounterKind, Counters, Sums, Template
 from backtalk._target.executors.fork import ForkExecutor
-from backtalk._target.executors.fork_server import Obstacle
+from backtalk._target.executors.fork_server import CannotFork
 from backtalk._target.executors.player import Conversation
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.validate import Agreement
@@ -83,12 +83,12 @@ class _Player:
         self._fork = fork = ForkExecutor(self._server)
         try:
             if objection := Agreement(RestartExecutor(self._server), sample).objection(fork):
-                raise Obstacle(objection)
-        except Obstacle as obstacle:
+                raise CannotFork(objection)
+        except CannotFork as obstacle:
             self._stop_forking(obstacle)
         fork.stop()
 
-    def _stop_forking(self, obstacle: Obstacle) -> None:
+    def _stop_forking(self, obstacle: CannotFork) -> None:
         self._fork = None
         self._link.emit(Notice(f"Starting the server anew for each case, because {obstacle}."))
 
@@ -108,7 +108,7 @@ class _Player:
             return self._converse(conversation, case).verdict
         except ServerLost:
             return Verdict.COULD_NOT_RUN
-        except Obstacle as obstacle:
+        except CannotFork as obstacle:
             self._stop_forking(obstacle)
             return self.play(case)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._report.coverage.counters import CounterKind
-from backtalk._report.coverage.figures import Coverage, Moment, Totals
+from backtalk._report.coverage.figures import CoverageSample, SourceCoverage, Totals
 from backtalk._report.coverage.gcov import GcovReader
 from backtalk._report.coverage.job import Counted
 from backtalk._report.coverage.llvm_profdata import SourceBasedReader
@@ -20,7 +20,7 @@ class TimedCase(NamedTuple):
     case: Case
 
 
-class Batch(NamedTuple):
+class CaseBatch(NamedTuple):
     time_s: float
     cases: list[Case]
     """Those found since the batch before."""
@@ -32,16 +32,16 @@ def equal_steps(cases: Sequence[TimedCase], steps: int, duration_s: float) -> li
     return [end_s * step / steps for step in range(steps if end_s else 0)] + [end_s]
 
 
-def in_batches(cases: Sequence[TimedCase], times: Sequence[float]) -> list[Batch]:
+def in_batches(cases: Sequence[TimedCase], times: Sequence[float]) -> list[CaseBatch]:
     """One for each time. What was found after the last is left out."""
-    batches = [Batch(time_s, []) for time_s in times]
+    batches = [CaseBatch(time_s, []) for time_s in times]
     for found_s, case in sorted(cases, key=lambda each: each.found_s):
         if found_s <= times[-1]:
             batches[bisect_left(times, found_s)].cases.append(case)
     return batches
 
 
-def evaluate(counted: Counted, batches: Sequence[Batch]) -> Coverage:
+def evaluate(counted: Counted, batches: Sequence[CaseBatch]) -> SourceCoverage:
     by_kind = {kind: module for module, kind in counted.modules.items()}
     if len(by_kind) > 1:
         first, second, *_ = by_kind.values()
@@ -50,7 +50,7 @@ def evaluate(counted: Counted, batches: Sequence[Batch]) -> Coverage:
             "Build both with the same compiler and flags.",
         )
     reader_class = SourceBasedReader if CounterKind.CLANG_SOURCE in by_kind else GcovReader
-    series: list[Moment] = []
+    series: list[CoverageSample] = []
     with TemporaryDirectory(prefix="backtalk-coverage-") as folder:
         reader, played = reader_class(counted, Path(folder)), 0
         for batch, sums in zip(batches, counted.sums, strict=True):
@@ -58,5 +58,5 @@ def evaluate(counted: Counted, batches: Sequence[Batch]) -> Coverage:
                 files = reader.read(sums)
                 totals = Totals.of(files.values())
             played += len(batch.cases)
-            series.append(Moment(batch.time_s, played, totals))
-    return Coverage(reader.tool.title, reader.parts_name, dict(sorted(files.items())), series)
+            series.append(CoverageSample(batch.time_s, played, totals))
+    return SourceCoverage(reader.tool.title, reader.parts_name, dict(sorted(files.items())), series)

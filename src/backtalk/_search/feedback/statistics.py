@@ -9,7 +9,7 @@ from backtalk._model.outcome import START, Outcome, State
 from backtalk._search.feedback.state_machine import StateMachine
 
 
-class Tally:
+class SearchCounters:
     def __init__(self, machine: StateMachine) -> None:
         self._machine = machine
         self.mutants = self.invalid = 0

@@ -5,7 +5,14 @@ from dataclasses import dataclass, field
 
 from backtalk._model.errors import SetupError
 from backtalk._model.protocol import Protocol
-from backtalk._model.roles import Adaptive, Filter, Mutator, Persistent, Scheduler, Student
+from backtalk._model.roles import (
+    Adaptive,
+    ComparisonLearner,
+    Filter,
+    Mutator,
+    Persistent,
+    Scheduler,
+)
 from backtalk._model.settings.search import Keep, MutatorKind, Search, SeedSelector, StateSelector
 from backtalk._search.methods.aflnet import RegionMutator
 from backtalk._search.methods.legion.scheduler import TreeScheduler
@@ -13,7 +20,7 @@ from backtalk._search.methods.satfuzz.priorities import Priorities
 from backtalk._search.methods.satfuzz.sequences import SequencePool
 from backtalk._search.methods.spfuzz.levels import Weights
 from backtalk._search.methods.spfuzz.mutator import SpfuzzMutator
-from backtalk._search.methods.spfuzz.scheduler import Repertoire, SpfuzzScheduler
+from backtalk._search.methods.spfuzz.scheduler import CorrectSequences, SpfuzzScheduler
 from backtalk._search.methods.stateless import BlobMutator, QueueScheduler
 from backtalk._search.mutate.cmplog import ComparingMutator
 from backtalk._search.mutate.default import CaseMutator
@@ -22,15 +29,15 @@ from backtalk._search.schedule import states
 from backtalk._search.schedule.frontier import FrontierFirst
 from backtalk._search.schedule.seed_pools import (
     FavorPool,
-    Pool,
     RandomPool,
+    SeedPool,
     every_visit,
     first_visit,
 )
 
-_POOLS: dict[SeedSelector, Callable[[], Pool]] = {
+_POOLS: dict[SeedSelector, Callable[[], SeedPool]] = {
     SeedSelector.RANDOM: RandomPool,
-    SeedSelector.ROUND_ROBIN: Pool,
+    SeedSelector.ROUND_ROBIN: SeedPool,
     SeedSelector.FAVOR: FavorPool,
 }
 
@@ -56,9 +63,9 @@ def spfuzz_parts(
     protocol: Protocol, dictionary: Sequence[bytes], content_only: bool = False
 ) -> tuple[Scheduler, Mutator]:
     weights = Weights(protocol, content_only)
-    repertoire = Repertoire(protocol, weights.description)
+    sequences = CorrectSequences(protocol, weights.description)
     tokens = tuple(dict.fromkeys((*dictionary, *protocol.tokens)))
-    return SpfuzzScheduler(weights, repertoire), SpfuzzMutator(weights, repertoire, tokens)
+    return SpfuzzScheduler(weights, sequences), SpfuzzMutator(weights, sequences, tokens)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +74,7 @@ class Parts:
     mutator: Mutator
     keep: Keep = Keep.TRANSITIONS
     filter: Filter | None = None
-    student: Student | None = None
+    comparison_learner: ComparisonLearner | None = None
     adaptive: Sequence[Adaptive] = ()
     first_turns: bool = True
     """Each of the user's seeds gets a round before the scheduler is asked."""
@@ -94,17 +101,19 @@ def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes])
             mutator = CaseMutator(protocol, dictionary, compared)
     named: dict[str, object] = {name: scheduler, f"{search.mutator} mutator": mutator}
     filter = _filter(search) if search.filter else None
-    student = ComparingMutator(mutator, protocol, compared) if search.comparisons else None
-    named["comparisons"] = student
+    comparison_learner = (
+        ComparingMutator(mutator, protocol, compared) if search.comparisons else None
+    )
+    named["comparisons"] = comparison_learner
     if search.frontier:
         scheduler = named["frontier"] = FrontierFirst(scheduler)
     named[f"filter of size {search.hidden_size}"] = filter
     return Parts(
         scheduler=scheduler,
-        mutator=student or mutator,
+        mutator=comparison_learner or mutator,
         keep=search.keep,
         filter=filter,
-        student=student,
+        comparison_learner=comparison_learner,
         adaptive=[e for e in named.values() if search.adaptive and isinstance(e, Adaptive)],
         first_turns=search.frontier,
         persistent={name: part for name, part in named.items() if isinstance(part, Persistent)},

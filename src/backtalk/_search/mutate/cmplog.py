@@ -16,7 +16,7 @@ from backtalk._model.case import Case, Message, Reconnect, resolve
 from backtalk._model.outcome import Comparison, Operands
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import PROBE, Choice, Mutator, Seed
-from backtalk._model.time_shares import Yields
+from backtalk._model.time_shares import TimeShares
 from backtalk._search.mutate.havoc import WORD, below
 from backtalk._search.mutate.material import Tokens, request_at
 
@@ -193,7 +193,7 @@ class ComparingMutator:
         self._other = other
         self._protocol = protocol
         self._tokens = tokens
-        self._yields = Yields({_GUESS: 1, _OTHER: 4})
+        self._yields = TimeShares({_GUESS: 1, _OTHER: 4})
         self._choice: Choice | None = None
         self._dyes: dict[Case, Span | None] = {}
         self._waiting: list[_Waiting] = []

@@ -16,7 +16,7 @@ from backtalk._model.case import (
 )
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Choice, Seed
-from backtalk._model.time_shares import Yields
+from backtalk._model.time_shares import TimeShares
 from backtalk._protocols.describe.dialogue import description_of
 from backtalk._search.mutate.fields import DescribedEdits
 from backtalk._search.mutate.havoc import Havoc, below, lengthen_word, splice
@@ -86,8 +86,8 @@ class CaseMutator:
             name: getattr(self, "_" + name.replace(" ", "_")) for name in weights[1]
         }
         # Each pair is for the end of a case, and for a place that a step follows.
-        self._first_edits = [Yields({_SWEEP: _SWEEP_WEIGHT} | each) for each in weights]
-        self._further_edits = [Yields(each) for each in weights]
+        self._first_edits = [TimeShares({_SWEEP: _SWEEP_WEIGHT} | each) for each in weights]
+        self._further_edits = [TimeShares(each) for each in weights]
 
     def add(self, seed: Seed) -> None:
         self._material.add(seed)

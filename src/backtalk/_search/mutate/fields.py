@@ -9,19 +9,18 @@ from string import ascii_uppercase
 
 from backtalk._model.case import Case, Form, Length, Message, Segment, Send
 from backtalk._model.protocol import Protocol
-from backtalk._protocols.describe.description import Description
-from backtalk._protocols.describe.dialogue import steps_of
-from backtalk._protocols.describe.fields import Field, HeadClass, Number, Rule
-from backtalk._protocols.describe.matching import Matcher
-from backtalk._protocols.describe.request import (
-    Request,
-    Slot,
+from backtalk._protocols.describe.description import (
+    Description,
     flattened,
     segments_of,
     value_of,
     with_value,
 )
-from backtalk._protocols.describe.resolve import History, Sending
+from backtalk._protocols.describe.dialogue import steps_of
+from backtalk._protocols.describe.fields import Field, HeadClass, Number, Rule
+from backtalk._protocols.describe.matching import Matcher
+from backtalk._protocols.describe.request import MutableField, Request
+from backtalk._protocols.describe.resolve import DialogueHistory, Sending
 from backtalk._search.mutate.havoc import MAX_BYTES, Havoc, below
 from backtalk._search.mutate.segments import wrong_length
 
@@ -160,11 +159,11 @@ class FieldEdits:
             for request in description.requests.values()
         }
 
-    def head(self, request: Request, message: Message, slot: Slot, rng: Random) -> Message:
+    def head(self, request: Request, message: Message, slot: MutableField, rng: Random) -> Message:
         """A value from the head table; for a repeat, another count."""
         field = slot.field
         if isinstance(field.source, Rule) and field.source.repeats:
-            one = Sending(request, message, History()).field(field.source.repeats)
+            one = Sending(request, message, DialogueHistory()).field(field.source.repeats)
             low, high = field.bounds or (0, 1)
             count = rng.choice((low, high, rng.randint(low, high)))
             value = one * min(count, MAX_BYTES // max(1, len(one)))
@@ -204,7 +203,9 @@ class FieldEdits:
         return self._havoc.mutate(value, rng)
 
 
-def put(request: Request, message: Message, slot: Slot, value: Segment, rng: Random) -> Message:
+def put(
+    request: Request, message: Message, slot: MutableField, value: Segment, rng: Random
+) -> Message:
     """With the field's new value, and a choice drawn for each group that its blocks follow."""
     for name in slot.groups:
         group = request.nodes[name]

@@ -12,7 +12,7 @@ import numpy as np
 from backtalk._model.case import Transfer
 from backtalk._model.outcome import Features, Outcome
 from backtalk._model.roles import Choice, Scheduler, Seed
-from backtalk._model.time_shares import Yields
+from backtalk._model.time_shares import TimeShares
 
 # Counting every outcome would take as long as making its case.
 _COUNT_EVERY = 16
@@ -80,7 +80,7 @@ class FrontierFirst:
         self._waiting: list[Choice] = []
         self._rarity = Rarity()
         self._seeds: dict[int, Seed] = {}
-        self._yields = Yields({_NEW: 3, _RARE: 2, _OTHER: 1})
+        self._yields = TimeShares({_NEW: 3, _RARE: 2, _OTHER: 1})
         self._strategy = _NEW
 
     def add(self, seed: Seed, origin: Choice | None) -> None:

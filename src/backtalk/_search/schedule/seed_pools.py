@@ -24,7 +24,7 @@ class Candidate:
     fuzzed: bool = False
 
 
-class Pool:
+class SeedPool:
     """Round-robin."""
 
     def __init__(self) -> None:
@@ -68,12 +68,12 @@ class Pool:
             each.found_here |= each.seed.id in found_here
 
 
-class RandomPool(Pool):
+class RandomPool(SeedPool):
     def _pick(self, rng: Random) -> Candidate:
         return rng.choice(self._candidates)
 
 
-class FavorPool(Pool):
+class FavorPool(SeedPool):
     """Scans in a cycle, and mostly skips the seeds that promise least."""
 
     def __init__(self) -> None:

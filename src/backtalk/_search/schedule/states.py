@@ -9,7 +9,7 @@ from random import Random
 
 from backtalk._model.outcome import START, Outcome, State
 from backtalk._model.roles import Choice, Seed
-from backtalk._search.schedule.seed_pools import Candidate, Pool, Positions
+from backtalk._search.schedule.seed_pools import Candidate, Positions, SeedPool
 
 _WARM_UP_PASSES = 5
 _RANDOM_DRAWS_PER_STATE = 5
@@ -23,7 +23,7 @@ def favor_score(visits: int, selections: int, finds: int) -> int:
 
 @dataclass
 class StateRecord:
-    pool: Pool
+    pool: SeedPool
     visits: int = 0
     selections: int = 0
     finds: int = 0
@@ -91,7 +91,7 @@ class StateScheduler:
     def __init__(
         self,
         policy: StatePolicy,
-        new_pool: Callable[[], Pool],
+        new_pool: Callable[[], SeedPool],
         positions: Positions,
         on_seed: Callable[[Seed], None] = lambda seed: None,
     ) -> None:

@@ -10,9 +10,9 @@ from backtalk._model.recording import Recording
 from backtalk._model.settings.target import Transport
 from backtalk._seeds.pcap import tcp, udp
 from backtalk._seeds.pcap.containers import Container
-from backtalk._seeds.pcap.conversations import Conversation, oriented, salvaged
+from backtalk._seeds.pcap.conversations import CapturedConversation, oriented, salvaged
 from backtalk._seeds.pcap.packets import Decoder, Packet
-from backtalk._seeds.pcap.services import Service, Survey, chosen, listed
+from backtalk._seeds.pcap.services import CapturedService, Survey, chosen, listed
 from backtalk._seeds.wanted import NothingWanted, Wanted
 
 MAX_WANTED_BYTES = 256 << 20
@@ -29,10 +29,10 @@ class Collector:
         self._protocol, self._name = protocol, name
         self._ports = {kind: {port for each, port in ports if each is kind} for kind in Transport}
         self._segments: dict[object, list[Packet]] = {}
-        self._exchanges = udp.Exchanges(self._ports[Transport.UDP])
+        self._exchanges = udp.UdpFlows(self._ports[Transport.UDP])
         self.other_packets = 0
 
-    def conversations(self, packets: Iterable[Packet]) -> list[Conversation]:
+    def conversations(self, packets: Iterable[Packet]) -> list[CapturedConversation]:
         """In the order in which they began."""
         size = count = 0
         for packet in packets:
@@ -64,13 +64,13 @@ class Collector:
             "Keep a part of it: editcap -r FILE SMALLER 1-10000",
         )
 
-    def _connections(self) -> Iterator[tuple[float, Conversation]]:
+    def _connections(self) -> Iterator[tuple[float, CapturedConversation]]:
         ports = self._ports[Transport.TCP]
         for segments in self._segments.values():
             segments.sort(key=lambda packet: packet.time_s)
             for packets in tcp.connections(segments):
                 first, client = packets[0], tcp.opener(packets)
-                way = Conversation(
+                way = CapturedConversation(
                     Transport.TCP, first.source, first.destination, list(tcp.pieces(packets))
                 )
                 if client is None:
@@ -80,13 +80,13 @@ class Collector:
                 if way.server.port in ports:
                     yield first.time_s, way
 
-    def _exchange(self, exchange: udp.Exchange) -> tuple[float, Conversation]:
+    def _exchange(self, exchange: udp.UdpFlow) -> tuple[float, CapturedConversation]:
         client, server, first = exchange.client, exchange.server, exchange.datagrams[0][1]
         pieces = [
             tcp.Piece(client if from_client else server, packet.data, packet.missing)
             for from_client, packet in udp.without_echoes(exchange.datagrams)
         ]
-        conversation = Conversation(Transport.UDP, client, server, pieces)
+        conversation = CapturedConversation(Transport.UDP, client, server, pieces)
         ports = self._ports[Transport.UDP]
         if client.port in ports and udp.is_bootp_request(first) is None:
             conversation = oriented(conversation, self._protocol, ports)
@@ -131,14 +131,16 @@ class Capture:
         self._decoder = Decoder()
         return self._decoder.packets(self._container)
 
-    def _gather(self, ports: Collection[tuple[Transport, int]]) -> tuple[list[Conversation], int]:
+    def _gather(
+        self, ports: Collection[tuple[Transport, int]]
+    ) -> tuple[list[CapturedConversation], int]:
         """Those in which the client sent something, and how many packets were not theirs."""
         collector = Collector(ports, self._wanted.protocol, self._name)
         found = collector.conversations(self._packets())
         asking = [each for each in found if any(p.sender == each.client for p in each.pieces)]
         return asking, collector.other_packets
 
-    def _on_given_port(self) -> list[Conversation]:
+    def _on_given_port(self) -> list[CapturedConversation]:
         if (port := self._wanted.port) is None:
             return []
         found, others = self._gather([(transport, port) for transport in self._transports])
@@ -147,7 +149,7 @@ class Capture:
             self._notify(Notice(text))
         return found
 
-    def _of_chosen_services(self) -> list[Conversation]:
+    def _of_chosen_services(self) -> list[CapturedConversation]:
         wanted = self._wanted
         services = Survey(wanted.protocol).services(self._packets())
         possible = [each for each in services if each.transport in self._transports]
@@ -164,7 +166,7 @@ class Capture:
                 self._notify(Notice(_guess(self._name, each.port), warning=True))
         return self._gather([(each.transport, each.port) for each in taken])[0]
 
-    def _nothing_among(self, services: list[Service]) -> NothingWanted:
+    def _nothing_among(self, services: list[CapturedService]) -> NothingWanted:
         wanted = self._wanted
         kind = [wanted.protocol.name] if wanted.protocol else []
         kind += [f"requests over {wanted.transport}" if wanted.transport else "requests"]

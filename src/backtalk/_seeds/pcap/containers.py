@@ -29,7 +29,7 @@ _SUFFIX_OF_ORDER = {b"\x1a\x2b\x3c\x4d": "", b"\x4d\x3c\x2b\x1a": "LE"}
 _PACKET_BLOCKS = {pcapng.PCAPNG_BT_EPB: "EnhancedPacketBlock", pcapng.PCAPNG_BT_PB: "PacketBlock"}
 
 
-class Frame(NamedTuple):
+class CapturedFrame(NamedTuple):
     time_s: float
     interface: int
     link_type: int
@@ -69,7 +69,7 @@ class Container:
         self.damage = ""
         """Why the last iteration ended early."""
 
-    def __iter__(self) -> Iterator[Frame]:
+    def __iter__(self) -> Iterator[CapturedFrame]:
         if self._file.seek(0, os.SEEK_END) > MAX_CAPTURE_BYTES:
             raise self._too_large()
         self._file.seek(0)
@@ -90,7 +90,7 @@ class Container:
         except (struct.error, zlib.error, gzip.BadGzipFile):
             self.damage = f"is damaged after packet {self._frames:,}"
 
-    def _pcap(self, magic: bytes) -> Iterator[Frame]:
+    def _pcap(self, magic: bytes) -> Iterator[CapturedFrame]:
         number = int.from_bytes(magic)
         record_layout = pcap.MAGIC_TO_PKT_HDR[number]
         layout = pcap.FileHdr if magic[0] == 0xA1 else pcap.LEFileHdr
@@ -103,9 +103,9 @@ class Container:
                 raise _Damage("holds an empty record")
             data = self._read(self._checked(record.caplen))
             time_s = record.tv_sec + record.tv_usec * tick_s
-            yield Frame(time_s, 0, link_type, data, max(record.len, record.caplen))
+            yield CapturedFrame(time_s, 0, link_type, data, max(record.len, record.caplen))
 
-    def _pcapng(self) -> Iterator[Frame]:
+    def _pcapng(self) -> Iterator[CapturedFrame]:
         interfaces: list[_Interface] = []
         time_s = 0.0
         for kind, block, suffix in self._blocks():
@@ -126,12 +126,12 @@ class Container:
                     raise _Damage("is damaged")
                 data = block[start : start + record.caplen]
                 length = max(record.pkt_len, record.caplen)
-                yield Frame(time_s, record.iface_id, interface.link_type, data, length)
+                yield CapturedFrame(time_s, record.iface_id, interface.link_type, data, length)
             elif kind == pcapng.PCAPNG_BT_SPB:
                 interface = _declared(interfaces, 0)
                 (length,) = struct.unpack_from(order + "I", block, 8)
                 data = block[12:-4][: min(length, interface.snap_length or length)]
-                yield Frame(time_s, 0, interface.link_type, data, length)
+                yield CapturedFrame(time_s, 0, interface.link_type, data, length)
 
     def _blocks(self) -> Iterator[tuple[int, bytes, str]]:
         """Each block's type and bytes, and what ends the names of dpkt's layouts for it."""

@@ -9,7 +9,7 @@ from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.detect import recognise
 from backtalk._protocols.registry import BUILTIN_NAMES, builtin_protocol
-from backtalk._seeds.load import joined, requests_in, whole_length
+from backtalk._seeds.framing import joined, requests_in, whole_length
 from backtalk._seeds.pcap.packets import Endpoint
 from backtalk._seeds.pcap.tcp import Piece
 
@@ -19,7 +19,7 @@ _WHOLE_PACKETS = "Capture whole packets with `tcpdump -s 0`."
 
 
 @dataclass(frozen=True)
-class Conversation:
+class CapturedConversation:
     transport: Transport
     client: Endpoint
     server: Endpoint
@@ -30,7 +30,7 @@ class Conversation:
     def __str__(self) -> str:
         return f"{self.client} to {self.server}"
 
-    def swapped(self) -> "Conversation":
+    def swapped(self) -> "CapturedConversation":
         return replace(self, client=self.server, server=self.client)
 
     def recording(self, name: str = "") -> Recording:
@@ -47,8 +47,8 @@ class Conversation:
 
 
 def oriented(
-    conversation: Conversation, protocol: Protocol | None, server_ports: Collection[int]
-) -> Conversation:
+    conversation: CapturedConversation, protocol: Protocol | None, server_ports: Collection[int]
+) -> CapturedConversation:
     """Turned the right way round, when no handshake shows it. It is given first speaker first."""
     both = conversation, conversation.swapped()
     own_ports = protocol.usual_ports if protocol else ()
@@ -76,7 +76,7 @@ def _usual_ports() -> frozenset[int]:
 
 
 def salvaged(
-    conversation: Conversation, name: str, protocol: Protocol | None, file_is_cut: bool
+    conversation: CapturedConversation, name: str, protocol: Protocol | None, file_is_cut: bool
 ) -> tuple[Recording, list[str]]:
     """What is whole, and a warning for each side that lost something."""
     if conversation.transport is Transport.UDP:
@@ -98,7 +98,9 @@ def salvaged(
     return recording, warnings
 
 
-def _up_to_holes(conversation: Conversation) -> tuple[list[Piece], Piece | None, Piece | None]:
+def _up_to_holes(
+    conversation: CapturedConversation,
+) -> tuple[list[Piece], Piece | None, Piece | None]:
     """Later requests build on a lost one, but are sound after a lost reply."""
     kept: list[Piece] = []
     server_hole, is_in_broken_reply = None, False

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dpkt import arp, ethernet, ip, ip6, sll, sll2, tcp, udp
 
 from backtalk._model.settings.target import Transport
-from backtalk._seeds.pcap.containers import Frame, header_of
+from backtalk._seeds.pcap.containers import CapturedFrame, header_of
 
 _MAX_PENDING = 128
 _MAX_DATAGRAM_BYTES = 1 << 16
@@ -157,7 +157,7 @@ class Decoder:
         self.headless_datagrams = 0
         self._sightings = count()
 
-    def packets(self, frames: Iterable[Frame]) -> Iterator[Packet]:
+    def packets(self, frames: Iterable[CapturedFrame]) -> Iterator[Packet]:
         fragments = Fragments()
         for frame in frames:
             try:
@@ -169,7 +169,7 @@ class Decoder:
         for rest in fragments.unfinished():
             yield from self._packet(rest)
 
-    def _ip_payload(self, frame: Frame) -> IpPayload | None:
+    def _ip_payload(self, frame: CapturedFrame) -> IpPayload | None:
         if frame.link_type in _PLAIN_HEADER_BYTES:
             data = frame.data[_PLAIN_HEADER_BYTES[frame.link_type] :]
         elif frame.link_type in (_ETHERNET, _COOKED, _COOKED_2):
@@ -218,7 +218,7 @@ class Decoder:
             )
 
 
-def _after_link_header(frame: Frame) -> bytes:
+def _after_link_header(frame: CapturedFrame) -> bytes:
     """Empty unless it is IP."""
     if frame.link_type == _ETHERNET:
         header = header_of(ethernet.Ethernet, frame.data)
@@ -234,14 +234,14 @@ def _after_link_header(frame: Frame) -> bytes:
     return header.data if kind in (ethernet.ETH_TYPE_IP, ethernet.ETH_TYPE_IP6) else b""
 
 
-def _body(data: bytes, start: int, declared_end: int, frame: Frame) -> tuple[bytes, int]:
+def _body(data: bytes, start: int, declared_end: int, frame: CapturedFrame) -> tuple[bytes, int]:
     """Without padding, and how much is missing. With segmentation offload, no end is declared."""
     end = declared_end or len(data) + frame.wire_length - len(frame.data)
     body = data[start:end]
     return body, max(0, end - start - len(body))
 
 
-def _ipv4(data: bytes, frame: Frame, vantage: int) -> IpPayload | None:
+def _ipv4(data: bytes, frame: CapturedFrame, vantage: int) -> IpPayload | None:
     header = header_of(ip.IP, data)
     if header.p not in _TRANSPORTS or header.hl * 4 < header.__hdr_len__:
         return None
@@ -252,7 +252,7 @@ def _ipv4(data: bytes, frame: Frame, vantage: int) -> IpPayload | None:
     )
 
 
-def _ipv6(data: bytes, frame: Frame, vantage: int) -> IpPayload:
+def _ipv6(data: bytes, frame: CapturedFrame, vantage: int) -> IpPayload:
     header = header_of(ip6.IP6, data)
     start = header.__hdr_len__
     body, missing = _body(data, start, header.plen and start + header.plen, frame)

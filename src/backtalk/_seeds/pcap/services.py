@@ -10,7 +10,7 @@ from backtalk._model.errors import SetupError
 from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Transport
 from backtalk._seeds.pcap import tcp, udp
-from backtalk._seeds.pcap.conversations import Conversation, oriented
+from backtalk._seeds.pcap.conversations import CapturedConversation, oriented
 from backtalk._seeds.pcap.packets import Endpoint, Packet
 from backtalk._seeds.wanted import Wanted
 
@@ -25,7 +25,7 @@ _BACKGROUND_UDP_PORTS = frozenset({53, 67, 123, 137, 138, 546, 547, 1900, 3702, 
 
 
 @dataclass
-class Service:
+class CapturedService:
     transport: Transport
     port: int
     conversations: int = 0
@@ -60,12 +60,12 @@ class _Flow:
 class Survey:
     def __init__(self, protocol: Protocol | None) -> None:
         self._protocol = protocol
-        self._services: dict[tuple[Transport, int], Service] = {}
+        self._services: dict[tuple[Transport, int], CapturedService] = {}
         self._server_ports = defaultdict[Transport, set[int]](set)
         self._flows = OrderedDict[object, _Flow]()
         self._unanswered = OrderedDict[Endpoint, Packet]()
 
-    def services(self, packets: Iterable[Packet]) -> list[Service]:
+    def services(self, packets: Iterable[Packet]) -> list[CapturedService]:
         """Those that were sent a request, the busiest first."""
         for packet in packets:
             if packet.data or packet.flags & TH_SYN:
@@ -104,7 +104,7 @@ class Survey:
         speakers = {each.sender for each in conversation.pieces if each.data}
         if conversation.client not in speakers:
             return
-        service = self._services.get(key) or Service(transport, port)
+        service = self._services.get(key) or CapturedService(transport, port)
         service.conversations += 1
         service.has_answered |= flow.has_reply_elsewhere or len(speakers) > 1
         service.is_guessed &= conversation.is_guessed
@@ -120,7 +120,7 @@ class Survey:
             if not service.is_guessed:
                 self._server_ports[transport].add(port)
 
-    def _conversation(self, packets: list[Packet]) -> Conversation:
+    def _conversation(self, packets: list[Packet]) -> CapturedConversation:
         first = next(packet for packet in packets if packet.data)
         if first.transport is Transport.TCP:
             packets = next(each for each in tcp.connections(packets) if first in each)
@@ -129,13 +129,15 @@ class Survey:
             pieces = [tcp.Piece(packet.source, packet.data) for packet in packets]
             roles = {True: first.source, False: first.destination, None: None}
             client = roles[udp.is_bootp_request(first)]
-        conversation = Conversation(first.transport, first.source, first.destination, pieces)
+        conversation = CapturedConversation(
+            first.transport, first.source, first.destination, pieces
+        )
         if client is None:
             return oriented(conversation, self._protocol, self._server_ports[first.transport])
         return conversation if client == first.source else conversation.swapped()
 
 
-def chosen(services: Sequence[Service], wanted: Wanted, name: str) -> list[Service]:
+def chosen(services: Sequence[CapturedService], wanted: Wanted, name: str) -> list[CapturedService]:
     """Empty if there is plainly none of this protocol."""
     if protocol := wanted.protocol:
         fitting = [
@@ -167,14 +169,14 @@ def chosen(services: Sequence[Service], wanted: Wanted, name: str) -> list[Servi
     )
 
 
-def _port_count(services: Sequence[Service]) -> int:
+def _port_count(services: Sequence[CapturedService]) -> int:
     return len({each.port for each in services})
 
 
-def _is_background(service: Service) -> bool:
+def _is_background(service: CapturedService) -> bool:
     return service.transport is Transport.UDP and service.port in _BACKGROUND_UDP_PORTS
 
 
-def listed(services: Sequence[Service]) -> str:
+def listed(services: Sequence[CapturedService]) -> str:
     more = len(services) - _MOST_LISTED
     return ", ".join(map(str, services[:_MOST_LISTED])) + f" and {more:,} more" * (more > 0)

@@ -13,7 +13,7 @@ _ECHO_S, _SAME_PLACE_ECHO_S = 0.2, 0.01
 
 
 @dataclass
-class Exchange:
+class UdpFlow:
     client: Endpoint
     server: Endpoint
     datagrams: list[tuple[bool, Packet]] = field(default_factory=list)
@@ -44,14 +44,14 @@ def _is_group(endpoint: Endpoint) -> bool:
     return address[0] == 0xFF or (len(address) == 4 and (address[0] >= 224 or address[3] == 0xFF))
 
 
-class Exchanges:
+class UdpFlows:
     """Sorts the datagrams of the servers on these ports."""
 
     def __init__(self, ports: Collection[int]) -> None:
         self._ports = ports
-        self.found: dict[object, Exchange] = {}
-        self._latest_by_client: dict[Endpoint, Exchange] = {}
-        self._latest_by_client_port: dict[int, Exchange] = {}
+        self.found: dict[object, UdpFlow] = {}
+        self._latest_by_client: dict[Endpoint, UdpFlow] = {}
+        self._latest_by_client_port: dict[int, UdpFlow] = {}
 
     def add(self, packet: Packet) -> bool:
         """Whether it was one of theirs."""
@@ -70,7 +70,7 @@ class Exchanges:
         if exchange is None and not is_bootp and _is_group(client):
             exchange = self._latest_by_client_port.get(client.port)
         if exchange is None:
-            exchange = self.found[key] = Exchange(client, server)
+            exchange = self.found[key] = UdpFlow(client, server)
         exchange.datagrams.append((from_client, packet))
         exchange.unanswered = packet if from_client else None
         self._latest_by_client[client] = self._latest_by_client_port[client.port] = exchange

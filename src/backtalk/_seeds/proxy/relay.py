@@ -1,9 +1,8 @@
-"""The recording proxy: what its TCP and UDP relays share, and running them until told to stop."""
+"""What the TCP and UDP relays share: loopback sockets, and the log of what passes."""
 
-import asyncio
 import errno
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from backtalk._model.errors import SetupError
@@ -11,14 +10,11 @@ from backtalk._model.events import Notice
 from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._model.settings.target import Transport
 from backtalk._seeds.files import MAX_FILE_BYTES
-from backtalk._seeds.proxy import tcp, udp
 
 LOOPBACKS = "127.0.0.1", "::1"
 READ_BYTES = 1 << 16
 _MAX_REPLY_BYTES = 1 << 20
 _MAX_TURNS = 20_000
-
-_POLL_S = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,26 +103,3 @@ def listeners(port: int, transport: Transport) -> list[socket.socket]:
                 "Give --listen a free port above 1023, or leave it out to have one chosen.",
             ) from None
     return found
-
-
-def run_proxy(
-    listeners: Sequence[socket.socket], route: Route, idle_s: float, should_stop: Callable[[], bool]
-) -> None:
-    async def run() -> None:
-        async with asyncio.TaskGroup() as group:
-            relays = [
-                group.create_task(
-                    tcp.serve(each, route)
-                    if route.transport is Transport.TCP
-                    else udp.serve(each, route, idle_s)
-                )
-                for each in listeners
-            ]
-            while not should_stop():
-                await asyncio.sleep(_POLL_S)
-            # What a client sent just before is still taken in.
-            await asyncio.sleep(_POLL_S)
-            for relay in relays:
-                relay.cancel()
-
-    asyncio.run(run())

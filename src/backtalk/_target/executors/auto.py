@@ -10,7 +10,7 @@ from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._target.executors.fork import ForkExecutor
-from backtalk._target.executors.fork_server import Obstacle
+from backtalk._target.executors.fork_server import CannotFork
 from backtalk._target.executors.reconnect import ReconnectExecutor
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.snapshot import SnapshotExecutor
@@ -89,7 +89,7 @@ class AutoExecutor:
             if len(self._rungs) > 1 and self._rungs[0] is self._snapshot:
                 return self._run_vetted(case, prefix)
             return self._rungs[0].run(case, prefix)
-        except Obstacle as obstacle:
+        except CannotFork as obstacle:
             if len(self._rungs) == 1:
                 raise self._unusable(obstacle) from None
             self._reject(str(obstacle))
@@ -118,7 +118,7 @@ class AutoExecutor:
         """Try it afresh. Raises Obstacle if it cannot run at all."""
         objection = self._agreement.objection(rung)
         if rung is self._snapshot and not self._snapshot.cases_resumed:
-            raise Obstacle(self._snapshot.obstacle)
+            raise CannotFork(self._snapshot.obstacle)
         if objection and rung is self._snapshot and self._snapshot.rewinds:
             return self._objection_to_forking_too(objection)
         return objection
@@ -147,7 +147,7 @@ class AutoExecutor:
         for rung in self._rungs[:-1]:
             try:
                 objection = self._objection(rung)
-            except Obstacle as obstacle:
+            except CannotFork as obstacle:
                 objection = str(obstacle)
                 self._agreement.edges_off.pop(rung.name, None)
             if objection is None:
@@ -166,13 +166,13 @@ class AutoExecutor:
     def _insist(self) -> None:
         try:
             objection = self._objection(self._rungs[0])
-        except Obstacle as obstacle:
+        except CannotFork as obstacle:
             raise self._unusable(obstacle) from None
         if objection:
             text = f"The {self.name} executor disagrees with restart: {objection}."
             self._notify(Notice(f"{text} Leave --executor out to get a sound one.", warning=True))
 
-    def _unusable(self, obstacle: Obstacle) -> SetupError:
+    def _unusable(self, obstacle: CannotFork) -> SetupError:
         return SetupError(
             f"The {self.name} executor cannot be used, because {obstacle}.",
             "Leave --executor out, and the fastest one that works is taken.",

@@ -2,7 +2,7 @@
 
 from backtalk._model.case import Case
 from backtalk._model.outcome import Ending, Outcome
-from backtalk._target.executors.fork_server import Obstacle, Parked, ParkingLot
+from backtalk._target.executors.fork_server import CannotFork, Parked, ParkingLot
 from backtalk._target.executors.player import Conversation
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.server.proc.idleness import BlockedCall, Task
@@ -53,7 +53,7 @@ class ForkExecutor:
             server.memory.reset()
             self._parked.fork()
             conversation = Conversation(server)
-        except (ServerLost, Obstacle):
+        except (ServerLost, CannotFork):
             self.stop()
             raise
         conversation.greet()
@@ -64,12 +64,12 @@ class ForkExecutor:
         server = self.server
         server.start(Start(park_socket=self.lot.name))
         if server.acceptor is None:
-            raise Obstacle("the server is never seen to block on its listening socket")
+            raise CannotFork("the server is never seen to block on its listening socket")
         others = server.tasks.processes()
         others.pop(server.acceptor.process, None)
         listeners = sockets_at(server.addresses[0])
         if not all(_can_be_frozen(*each, listeners) for each in others.items()):
-            raise Obstacle("the server has helper processes that may take part in a conversation")
+            raise CannotFork("the server has helper processes that may take part in a conversation")
         # A wrapper script only waits for the server to end.
         self.has_helpers = any(
             call is None or call.number not in CHILD_WAITS

@@ -68,13 +68,13 @@ class Rewinding:
         if self._child:
             self._child.is_resting = self._is_resting
 
-    def put_to_rest(self, is_well: bool) -> bool:
+    def put_to_rest(self, is_healthy: bool) -> bool:
         """False if the child has ended, or must be ended."""
         child, self._child = self._child, None
         if child is None:
             return False
         is_alone = self._tasks.watched.keys() <= {child.id}
-        if is_well and is_alone and child.id in self._tasks.watched:
+        if is_healthy and is_alone and child.id in self._tasks.watched:
             self._end_case(child)
         child.is_resting = False
         if not (self._is_resting and is_alone):
@@ -95,7 +95,7 @@ class Rewinding:
             os.sched_yield()
 
 
-class Obstacle(Exception):
+class CannotFork(Exception):
     """Why this server cannot be forked here. It completes the sentence "Not used, because"."""
 
 
@@ -118,7 +118,7 @@ class ParkingLot:
                     channel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _ANSWER_TIMEOUT)
                     return channel
                 channel.close()
-        raise Obstacle("the server does not answer the signal to fork")
+        raise CannotFork("the server does not answer the signal to fork")
 
 
 class Parked:
@@ -145,7 +145,7 @@ class Parked:
             self._channel = self._park(lot, waiter)
             self._nameless = [_Nameless(waiter.process, each) for each in _nameless(waiter)]
         except OSError as error:
-            raise Obstacle(f"the server's state cannot be read ({error.strerror})") from None
+            raise CannotFork(f"the server's state cannot be read ({error.strerror})") from None
 
     def _park(self, lot: ParkingLot, waiter: Waiter) -> socket.socket:
         process, task, call, fd, descriptors = waiter
@@ -158,7 +158,7 @@ class Parked:
         repairs += (shared_maps := _shared_map_repairs(self._server, task))
         self.has_shared_maps = bool(shared_maps)
         if len(repairs) > _MAX_REPAIRS:
-            raise Obstacle("the server has too many open descriptors")
+            raise CannotFork("the server has too many open descriptors")
         where = call.number, call.arguments[0], call.stack_pointer, call.program_counter
         highest_fd = max(each.fd for each in descriptors)
         plan = _PLAN.pack(*where, fd if self._owns_listener else -1, highest_fd, len(repairs))
@@ -191,7 +191,7 @@ class Parked:
             server.files.checkpoint(self._held_files)
         except OSError as error:
             self.close()
-            raise Obstacle(f"the server's files cannot be saved ({error.strerror})") from None
+            raise CannotFork(f"the server's files cannot be saved ({error.strerror})") from None
         server.tasks.set_aside()
 
     def fork(self, client_port: int = 0, may_rewind: bool = False) -> None:
@@ -215,17 +215,17 @@ class Parked:
         if error == errno.ESHUTDOWN:
             raise ServerLost("an earlier case has shut down the parked server's socket")
         if error == errno.EFBIG:
-            raise Obstacle("the server keeps too much in shared memory")
+            raise CannotFork("the server keeps too much in shared memory")
         if error:
-            raise Obstacle(f"a fork cannot be given the server's state ({os.strerror(error)})")
+            raise CannotFork(f"a fork cannot be given the server's state ({os.strerror(error)})")
         if child not in self._server.tasks.watched:
             self._server.tasks.discover()
         self._rewinding.follow(child if may_rewind else None)
         self._server.service.follow(child, self._is_main)
         self._child = child
 
-    def end_child(self, is_well: bool = False) -> None:
-        if self._rewinding.put_to_rest(is_well):
+    def end_child(self, is_healthy: bool = False) -> None:
+        if self._rewinding.put_to_rest(is_healthy):
             self._server.service.note_exit(self._child, self._rewinding.wait_status)
             return
         self._server.tasks.kill(self._depth)
@@ -284,18 +284,20 @@ def _shared_map_repairs(server: Server, task: Task) -> list[bytes]:
         # Neither the kernel's own rings nor the host's files may be written back.
         is_memory = name.startswith(("/dev/zero", "/memfd:", "[anon_shmem:"))
         if not (is_memory or (server.target.sandbox and name.startswith("/"))):
-            raise Obstacle(f"the server keeps state in shared memory ({name})")
+            raise CannotFork(f"the server keeps state in shared memory ({name})")
         repairs.append(shared_map_repair(int(start, 16), int(end, 16)))
     return repairs
 
 
 def _check_forkable(waiter: Waiter) -> None:
     if not has_preload(waiter.task.id) or not waiter.task.catches(PRELOAD_SIGNAL):
-        raise Obstacle("backtalk's library is not in the server (static, or it clears LD_PRELOAD)")
+        raise CannotFork(
+            "backtalk's library is not in the server (static, or it clears LD_PRELOAD)"
+        )
     own_task = Task(os.getpid())
     filtered = any(
         waiter.task.status(f) > own_task.status(f) for f in ("Seccomp", "Seccomp_filters")
     )
     own_task.close()
     if filtered:
-        raise Obstacle("the server has a seccomp filter")
+        raise CannotFork("the server has a seccomp filter")

@@ -67,10 +67,10 @@ def backtrace(server: Server, start: Start, case: Case) -> str:
 @contextmanager
 def held_at_fault(
     server: Server, start: Start, case: Case, options: Sequence[str], streams: tuple[int, int]
-) -> Iterator["Session"]:
+) -> Iterator["GdbSession"]:
     """`options` are gdb's, and `streams` its input and output. A server that hangs is held too."""
     RestartExecutor(server).run(())  # to learn whether it polls
-    session = Session(options, streams)
+    session = GdbSession(options, streams)
     try:
         server.start(replace(start, before_exec=session.fork_off))
         session.play(server, case)
@@ -80,7 +80,7 @@ def held_at_fault(
         server.stop()
 
 
-class Session:
+class GdbSession:
     def __init__(self, options: Sequence[str], streams: tuple[int, int]) -> None:
         self._options = options
         self._streams = streams

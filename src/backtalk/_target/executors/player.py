@@ -19,7 +19,8 @@ from backtalk._model.outcome import (
     Verdict,
 )
 from backtalk._target.client.client import UNBLOCKING_BYTES, Bookmark, Client
-from backtalk._target.client.reply_timeouts import SHORTEST_WAIT_S, Silence
+from backtalk._target.client.reply_timeouts import SHORTEST_WAIT_S
+from backtalk._target.executors.silence import Silence
 from backtalk._target.server.limits import (
     CaseLimits,
     abandoned_sockets,
@@ -71,7 +72,7 @@ class Conversation:
         return self._has_failed() or not (self.client.is_open or self._server.protocol.reconnects)
 
     @property
-    def is_well(self) -> bool:
+    def is_healthy(self) -> bool:
         """So far there is neither a crash nor a hang."""
         return not (self._hung or self._server.memory.has_crash)
 
@@ -259,7 +260,7 @@ class Conversation:
             if activity <= IDLE and not self._collect():
                 if not self._owes_reply():
                     return
-                if EXACT_IS_FAST and not self._server.patience.pauses_ms:  # one look is enough
+                if EXACT_IS_FAST and not self._server.reply_timeout.pauses_ms:  # one look is enough
                     silence = Silence(self._server, self.client.request_kind, activity, 0)
                     if silence.is_final(0):
                         return

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from backtalk._model.case import Case
 from backtalk._model.outcome import GREETING_LABEL, Ending, Exchange, Outcome, Verdict
-from backtalk._target.executors.fork_server import Obstacle
+from backtalk._target.executors.fork_server import CannotFork
 from backtalk._target.executors.player import UDP_PORT, Conversation
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.server.proc.descriptors import held_files, open_descriptors
@@ -58,7 +58,7 @@ class ReconnectExecutor:
             server.files.checkpoint(held)
         except OSError as error:
             self.stop()
-            raise Obstacle(f"the server's files cannot be saved ({error.strerror})") from None
+            raise CannotFork(f"the server's files cannot be saved ({error.strerror})") from None
         self._max_tasks = len(server.tasks.watched) + _MAX_LEFTOVER_TASKS
         self._is_running = True
 

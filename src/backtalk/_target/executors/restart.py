@@ -53,7 +53,7 @@ class RestartExecutor:
                 if pause_s and index < _MAX_PAUSES:
                     time.sleep(pause_s)
                 conversation.play(case[index : index + 1])
-            if server.patience.is_learning:  # a seed may have made it load a plug-in
+            if server.reply_timeout.is_learning:  # a seed may have made it load a plug-in
                 server.build.add_loaded(server.tasks.processes())
             features = conversation.hang_up()
             self._note_survival(conversation)
@@ -67,7 +67,7 @@ class RestartExecutor:
     def _note_survival(self, conversation: Conversation) -> None:
         """Once a server is known to serve one client only, no mutant may show otherwise."""
         server, client = self._server, conversation.client
-        is_open = server.service.goes_on is None or server.patience.is_learning
+        is_open = server.service.goes_on is None or server.reply_timeout.is_learning
         was_client = len(client.exchanges) > 1 or not client.has_datagrams
         if is_open and was_client and not server.service.goes_on and server.awaits_clients():
             server.service.goes_on = True

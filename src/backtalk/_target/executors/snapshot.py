@@ -8,7 +8,7 @@ from backtalk._model.case import Case, Reconnect
 from backtalk._model.outcome import Ending, Outcome, State, Verdict
 from backtalk._target.client.client import Bookmark
 from backtalk._target.executors.fork import ForkExecutor, as_part_of_server
-from backtalk._target.executors.fork_server import Obstacle, Parked
+from backtalk._target.executors.fork_server import CannotFork, Parked
 from backtalk._target.executors.player import Conversation
 from backtalk._target.server.proc.sockets import Waiter, find_waiter, server_ends, sockets_at
 from backtalk._target.server.process import ServerLost
@@ -59,7 +59,7 @@ class SnapshotExecutor:
                 if snapshot.is_whole or Reconnect not in map(type, case[snapshot.length :]):
                     return self._with_true_ending(case, snapshot, self._resume(snapshot, case))
                 self._drop()
-        except (Obstacle, ServerLost) as reason:
+        except (CannotFork, ServerLost) as reason:
             self.obstacle = str(reason)
             self.stop()
             self._wanted = wanted
@@ -104,7 +104,7 @@ class SnapshotExecutor:
             features = conversation.hang_up()
         finally:
             conversation.close()
-        snapshot.parked.end_child(conversation.is_well)
+        snapshot.parked.end_child(conversation.is_healthy)
         has_frozen_parts = snapshot.has_master or self._fork.has_helpers
         return as_part_of_server(conversation.outcome(features), has_frozen_parts)
 
@@ -123,7 +123,7 @@ class SnapshotExecutor:
                 self._epilogue = self._measure_epilogue(waiter, fork_point)
             elif bookmark:
                 longest = None
-        except Obstacle as reason:
+        except CannotFork as reason:
             self.obstacle, longest = str(reason), None
         except BaseException:
             conversation.close()
@@ -150,7 +150,7 @@ class SnapshotExecutor:
         server, is_whole = self._server, self._is_one_task()
         so_far = Outcome(Verdict.OK, conversation.client.exchanges, output=server.output.take())
         if server.failures.judge(so_far).verdict is not Verdict.OK:
-            raise Obstacle("the server fails before the point at which it would be forked")
+            raise CannotFork("the server fails before the point at which it would be forked")
         has_master = len(server.tasks.processes()) > 1
         counts = _sum(server.memory.counts(), (has_master and self._epilogue) or b"")
         listener = fork_point.listener if _stream_port(conversation) else None
@@ -175,7 +175,7 @@ class SnapshotExecutor:
                 inodes = sockets_at(self._server.addresses[0])
             return find_waiter(self._server.tasks.processes(), inodes)
         except OSError as error:
-            raise Obstacle(f"the server's state cannot be read ({error.strerror})") from None
+            raise CannotFork(f"the server's state cannot be read ({error.strerror})") from None
 
     def _measure_epilogue(self, waiter: Waiter, fork_point: Parked) -> bytes:
         """What a master process runs when a session's process ends.

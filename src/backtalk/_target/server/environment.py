@@ -131,7 +131,7 @@ class Adjustments:
         state.fix_clock = target.fix_clock and (not untouched or "fix_clock" in keeping)
         state.fix_ports = target.sandbox  # elsewhere, the last case's may still be in TIME_WAIT
         state.random_position, state.ports_given = self._random_origin(), 0
-        self._set_clock(0, patience_s=target.startup_s)
+        self._set_clock(0, timeout_s=target.startup_s)
         self._file_times.period_count = 0
         libc.randomize_addresses(not state.fix_randomness)
         self._pass_on_to_helpers(environment)
@@ -146,7 +146,7 @@ class Adjustments:
         elapsed_ns = _next_multiple(self._state.elapsed_ns, _READY_STEP_NS)
         if self._state.fix_clock:
             self._begin_period(elapsed_ns)
-        self._set_clock(elapsed_ns, patience_s=self._target.timeout_s)
+        self._set_clock(elapsed_ns, timeout_s=self._target.timeout_s)
 
     def _begin_period(self, elapsed_ns: int) -> None:
         """Files that a case writes are newer than those of the start-up. See file_times.c."""
@@ -175,11 +175,11 @@ class Adjustments:
     def _random_origin(self) -> int:
         return self.random_key * _RANDOM_KEY_STRIDE % (1 << 63)
 
-    def _set_clock(self, elapsed_ns: int, patience_s: float) -> None:
+    def _set_clock(self, elapsed_ns: int, timeout_s: float) -> None:
         """A server that waits on the clock is let go well before our patience ends."""
         self._state.elapsed_ns = elapsed_ns
         self._state.real_origin_ns = time.monotonic_ns() - elapsed_ns
-        self._state.max_lag_ns = int(patience_s * _SECOND_NS / 2)
+        self._state.max_lag_ns = int(timeout_s * _SECOND_NS / 2)
 
 
 def _next_multiple(number: int, step: int) -> int:

@@ -15,7 +15,7 @@ from backtalk._model.outcome import Crash, Outcome, Verdict
 from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Target
 from backtalk._target.client.connection import Address
-from backtalk._target.client.reply_timeouts import Patience
+from backtalk._target.client.reply_timeouts import ReplyTimeout
 from backtalk._target.sandbox import libc
 from backtalk._target.sandbox.file_reset import HostFiles
 from backtalk._target.server import leaks, startup_errors
@@ -27,7 +27,7 @@ from backtalk._target.server.environment import (
 )
 from backtalk._target.server.failures import Failures, OutputPipe
 from backtalk._target.server.proc.exits import Exits, Service
-from backtalk._target.server.proc.idle_baseline import Rest
+from backtalk._target.server.proc.idle_baseline import IdleBaseline
 from backtalk._target.server.proc.idleness import BUSY, GONE, KERNEL, Task, Tasks
 from backtalk._target.server.proc.polling import BusyStart, Polling
 from backtalk._target.server.proc.sockets import (
@@ -96,8 +96,8 @@ class Server:
         self.port = 0
         self.acceptor: Waiter | None = None
         """Where the server waits for a client, if that can be seen."""
-        self.rest = Rest(self.tasks)
-        self.patience = Patience()
+        self.rest = IdleBaseline(self.tasks)
+        self.reply_timeout = ReplyTimeout()
         self.polling: Polling | None = None
         """None until it has given cause to find out."""
         self.build = Build(target)
@@ -172,7 +172,7 @@ class Server:
         self._has_started = True
         self.adjustments.when_ready()
         self.tasks.ignore_sleepers()
-        self.rest = Rest(self.tasks)
+        self.rest = IdleBaseline(self.tasks)
         self._watch_exits()
         self.output.take()
 
@@ -299,7 +299,7 @@ class Server:
 
     def pausing_tasks(self) -> list[Task]:
         """Those in a `poll` after which this server is known to answer."""
-        known = self.patience.pauses_ms
+        known = self.reply_timeout.pauses_ms
         return [task for task, ms in self.rest.pauses_ms().items() if ms in known] if known else []
 
     def wake_sleepers(self, was_sleeping: bool = True) -> bool:

@@ -7,7 +7,7 @@ from threading import Event, Lock, Thread
 from time import monotonic, sleep
 
 from backtalk._model.worker_messages import Batch, News
-from backtalk._workers.coordinator import Briefing
+from backtalk._workers.coordinator import WorkerSpec
 from backtalk._workers.handle import WorkerHandle, wait_for_any
 
 _POLL_S = 0.2
@@ -16,7 +16,7 @@ _KEEP_REPORTS_S = 600.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Turn:
+class TaskRequest:
     """What one task asks of a worker."""
 
     seconds: float
@@ -27,7 +27,7 @@ class Turn:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answer:
+class TaskResult:
     batch: Batch | None = None
     """None if there is no such worker here any more."""
     has_ended: bool = True
@@ -37,7 +37,7 @@ class Answer:
 
 
 class _Leased:
-    def __init__(self, handle: WorkerHandle, turn: Turn) -> None:
+    def __init__(self, handle: WorkerHandle, turn: TaskRequest) -> None:
         self._handle = handle
         self._lock = Lock()
         self._ended = Event()
@@ -60,7 +60,7 @@ class _Leased:
                 handle.close()
             self._ended.set()
 
-    def take(self, turn: Turn) -> Answer:
+    def take(self, turn: TaskRequest) -> TaskResult:
         handle = self._handle
         with self._lock:
             self._expiry = monotonic() + turn.seconds + turn.lease_s
@@ -70,7 +70,7 @@ class _Leased:
                 handle.stop()
         self._ended.wait(turn.seconds)
         with self._lock:
-            return Answer(
+            return TaskResult(
                 batch=handle.batch(),
                 has_ended=handle.has_ended,
                 has_lapsed=self._has_lapsed,
@@ -88,9 +88,9 @@ class _Leased:
 _workers: dict[Hashable, _Leased] = {}
 
 
-def start(key: Hashable, turn: Turn, briefing: Briefing, leave_out: Path) -> Answer:
+def start(key: Hashable, turn: TaskRequest, spec: WorkerSpec, leave_out: Path) -> TaskResult:
     evict(key)
-    _workers[key] = leased = _Leased(WorkerHandle(briefing, leave_out), turn)
+    _workers[key] = leased = _Leased(WorkerHandle(spec, leave_out), turn)
     Thread(target=_keep, args=(key, leased), name="backtalk-lease", daemon=True).start()
     return leased.take(turn)
 
@@ -102,9 +102,9 @@ def _keep(key: Hashable, leased: _Leased) -> None:
         _workers.pop(key, None)
 
 
-def go_on(key: Hashable, turn: Turn) -> Answer:
+def go_on(key: Hashable, turn: TaskRequest) -> TaskResult:
     leased = _workers.get(key)
-    return leased.take(turn) if leased else Answer()
+    return leased.take(turn) if leased else TaskResult()
 
 
 def evict(key: Hashable) -> None:

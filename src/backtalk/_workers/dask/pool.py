@@ -23,7 +23,7 @@ from backtalk._workers.dask.connect import (
     security_for,
     silence_dask,
 )
-from backtalk._workers.dask.slot import Slot, State, Team, builds_of, turn_seconds
+from backtalk._workers.dask.slot import Slot, SlotGroup, State, builds_of, turn_seconds
 from backtalk._workers.process import TIME_TO_STOP_S
 
 _POLL_S = 0.1
@@ -58,14 +58,14 @@ class ClusterPool:
             await asyncio.wait([connecting], timeout=_POLL_S)
         client = connecting.result()
         try:
-            team = Team(client, coordinator, leave_out, campaign, wanted)
+            team = SlotGroup(client, coordinator, leave_out, campaign, wanted)
             await _Run(team, self._address).run(should_stop)
         finally:
             await close(client)
 
 
 class _Run:
-    def __init__(self, team: Team, address: str) -> None:
+    def __init__(self, team: SlotGroup, address: str) -> None:
         self._team = team
         self._coordinator = team.coordinator
         self._address = address
@@ -166,10 +166,10 @@ class _Run:
 
     def _wait_for_workers(self) -> None:
         coordinator = self._coordinator
-        patience_s = max(coordinator.limits.seconds or math.inf, connect_timeout_s())
-        if not coordinator.has_begun and monotonic() - self._started > patience_s:
+        timeout_s = max(coordinator.limits.seconds or math.inf, connect_timeout_s())
+        if not coordinator.has_begun and monotonic() - self._started > timeout_s:
             raise SetupError(
-                f"No Dask worker has joined {self._address} in {duration(patience_s)}.",
+                f"No Dask worker has joined {self._address} in {duration(timeout_s)}.",
                 f"Start some with `dask worker {self._address} --host HOST`.",
             )
         coordinator.notify(Notice(f"{self._address} has no workers. Waiting for one to join."))

@@ -16,8 +16,8 @@ from distributed import Client, KilledWorker
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
 from backtalk._model.settings.workers import Command, of_build
-from backtalk._model.worker_messages import News, Shared
-from backtalk._workers.coordinator import Briefing, Coordinator
+from backtalk._model.worker_messages import News, SharedCase
+from backtalk._workers.coordinator import Coordinator, WorkerSpec
 from backtalk._workers.dask import host as warm
 from backtalk._workers.dask import host_check
 
@@ -111,7 +111,7 @@ class State(Enum):
 
 
 @dataclass
-class Team:
+class SlotGroup:
     client: Client
     coordinator: Coordinator
     leave_out: Path
@@ -120,7 +120,7 @@ class Team:
     wanted: host_check.Inventory
     slots: dict[tuple[str, int], "Slot"] = field(default_factory=dict)
     is_stopping: bool = False
-    _recent_cases: dict[int, Shared] = field(default_factory=dict)
+    _recent_cases: dict[int, SharedCase] = field(default_factory=dict)
 
     @property
     def is_ending(self) -> bool:
@@ -131,10 +131,12 @@ class Team:
 
     def ready_to_send(self, news: News) -> News:
         """Every case goes to every worker, and pickling it for each would be most of our work."""
-        shared = [self._pickled(each) if isinstance(each, Shared) else each for each in news.shared]
+        shared = [
+            self._pickled(each) if isinstance(each, SharedCase) else each for each in news.shared
+        ]
         return replace(news, shared=shared)
 
-    def _pickled(self, case: Shared) -> Shared:
+    def _pickled(self, case: SharedCase) -> SharedCase:
         recent = self._recent_cases
         if case.entry.id not in recent:
             if len(recent) == _MOST_CASES_PICKLED:
@@ -151,7 +153,7 @@ def builds_of(coordinator: Coordinator) -> list[Command]:
 
 
 class Slot:
-    def __init__(self, team: Team, address: str, thread: int) -> None:
+    def __init__(self, team: SlotGroup, address: str, thread: int) -> None:
         self.name = address
         self.state = State.ARRIVING
         self.trouble: SetupError | None = None
@@ -202,16 +204,14 @@ class Slot:
         for name in doubts:
             team.warn(f"On {host}, {name} is not as it is here, which may change the server.")
 
-    async def _work(self, briefing: Briefing) -> None:
-        coordinator, worker, started = self._coordinator, briefing.worker, monotonic()
+    async def _work(self, spec: WorkerSpec) -> None:
+        coordinator, worker, started = self._coordinator, spec.worker, monotonic()
         self.state, self.trouble, self._has_worker = State.WORKING, None, True
         if len(self._team.slots) <= _MOST_WORKERS_ANNOUNCED:
             coordinator.notify(Notice(f"Worker {worker} runs on {self.name}."))
         is_moving = False
         try:
-            answer = await self._turn(
-                worker, warm.start, self._next(), briefing, self._team.leave_out
-            )
+            answer = await self._turn(worker, warm.start, self._next(), spec, self._team.leave_out)
             while answer.batch:
                 news = self._team.ready_to_send(coordinator.exchange(answer.batch))
                 if answer.has_ended:
@@ -231,15 +231,21 @@ class Slot:
             self._team.warn(f"{self.name} is back, and worker {worker} is replaced.")
         elif answer.error or not (is_moving or self._team.is_stopping):
             self._early_deaths = self._early_deaths * (monotonic() - started < _SETTLED_S) + 1
-            self._note_death(briefing, answer.error)
+            self._note_death(spec, answer.error)
 
-    def _next(self) -> warm.Turn:
+    def _next(self) -> warm.TaskRequest:
         seconds = turn_seconds(len(self._team.slots))
-        return warm.Turn(seconds=seconds, lease_s=max(_SHORTEST_LEASE_S, _LEASE_TURNS * seconds))
+        return warm.TaskRequest(
+            seconds=seconds, lease_s=max(_SHORTEST_LEASE_S, _LEASE_TURNS * seconds)
+        )
 
     async def _turn(
-        self, worker: int, function: Callable[..., warm.Answer], turn: warm.Turn, *more: object
-    ) -> warm.Answer:
+        self,
+        worker: int,
+        function: Callable[..., warm.TaskResult],
+        turn: warm.TaskRequest,
+        *more: object,
+    ) -> warm.TaskResult:
         """A task is never given up while Dask knows its worker, as it may bring back a finding."""
 
         def miss() -> None:
@@ -260,10 +266,10 @@ class Slot:
             return False
         return len(coordinator.vacant_roles) > self._team.count(State.ARRIVING)
 
-    def _note_death(self, briefing: Briefing, error: Exception | None) -> None:
+    def _note_death(self, spec: WorkerSpec, error: Exception | None) -> None:
         if not isinstance(error, SetupError | None):
             raise error
-        build = briefing.job.place.build if briefing.job.place else ()
+        build = spec.job.place.build if spec.job.place else ()
         cause = of_build(error, build) if error else _KILLED
         # The host has passed its check, so the fault is the campaign's, and would come again.
         if error and not self._coordinator.has_begun:
@@ -272,6 +278,6 @@ class Slot:
             self._set_aside(State.BROKEN, cause)
         else:
             self._team.warn(
-                f"Worker {briefing.worker} on {self.name} has ended, and another takes its place."
+                f"Worker {spec.worker} on {self.name} has ended, and another takes its place."
                 f" {cause.problem}"
             )

@@ -141,6 +141,6 @@ def _obstacle(subject: Subject, finding: Finding, exchanges: Sequence[Exchange])
     may_encrypt = subject.target.remote and type(protocol.start()).key_log is not Dialogue.key_log
     if may_encrypt or protocol.is_in_tls or not said.isdisjoint(protocol.tls_upgrades):
         return "The conversation is in TLS."
-    if subject.steadiers.intersection(finding.needs):
+    if subject.determinism_settings.intersection(finding.needs):
         return "The fault needs the randomness or the clock that backtalk gives the server."
     return ""

@@ -11,7 +11,7 @@ from backtalk._model.roles import Choice, Seed
 from backtalk._model.settings.search import Search, SeedSelector
 from backtalk._model.text import printable
 from backtalk._search.methods.satfuzz.priorities import Priorities
-from backtalk._search.schedule.seed_pools import Candidate, Pool, first_visit
+from backtalk._search.schedule.seed_pools import Candidate, SeedPool, first_visit
 
 MAX_SUFFIX = 8
 
@@ -28,7 +28,7 @@ def high_share(candidate: Candidate, priorities: Priorities) -> float:
     return high / len(suffix) if suffix else 0.0
 
 
-class SequencePool(Pool):
+class SequencePool(SeedPool):
     """Holds only the seeds with the shortest prefix."""
 
     def __init__(self, priorities: Priorities, selector: SeedSelector) -> None:

@@ -6,9 +6,10 @@ from random import Random
 
 from backtalk._model.case import Case, Message, Send, Transfer
 from backtalk._model.roles import Choice, Seed
-from backtalk._protocols.describe.request import Request, Slot, value_of
+from backtalk._protocols.describe.description import value_of
+from backtalk._protocols.describe.request import MutableField, Request
 from backtalk._search.methods.spfuzz.levels import Level, Round, Weights
-from backtalk._search.methods.spfuzz.scheduler import Repertoire
+from backtalk._search.methods.spfuzz.scheduler import CorrectSequences
 from backtalk._search.mutate.fields import FieldEdits, put
 from backtalk._search.mutate.havoc import BOUNDARIES, MAX_BYTES, MAX_DELTA, Havoc
 
@@ -78,8 +79,10 @@ def _with_tokens(data: bytes, tokens: Sequence[bytes]) -> Iterator[bytes]:
 
 
 class SpfuzzMutator:
-    def __init__(self, weights: Weights, repertoire: Repertoire, tokens: Sequence[bytes]) -> None:
-        self._weights, self._repertoire, self._tokens = weights, repertoire, tokens
+    def __init__(
+        self, weights: Weights, sequences: CorrectSequences, tokens: Sequence[bytes]
+    ) -> None:
+        self._weights, self._sequences, self._tokens = weights, sequences, tokens
         self._description = weights.description
         self._havoc = Havoc(lambda rng: rng.choice(tokens or [b"\0"]))
         self._edits = FieldEdits(self._description, self._havoc)
@@ -103,7 +106,7 @@ class SpfuzzMutator:
         uploads: Case = tuple(step for step in rest[1:2] if type(step) is Transfer)
         if level is Level.SEQUENCE or not (request and self._weights.can_mutate(request)):
             request = self._weights.request(rng)
-            steps = self._repertoire.steps(request.name)
+            steps = self._sequences.steps(request.name)
             message, uploads = steps[0].message, steps[1:]
         level = level or self._weights.level(request, rng)
         self.last_mutation = level.value
@@ -126,10 +129,10 @@ class SpfuzzMutator:
         self._staged = {(key, bytes.fromhex(value)) for key, value in json.loads(data)}
 
     def _described(self, message: Message) -> tuple[Request | None, Message]:
-        message = self._repertoire.matcher.fielded(message) or message
+        message = self._sequences.matcher.fielded(message) or message
         return self._description.request_of(message), message
 
-    def _cycle(self, slot: Slot, rng: Random) -> Iterator[bytes]:
+    def _cycle(self, slot: MutableField, rng: Random) -> Iterator[bytes]:
         """AFL's cycle through a queue, which is here the seeds of one field."""
         field, seeds = slot.field, self._seeds.setdefault(slot.key, {})
         seeds |= dict.fromkeys((field.default, *field.choices))

@@ -13,7 +13,7 @@ from backtalk._protocols.describe.matching import Matcher
 from backtalk._search.methods.spfuzz.levels import Level, Round, Weights
 
 
-class Repertoire:
+class CorrectSequences:
     def __init__(self, protocol: Protocol, description: Description) -> None:
         self._protocol, self._description = protocol, description
         self.matcher = Matcher(description)
@@ -67,8 +67,8 @@ class Repertoire:
 
 
 class SpfuzzScheduler:
-    def __init__(self, weights: Weights, repertoire: Repertoire) -> None:
-        self._weights, self._repertoire = weights, repertoire
+    def __init__(self, weights: Weights, sequences: CorrectSequences) -> None:
+        self._weights, self._sequences = weights, sequences
         self._parent: int | None = None
         self._replies: dict[Case, tuple[tuple[State, ...], ...]] = {}
 
@@ -76,18 +76,18 @@ class SpfuzzScheduler:
         # A path is no entry of the corpus, so the first seed stands as the parent of all mutants.
         self._parent = seed.id if self._parent is None else self._parent
         if seed.initial:
-            self._repertoire.learn(seed)
+            self._sequences.learn(seed)
 
     def choose(self, rng: Random) -> Choice:
         description, request = self._weights.description, self._weights.request(rng)
         level = self._weights.level(request, rng)
         if level is Level.SEQUENCE:
-            case = self._repertoire.sequence(rng.choice(description.paths))
+            case = self._sequences.sequence(rng.choice(description.paths))
             start = rng.randint(0, len(case))
         else:
             preamble = rng.choice(description.preambles[request.name])
-            case = self._repertoire.sequence((*preamble, request.name))
-            start = len(case) - len(self._repertoire.steps(request.name))
+            case = self._sequences.sequence((*preamble, request.name))
+            start = len(case) - len(self._sequences.steps(request.name))
         seed = Seed(self._parent or 0, case, self._replies.get(case[:start], ()), is_final=False)
         return Round(seed, start, request.name, level=level)
 

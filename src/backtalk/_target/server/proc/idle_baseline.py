@@ -10,7 +10,7 @@ from backtalk._target.server.proc.idleness import BlockedCall, Task, Tasks
 from backtalk._target.server.proc.syscalls import Wait
 
 
-class Rest:
+class IdleBaseline:
     """Made when the server is ready. It holds for its forks too, which have the same addresses."""
 
     def __init__(self, tasks: Tasks) -> None:

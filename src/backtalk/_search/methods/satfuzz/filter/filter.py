@@ -13,7 +13,7 @@ from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome, State, Verdict
 from backtalk._model.roles import Choice
 from backtalk._search.methods.satfuzz.filter import qrnn
-from backtalk._search.methods.satfuzz.filter.learner import Learner, Sample
+from backtalk._search.methods.satfuzz.filter.learner import Learner, TrainingSample
 from backtalk._search.methods.satfuzz.filter.representation import represented
 
 _BATCH, _BATCH_UNTIL_TRAINED = 128, 8
@@ -95,7 +95,9 @@ class LearnedFilter:
         judged = self._judged.pop(id(mutant), None)
         if judged:
             self._count(judged, label, new)
-        sample = Sample(*represented(choice, [mutant])[0], label, judged.weight if judged else 1)
+        sample = TrainingSample(
+            *represented(choice, [mutant])[0], label, judged.weight if judged else 1
+        )
         state = choice.state
         if state not in self._by_state and len(self._by_state) < _MOST_STATES:
             self._by_state[state] = Learner()

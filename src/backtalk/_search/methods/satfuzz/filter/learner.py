@@ -25,7 +25,7 @@ _BETA = 0.1
 _MOST_VALID_WEIGHT = 4
 
 
-class Sample(NamedTuple):
+class TrainingSample(NamedTuple):
     pattern: bytes
     size: int
     valid: bool
@@ -33,15 +33,15 @@ class Sample(NamedTuple):
     """How many mutants it stands for: an audited reject speaks for those that were dropped."""
 
 
-class Samples:
+class TrainingSet:
     def __init__(self) -> None:
-        self.valid: deque[Sample] = deque(maxlen=_MOST_VALID)
-        self.invalid: deque[Sample] = deque(maxlen=_MOST_INVALID)
-        self.validation: deque[Sample] = deque(maxlen=_MOST_VALIDATION)
+        self.valid: deque[TrainingSample] = deque(maxlen=_MOST_VALID)
+        self.invalid: deque[TrainingSample] = deque(maxlen=_MOST_INVALID)
+        self.validation: deque[TrainingSample] = deque(maxlen=_MOST_VALIDATION)
         """Never trained on, and never undersampled."""
         self._seen = [0, 0]
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: TrainingSample) -> None:
         self._seen[sample.valid] += 1
         if self._seen[sample.valid] % _VALIDATE_EVERY == 0:
             self.validation.append(sample)
@@ -52,14 +52,16 @@ class Samples:
         return min(len(self.valid), len(self.invalid)) >= each_class
 
 
-def undersampled(valid: Sequence[Sample], invalid: Iterable[Sample], rng: Random) -> list[Sample]:
+def undersampled(
+    valid: Sequence[TrainingSample], invalid: Iterable[TrainingSample], rng: Random
+) -> list[TrainingSample]:
     """Every valid sample, and as many invalid ones, whose sizes are spread like all of theirs."""
     buckets = defaultdict(list)
     for sample in invalid:
         buckets[sample.size.bit_length()].append(sample)
     total = sum(map(len, buckets.values()))
     wanted, passed = min(len(valid), total), 0
-    drawn: list[Sample] = []
+    drawn: list[TrainingSample] = []
     # Rounding the running sum makes the quotas add up, and the offset gives small buckets a turn.
     offset = rng.randrange(total or 1)
     for _, bucket in sorted(buckets.items()):
@@ -70,7 +72,7 @@ def undersampled(valid: Sequence[Sample], invalid: Iterable[Sample], rng: Random
 
 class Learner:
     def __init__(self) -> None:
-        self.samples = Samples()
+        self.samples = TrainingSet()
         self.weights: qrnn.Weights = []
         """Empty until it begins."""
         self.steps = 0
@@ -87,7 +89,7 @@ class Learner:
         self.steps, self.threshold = steps, threshold
         self._adam = qrnn.Adam(self.weights)
 
-    def learn(self, sample: Sample) -> None:
+    def learn(self, sample: TrainingSample) -> None:
         """Each label pays for a part of a step, which bounds training's share of the work."""
         self.samples.add(sample)
         most = _TRAINED_AFTER_STEPS * _MOST_LABELS_PER_STEP
@@ -113,14 +115,14 @@ class Learner:
             self.threshold = best_threshold(scores, list(validation))
         return steps
 
-    def _batches(self, rng: Random) -> Iterator[list[Sample]]:
+    def _batches(self, rng: Random) -> Iterator[list[TrainingSample]]:
         for _ in range(_MOST_EPOCHS):
             epoch = undersampled(self.samples.valid, self.samples.invalid, rng)
             rng.shuffle(epoch)
             yield from (epoch[start : start + _BATCH] for start in range(0, len(epoch), _BATCH))
 
 
-def best_threshold(scores: Sequence[float], samples: Sequence[Sample]) -> float:
+def best_threshold(scores: Sequence[float], samples: Sequence[TrainingSample]) -> float:
     """The lowest score to send, for the best F-measure of the valid class among all mutants.
 
     Training sees the classes evenly, so its own 0.5 would send far too many invalid mutants.
