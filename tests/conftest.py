@@ -1,9 +1,12 @@
 import os
+import subprocess
 
 import pytest
 from hypothesis import settings
 
+from testbed.examples import Example
 from tests.support import PROGRAMS, compile_program
+from tests.support.remote_hosts import Bench
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,6 +24,39 @@ def pytest_configure(config):
 def program(tmp_path_factory):
     """The test server, built with backtalk-cc."""
     return compile_program(tmp_path_factory.mktemp("bin") / "server", PROGRAMS / "server.c")
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """The server of many shapes, built with backtalk-cc."""
+    return compile_program(tmp_path_factory.mktemp("bin") / "shapes", PROGRAMS / "shapes.c")
+
+
+@pytest.fixture(scope="session")
+def ailing(tmp_path_factory):
+    return compile_program(tmp_path_factory.mktemp("bin") / "ailing", PROGRAMS / "ailing.c")
+
+
+@pytest.fixture
+def bench(ailing, tmp_path):
+    """One host, with only loopback."""
+    with Bench(ailing, tmp_path, has_device=False) as made:
+        yield made
+
+
+@pytest.fixture
+def wired_bench(ailing, tmp_path):
+    """Two hosts on a wire that leads nowhere else."""
+    with Bench(ailing, tmp_path, has_device=True) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def keys(tmp_path_factory):
+    """A folder with a server's cert.pem and key.pem."""
+    folder = tmp_path_factory.mktemp("keys")
+    subprocess.run(["sh", Example("openssl").source / "setup.sh"], cwd=folder, check=True)
+    return folder
 
 
 @pytest.hookimpl(wrapper=True)

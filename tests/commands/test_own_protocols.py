@@ -1,12 +1,11 @@
 """The manual's ways to describe a protocol, and running without -p, as a user does."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from backtalk._protocols.load import load_protocol
-from tests.support import PROGRAMS, backtalk, backtalk_json, compile_program, write_seeds
+from tests.support import CHECKOUT, PROGRAMS, backtalk, backtalk_json, compile_program, write_seeds
 
 TRANSCRIPT = r"""# backtalk transcript
 > hail me\n
@@ -66,7 +65,7 @@ def test_the_protocol_is_recognised_or_said_to_be_unclear(program, tmp_path):
 
 
 def test_the_manuals_python_file_works():
-    page = (Path(__file__).parents[2] / "docs/own-protocols.md").read_text()
+    page = (CHECKOUT / "docs/own-protocols.md").read_text()
     protocol = load_protocol("wire.py", re.search(r"```python\n(.*?)```", page, re.S)[1])
     dialogue, (seed,) = protocol.start(), protocol.seeds[0]
     assert dialogue.send(protocol.mark(seed))[1] == seed

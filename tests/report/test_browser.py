@@ -12,7 +12,7 @@ from itertools import combinations
 import pytest
 
 from backtalk._model.events import Progress
-from tests.report.campaigns import SHOWN, STATUS, dense, finding, hostile, run, start
+from tests.support.stored_campaigns import SHOWN, STATUS, dense, finding, hostile, run, start
 
 pytestmark = pytest.mark.servers
 

@@ -10,8 +10,8 @@ import pytest
 from backtalk._model.errors import SetupError
 from backtalk._model.outcome import Location
 from backtalk._report.sources import Sources
-from tests.report.campaigns import SHOWN, exported, finding, hostile, run, start, write
 from tests.support import BACKTALK, backtalk, tree
+from tests.support.stored_campaigns import SHOWN, exported, finding, hostile, run, start, write
 
 FINDINGS = [
     finding(1, reproduced=0),

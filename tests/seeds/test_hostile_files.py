@@ -14,7 +14,7 @@ from backtalk._model.errors import SetupError
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.pcap import capture
 from backtalk._seeds.wanted import Wanted
-from tests.seeds.forging import (
+from tests.support.captures import (
     CLIENT,
     DNS_QUERY,
     SERVER,

@@ -15,9 +15,9 @@ from backtalk._seeds.framing import framed, requests_in
 from backtalk._seeds.load import load_seeds, seeds_of
 from backtalk._seeds.transcript import parse_transcripts, transcript_of
 from backtalk._seeds.wanted import Wanted
-from tests.seeds.forging import script_of
+from tests.seeds.test_files import SAVED_AS
 from tests.support import PROTOCOLS
-from tests.unit.test_inputs import SAVED_AS
+from tests.support.captures import script_of
 
 TITLE = "# backtalk transcript\n"
 AWKWARD = [b" ", b"\r\n", b"\n", b"\\", b"\t", b"#", b"x ", b"word", b"\xa0", b"\x1a", b"a" * 199]

@@ -22,13 +22,7 @@ from backtalk._target.server.proc.idleness import descendants
 from backtalk._workers import local_pool
 from backtalk._workers.coordinator import Coordinator
 from backtalk._workers.handle import WorkerHandle
-from tests.commands.test_campaigns import (
-    OFFLINE,
-    is_alive,
-    only_child,
-    running,
-    segments_and_mounts,
-)
+from tests.commands.test_fuzz import OFFLINE, is_alive, only_child, running, segments_and_mounts
 from tests.support import (
     PROGRAMS,
     backtalk,

@@ -16,7 +16,7 @@ from backtalk._model.settings.search import Method
 from backtalk._model.settings.target import Limits, Remote, Target
 from backtalk._model.settings.workers import AUTO_JOBS, WorkerSettings
 from backtalk._target.sandbox.cores import usable_cores
-from tests.unit.test_config import config
+from tests.cli.test_config import config
 from tests.workers.test_coordinator import features
 
 

@@ -1,0 +1,155 @@
+"""No run passes, and no bug is called fixed, unless that has been shown."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+import backtalk as api
+from backtalk._campaign.findings.verify_fix import tries_for
+from backtalk._commands.fuzz import exit_status_of
+from backtalk._model.events import Progress, Status
+from backtalk._store.reader import CampaignReader
+from backtalk._store.writer import CampaignWriter
+from tests.store.test_store import ENTRIES, FINDING, SETTINGS
+from tests.support import PROGRAMS, backtalk, backtalk_json, compile_program, write_seeds
+
+SOURCE = PROGRAMS / "elusive.c"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    return compile_program(tmp_path_factory.mktemp("bin") / "elusive", "-g", "-O0", SOURCE)
+
+
+def fuzz(folder, server, seeds, *options, expect=1):
+    arguments = [*write_seeds(folder, *seeds), "--seed", 1, *options, "-o", "out"]
+    return backtalk("fuzz", *arguments, "--", server, cwd=folder, expect=expect)
+
+
+def replay(folder, *arguments, expect):
+    return backtalk("replay", "out", *arguments, cwd=folder, expect=expect).stdout
+
+
+def findings_in(folder):
+    with CampaignReader(folder / "out") as store:
+        return store.findings()
+
+
+@pytest.fixture(scope="module")
+def merged(tmp_path_factory, server):
+    """One finding, which is two bugs."""
+    folder = tmp_path_factory.mktemp("merged")
+    fuzz(folder, server, [["OPEN", "WHO"], ["OPEN", "NOOP", "PWD"]], "--execs", 1)
+    return folder
+
+
+def test_a_finding_is_not_fixed_while_another_of_its_cases_fails(merged, server):
+    (finding,) = findings_in(merged)
+    assert [each.requests for each in finding.variants] == [[b"OPEN\r\n", b"PWD\r\n"]]
+    assert "still fails" in replay(merged, "--all", "--", server, "who-only", expect=1)
+
+
+def test_several_workers_keep_the_other_case_too(tmp_path, server):
+    fuzz(tmp_path, server, [["OPEN", "WHO"], ["OPEN", "PWD"]], "--execs", 2, "-j", 2)
+    (finding,) = findings_in(tmp_path)
+    assert {each.requests[-1] for each in (finding, *finding.variants)} == {b"WHO\r\n", b"PWD\r\n"}
+
+
+@pytest.mark.parametrize(
+    ("mended", "status", "said"),
+    [
+        ("refuses", 0, "fixed .* no fault in 20 tries of 2 cases, and WHO gets 500"),
+        ("hangs-up", 0, "fixed .* WHO gets no reply as the server hangs up"),
+        ("silent", 2, "cannot tell .* WHO gets no reply: the server stays silent"),
+        ("locked", 2, "cannot tell .* never reached: OPEN now gets 500, not 200"),
+    ],
+)
+def test_what_a_build_without_the_fault_shows(merged, server, mended, status, said):
+    assert re.search(said, replay(merged, "--all", "--", server, mended, expect=status))
+
+
+def test_one_finding_the_corpus_and_the_api_cannot_tell_either(merged, server):
+    assert "Cannot tell" in replay(merged, 1, "--", server, "locked", expect=2)
+    assert "Cannot tell" in replay(merged, "--corpus", "--", server, "locked", expect=2)
+    assert "Passed" in replay(merged, "--corpus", "--", server, "refuses", expect=0)
+    with pytest.raises(api.SetupError, match="never reached"):
+        api.Campaign(folder=merged / "out").replay(id=1, command=[server, "locked"])
+
+
+def test_a_build_without_the_sanitizer_cannot_tell(tmp_path, server):
+    sanitized = compile_program(tmp_path / "asan", "-g", "-O0", "-fsanitize=address", SOURCE)
+    fuzz(tmp_path, sanitized, [["OVERRUN"]], "--stop-on-finding")
+    assert "ASan, which this build lacks" in replay(tmp_path, "--all", "--", server, expect=2)
+    (tmp_path / "mended.c").write_text(SOURCE.read_text().replace("block[4]", "block[3]"))
+    compile_program(sanitized, "-fsanitize=address", "-I", PROGRAMS, tmp_path / "mended.c")
+    assert "Fixed: 1 of 1" in replay(tmp_path, "--all", expect=0)
+
+
+@pytest.mark.parametrize(
+    ("reproduced", "needs", "tries"),
+    [(5, (), 10), (2, (), 18), (1, (), 50), (5, ("fix_randomness",), 100)],
+)
+def test_a_rarer_fault_gets_more_tries(reproduced, needs, tries):
+    assert tries_for(replace(FINDING, reproduced=reproduced, needs=needs)) == tries
+
+
+@pytest.mark.parametrize("request_", ["EVEN", "ODD", "TENTH"])
+def test_a_fault_of_chance_is_found_and_still_fails_until_it_is_fixed(tmp_path, server, request_):
+    fuzz(tmp_path, server, [[request_]], "--execs", 30_000, "--stop-on-finding")
+    assert "still fails" in replay(tmp_path, "--all", expect=1)
+    assert "Fixed: 1 of 1" in replay(tmp_path, "--all", "--", server, "refuses", expect=0)
+
+
+def test_the_streams_follow_the_seed_and_leave_the_server_stable(tmp_path, server):
+    corpora = []
+    for name, seed in (("one", 1), ("again", 1), ("other", 2)):
+        (tmp_path / name).mkdir()
+        fuzz(tmp_path / name, server, [["LOOP"]], "--execs", 700, "--seed", seed, expect=0)
+        with CampaignReader(tmp_path / name / "out") as store:
+            corpora.append([(e.case, e.random_key) for e in store.entries() if e.parent])
+            assert store.status().stability == 1
+    keys = [{key for _, key in each} for each in corpora]
+    assert corpora[0] == corpora[1]
+    assert keys[0].isdisjoint(keys[2])
+    edges = backtalk_json("status", tmp_path / "one/out")["edges"]
+    backtalk("fuzz", "--resume", "out", "--execs", 1, cwd=tmp_path / "one")
+    assert backtalk_json("status", tmp_path / "one/out")["edges"] >= edges
+
+
+@pytest.mark.parametrize("request_", ["SEED", "CLOCK"])
+def test_a_fault_that_only_our_changes_bring_about_does_not_count(tmp_path, server, request_):
+    result = fuzz(tmp_path, server, [["NOOP", request_]], "--execs", 1, expect=0)
+    assert "so it does not count" in result.stderr
+    assert [each.stands for each in findings_in(tmp_path)] == [False]
+    backtalk("check", "-p", "lines", "-i", "seeds", "--", server, cwd=tmp_path)
+    replay(tmp_path, "--all", "--corpus", expect=0)
+
+
+@pytest.mark.parametrize(
+    "limit", [("--time", "0.1s"), ("--execs", 2), ("--execs", 2, "-j", 2)], ids=str
+)
+def test_limits_count_from_when_every_seed_has_been_played(tmp_path, server, limit):
+    seeds = [[f"NOOP {number}"] for number in range(300)]
+    seeds[99] = ["OPEN", "WHO"]  # the last by name
+    fuzz(tmp_path, server, seeds, *limit)
+    with CampaignReader(tmp_path / "out") as store:
+        assert (store.status().loaded, store.is_untested()) == (300, False)
+
+
+def test_a_run_that_was_cut_short_does_not_pass(tmp_path):
+    with CampaignWriter.create(tmp_path, SETTINGS, ENTRIES) as store:
+
+        def status_after(event):
+            store.record(event)
+            store.commit()
+            return exit_status_of(store)
+
+        store.begin_run()
+        assert status_after(Progress(Status(mutants=5))) == 0
+        store.begin_run()
+        with pytest.raises(api.SetupError, match="tested nothing"):
+            status_after(Progress(Status(mutants=5, execs=9)))
+        with pytest.raises(api.SetupError, match="1 finding still to be confirmed"):
+            status_after(replace(FINDING, reproduced=0, attempts=0))
+        assert status_after(FINDING) == 1

@@ -1,0 +1,137 @@
+"""Running cases in a real worker, and backtalk as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from backtalk._model.case import Message, Send
+from backtalk._model.settings.target import Target
+from backtalk._protocols.builtin.lines import Lines
+from backtalk._protocols.registry import BUILTIN_NAMES, builtin_protocol
+from backtalk._target.executors.auto import AutoExecutor
+from backtalk._target.executors.fork import ForkExecutor
+from backtalk._target.executors.reconnect import ReconnectExecutor
+from backtalk._target.executors.restart import RestartExecutor
+from backtalk._target.executors.snapshot import SnapshotExecutor
+from backtalk._workers.process import run_job
+
+CHECKOUT = Path(__file__).parents[2]
+PROGRAMS = CHECKOUT / "tests/programs"
+SCRIPTS = Path(sys.executable).parent
+BACKTALK = str(SCRIPTS / "backtalk")
+EXECUTORS = ("restart", "fork", "snapshot", "auto")
+
+
+class Reconnecting(Lines):
+    reconnects = True
+
+
+class _Protocols(Mapping):
+    """Imported when asked for, as every worker that a test starts imports this module."""
+
+    def __getitem__(self, name):
+        return builtin_protocol(name)
+
+    def __iter__(self):
+        return iter(BUILTIN_NAMES)
+
+    def __len__(self):
+        return len(BUILTIN_NAMES)
+
+
+PROTOCOLS = _Protocols()
+
+
+def case(*requests):
+    return tuple(Send(Message.of(request.encode() + b"\r\n")) for request in requests)
+
+
+def replies(outcome):
+    return [exchange.received.decode().strip() for exchange in outcome.exchanges[1:]]
+
+
+def target_for(program, directory, *arguments, **settings):
+    settings.setdefault("protocol", "lines")
+    return Target(command=(str(program), *arguments), directory=directory, **settings)
+
+
+@dataclass
+class _Call:
+    function: object
+    arguments: tuple
+
+    def run(self, server, link):
+        return self.function(server, *self.arguments)
+
+
+def in_worker(target, function, *arguments):
+    """Call `function(server, *arguments)` inside the sandbox."""
+    return run_job(target, _Call(function, arguments), lambda event: None)
+
+
+def _run_cases(server, kind, cases, prefix, protocol):
+    server.protocol = protocol or server.protocol
+    if kind == "auto":
+        executor = AutoExecutor(server, [case("COUNT", "COUNT")], lambda notice: None)
+    elif kind == "restart":
+        executor = RestartExecutor(server)
+    elif kind == "reconnect":
+        executor = ReconnectExecutor(server)
+    else:
+        executor = ForkExecutor(server)
+    if kind == "snapshot":
+        executor = SnapshotExecutor(executor)
+    outcomes = [executor.run(each, prefix) for each in cases]
+    # Or a snapshot executor that only ever fell back on whole forks would pass for sound.
+    assert kind != "snapshot" or executor.cases_resumed == len(cases), executor.obstacle
+    return outcomes
+
+
+def run_cases(target, kind, cases, prefix=0, protocol=None):
+    return in_worker(target, _run_cases, kind, cases, prefix, protocol)
+
+
+def compile_program(output, *arguments, compiler="backtalk-cc", environment=None):
+    program = SCRIPTS / compiler if compiler.startswith("backtalk") else compiler
+    command = [program, "-O1", "-pthread", "-o", output, *arguments]
+    subprocess.run(command, check=True, env=os.environ | (environment or {}))
+    return output
+
+
+def backtalk(*arguments, cwd, expect=0, wrapper=()):
+    command = [*wrapper, BACKTALK, *map(str, arguments)]
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=280)
+    assert "Traceback" not in result.stderr, result.stderr
+    assert result.returncode in (expect if isinstance(expect, tuple) else (expect,)), result
+    return result
+
+
+def backtalk_json(command, folder):
+    return json.loads(backtalk(command, folder, "--json", cwd=folder).stdout)
+
+
+def write_seeds(folder, *conversations):
+    (folder / "seeds").mkdir()
+    for number, requests in enumerate(conversations):
+        (folder / "seeds" / str(number)).write_bytes("\r\n".join([*requests, ""]).encode())
+    return ["-p", "lines", "-i", "seeds"]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 90
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never came to pass"
+        time.sleep(0.05)
+    return result
+
+
+def tree(folder):
+    return {
+        path: (path.lstat().st_mode, path.lstat().st_mtime_ns, path.is_file() and path.read_bytes())
+        for path in (folder, *folder.rglob("*"))
+    }

@@ -1,0 +1,198 @@
+import base64
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from backtalk._model.case import Message, Send
+from backtalk._model.errors import SetupError
+from backtalk._model.events import Entry, Notice, Progress, Transition
+from backtalk._model.outcome import START, Exchange
+from backtalk._model.settings.target import Target
+from backtalk._protocols.load import load_protocol
+from backtalk._protocols.wire import ber
+from backtalk._protocols.wire.binary import vector
+from backtalk._report.finding_folder import write_folder
+from backtalk._report.masked_reader import mask_for
+from backtalk._store.codec import Settings
+from backtalk._store.writer import CampaignWriter
+from backtalk._triage.masking import Mask
+from tests.support import PROTOCOLS
+from tests.support.stored_campaigns import STATUS, exported, finding, run
+
+PASSWORD = b"Zq8vKx3wJ"
+PLAIN, BASIC, ALONE = (base64.b64encode(each + PASSWORD) for each in (b"\0ann\0", b"ann:", b""))
+
+
+def lines(*texts):
+    return [text + b"\r\n" for text in texts]
+
+
+def head(start, *headers, body=b""):
+    return [b"".join(lines(start, *headers, b"")) + body]
+
+
+def mqtt(version, flags, *parts):
+    return [b"\x10" + vector(1, vector(2, b"MQTT"), bytes([version, flags, 0, 60]), *parts)]
+
+
+def dicom(form, *fields):
+    identity = b"\x58\0" + vector(2, bytes([form, 0]), *(vector(2, each) for each in fields))
+    return [b"\1\0" + vector(4, bytes(68), b"\x50\0", vector(2, identity))]
+
+
+def strings(*texts):
+    return b"".join(vector(2, text) for text in texts)
+
+
+_SNMP_FIELDS = ber.integer(1), ber.encode(ber.OCTETS, PASSWORD), ber.encode(0xA0)
+_OWN = {
+    "described": '{"credentials": "^\\\\x07(.{9})"}',
+    "own.py": "raise SystemExit\nCREDENTIALS = rb'^\\x07(.{9})'",
+}
+LOGINS = [
+    ("ftp", lines(b"USER ann", b"pass " + PASSWORD)),
+    ("lines", lines(b"LOGIN ann " + PASSWORD)),
+    ("lines", lines(b"AUTH " + PASSWORD)),
+    ("pop3", lines(b"USER ann", b"PASS " + PASSWORD)),
+    ("pop3", lines(b"APOP ann " + PASSWORD)),
+    ("pop3", lines(b"AUTH PLAIN", PLAIN, b"STAT")),
+    ("smtp", lines(b"AUTH PLAIN " + PLAIN)),
+    ("smtp", lines(b"AUTH LOGIN", b"YW5u", ALONE, b"QUIT")),
+    ("imap", lines(b"a LOGIN ann " + PASSWORD)),
+    ("imap", lines(b'a LOGIN "ann b" "%b"' % PASSWORD)),
+    ("imap", lines(b"a LOGIN {3}", b"ann {9+}", PASSWORD)),
+    ("imap", lines(b"a AUTHENTICATE PLAIN", PLAIN)),
+    ("http", head(b"GET / HTTP/1.1", b"Authorization: Basic " + BASIC)),
+    ("http", head(b"GET / HTTP/1.1", b"proxy-authorization: Bearer " + PASSWORD)),
+    ("http", head(b"GET / HTTP/1.1", b"Cookie: lang=en; id=" + PASSWORD)),
+    ("http", head(b"POST / HTTP/1.1", body=b"user=ann&password=%b&go=1" % PASSWORD)),
+    ("http", head(b"POST / HTTP/1.1", body=b'{"password": "%b"}' % PASSWORD)),
+    ("ipp", head(b"POST / HTTP/1.1", b"Authorization: Basic " + BASIC, body=b"\2\0\0\2")),
+    ("rtsp", head(b"PLAY rtsp://ann:%b@camera/1 RTSP/1.0" % PASSWORD)),
+    ("sip", head(b"REGISTER sip:h SIP/2.0", b'Authorization: Digest response="%b"' % PASSWORD)),
+    ("mqtt", mqtt(4, 0xC4, strings(b"id", b"will", b"gone", b"ann", PASSWORD))),
+    ("mqtt", mqtt(5, 0, vector(1, b"\x16", strings(PASSWORD)), strings(b"id"))),
+    ("snmp", [ber.encode(ber.SEQUENCE, *_SNMP_FIELDS)]),
+    ("dicom", dicom(2, b"ann", PASSWORD)),
+    ("dicom", dicom(5, PASSWORD, b"")),
+    ("ssh", [b"\x32" + vector(4, b"password") + b"\0" + vector(4, PASSWORD)]),
+    ("tls", [b"\x17\3\3" + vector(2, *head(b"GET / HTTP/1.1", b"Cookie: id=" + PASSWORD))]),
+    *((name, [b"\7" + PASSWORD + b"\0"]) for name in _OWN),
+]
+
+
+def leaks(content):
+    forms = (PASSWORD[:5], PASSWORD[4:], PLAIN[8:-2], BASIC[6:-2], ALONE[:8])
+    spellings = [
+        each for form in forms for each in (form, *(form.hex(*s).encode() for s in ("", " ")))
+    ]
+    return [each for each in spellings if each.lower() in content.lower()]
+
+
+@pytest.mark.parametrize(("protocol", "requests"), LOGINS, ids=[name for name, _ in LOGINS])
+def test_a_password_is_in_no_shared_output(tmp_path, monkeypatch, protocol, requests):
+    monkeypatch.setattr("backtalk._report.page.charts_of", lambda *_: [])  # they take a second
+    word, folder = PASSWORD.decode(), tmp_path / "out"
+    source = _OWN.get(protocol, "")
+    target = Target(
+        command=("server", word), directory=Path("/"), protocol=protocol, protocol_source=source
+    )
+    seed = Entry(1, tuple(Send(Message.of(each)) for each in requests))
+    exchanges = [Exchange(word.upper(), each, b"no: " + each, (word,)) for each in requests]
+    fault = finding(
+        title=f"output: bad login {word}",
+        stack=(),
+        exchanges=(Exchange("(connect)", b"", b"", ()), *exchanges),
+        output=b"\n".join([*requests, PASSWORD, PASSWORD.hex().upper().encode(), BASIC]),
+    )
+    with CampaignWriter.create(folder, Settings(target, (), 1), [seed]) as store:
+        ways = [Transition(START, word, (word[1:].upper(),))]
+        for event in (fault, Notice(f"It said {word}."), Progress(STATUS, ways)):
+            store.record(event)
+    write_folder(folder, target, fault, mask_for(target, [seed]))
+    run("report", folder)
+    shared = [folder / "report.html", *(folder / "findings/1").glob("*.txt")]
+    assert [leaks(file.read_bytes()) for file in shared] == [[], [], []]
+    for format in ("sarif", "junit", "dot"):
+        assert leaks(exported(folder, format)) == []
+        assert leaks(exported(folder, format, "--show-secrets"))
+    assert leaks((folder / "findings/1/conversation.transcript").read_bytes())
+
+
+def shown(seed, sent, states=("530",), reply=b"", output=b"", protocol="pop3", **changes):
+    mask = Mask.of(PROTOCOLS[protocol], [[seed]], ())
+    exchanges = (Exchange("PASS", sent, reply, states),)
+    return mask.finding(finding(exchanges=exchanges, output=output, **changes))
+
+
+@pytest.mark.parametrize(
+    ("sent", "expected"),
+    [
+        (b"PASS %n%n%n", b"PASS %n%n%n"),
+        (b"PASS " + b"A" * 300, b"PASS " + b"A" * 300),
+        (b"PASS Zq8vKx3wJ%n", b"PASS *********%n"),
+        (b"PASS Zq%n8vK%nwJ", b"PASS **%n***%n**"),
+        (b"P\xffSS Zq8vKx3wJ", b"P\xffSS *********"),
+        (b"LIST ../q8vKx/..", b"LIST ../*****/.."),
+    ],
+)
+def test_a_mutation_stays_visible_without_what_is_left_of_the_password(sent, expected):
+    argument = sent.partition(b" ")[2]
+    fault = shown(b"PASS " + PASSWORD, sent, reply=b"-ERR " + argument, output=argument)
+    assert fault.exchanges[0].sent == expected
+    assert fault.output == fault.exchanges[0].received[5:] == expected.partition(b" ")[2]
+
+
+def test_what_a_server_decodes_from_a_mutated_payload_is_masked():
+    mutated = base64.b64encode(b"\0ann\0Zq8v%nKx3wJ")
+    fault = shown(b"AUTH PLAIN " + PLAIN, b"AUTH PLAIN " + mutated, output=b"got Zq8v%nKx3wJ")
+    assert fault.output == b"got ****%n*****"
+
+
+def test_a_password_that_no_seed_has_is_masked_if_the_server_accepts_it():
+    fault = shown(b"PASS wrong", b"PASS guessed", ("+OK PASS",), output=b"it is guessed")
+    assert (fault.exchanges[0].sent, fault.output) == (b"PASS *******", b"it is *******")
+
+
+def test_an_issued_cookie_is_masked():
+    reply = b"HTTP/1.1 200 OK\r\nSet-Cookie: id=%b; Path=/\r\n\r\n" % PASSWORD
+    fault = shown(b"", b"GET /?" + PASSWORD, reply=reply, output=PASSWORD, protocol="http")
+    assert not leaks(b"".join((*fault.exchanges[0][1:3], fault.output)))
+
+
+def test_a_short_or_common_password_leaves_other_text_alone():
+    output = b"a bad packet came\npassword=a\n"
+    fault = shown(b"PASS a", b"PASS a\r\n", reply=b"-ERR a failure", output=output)
+    assert fault.exchanges[0][1:3] == (b"PASS *\r\n", b"-ERR a failure")
+    assert fault.output == b"a bad packet came\npassword=*\n"
+    assert shown(b"PASS item", b"PASS item").title == "heap-use-after-free in read_item"
+
+
+def test_a_password_on_the_command_line_is_masked():
+    command = ("./db", "--requirepass", "ab", "--admin-password=hunter2", "pg://u:letmein@h", "-v")
+    masked = Mask.of(PROTOCOLS["ftp"], [], command).command(command)
+    assert masked == (
+        "./db",
+        "--requirepass",
+        "**",
+        "--admin-password=*******",
+        "pg://u:*******@h",
+        "-v",
+    )
+
+
+def test_credentials_in_python_must_be_a_literal():
+    with pytest.raises(SetupError, match=re.escape("CREDENTIALS in own.py is not")):
+        load_protocol("own.py", "state = len\nCREDENTIALS = b'a' * 2")
+
+
+@given(st.sampled_from(LOGINS[: -len(_OWN)]), st.integers(0, 120), st.integers(0, 9), st.binary())
+def test_masking_any_mutant_only_turns_bytes_into_stars(login, at, cut, inserted):
+    seed = b"".join(login[1])
+    mutant = seed[:at] + inserted + seed[at + cut :]
+    masked = shown(seed, mutant, protocol=login[0]).exchanges[0].sent
+    assert all(now in (was, ord("*")) for was, now in zip(mutant, masked, strict=True))
+    assert PASSWORD not in masked
