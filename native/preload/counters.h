@@ -1,5 +1,5 @@
 /* The counters of a coverage build, summed over all of a server's processes.
- * _report/coverage/counters.py mirrors this layout, and docs/coverage.md gives the method. */
+ * _report/coverage/counters.py mirrors this layout, and docs/guides/coverage.md gives the method. */
 #pragma once
 
 #include <stdint.h>

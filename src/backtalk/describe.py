@@ -1,4 +1,4 @@
-"""Describing a protocol in Python, for `--spec FILE.py`. docs/descriptions.md is the manual.
+"""Describing a protocol in Python, for `--spec FILE.py`. docs/guides/descriptions.md is the manual.
 
 login = Request("LOGIN", command("LOGIN"), " ", string("alice", name="user"), "\\r\\n")
 DESCRIPTION = Description([login], path(login))

@@ -12,7 +12,7 @@ import pytest
 import backtalk
 from tests.support import CHECKOUT, wait_until, write_seeds
 
-PAGE = CHECKOUT / "docs/api.md"
+PAGE = CHECKOUT / "docs/reference/api.md"
 
 
 @pytest.fixture

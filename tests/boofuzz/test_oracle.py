@@ -14,7 +14,7 @@ pytestmark = pytest.mark.servers
 BOOFUZZ = CACHE / "boofuzz/bin/python"
 SCRIPT = Path(__file__).with_name("renderings.py").read_text()
 DEPENDENT = "; s_block_start('b', dep='d', dep_value=b'5'); s_static('sent'); s_block_end()"
-# Where boofuzz drops what its manual says it sends. docs/boofuzz.md lists these.
+# Where boofuzz drops what its manual says it sends. docs/guides/boofuzz.md lists these.
 DIFFERENCES = {
     "s_binary('0xde 0xad be ef')": (b"", b"\xde\xad\xbe\xef"),
     f"s_byte(53, name='d'){DEPENDENT}": (b"5", b"5sent"),

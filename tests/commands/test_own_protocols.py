@@ -65,7 +65,7 @@ def test_the_protocol_is_recognised_or_said_to_be_unclear(program, tmp_path):
 
 
 def test_the_manuals_python_file_works():
-    page = (CHECKOUT / "docs/own-protocols.md").read_text()
+    page = (CHECKOUT / "docs/guides/own-protocols.md").read_text()
     protocol = load_protocol("wire.py", re.search(r"```python\n(.*?)```", page, re.S)[1])
     dialogue, (seed,) = protocol.start(), protocol.seeds[0]
     assert dialogue.send(protocol.mark(seed))[1] == seed

@@ -5,7 +5,7 @@ from backtalk._protocols.describe.dialogue import with_description
 from backtalk._protocols.describe.load import load_description
 from tests.support import PROTOCOLS
 
-_MANUAL = (Path(__file__).parents[2] / "docs/descriptions.md").read_text()
+_MANUAL = (Path(__file__).parents[2] / "docs/guides/descriptions.md").read_text()
 VAULT = {
     "vault.spec": re.search(r"```spfuzz\n(.*?)```", _MANUAL, re.S)[1],
     "vault.py": re.search(r"```python\n(.*?)```", _MANUAL, re.S)[1],

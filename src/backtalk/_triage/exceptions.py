@@ -1,4 +1,4 @@
-"""Which of the exceptions that a server prints are its bugs. docs/findings.md gives the rules."""
+"""Which of the exceptions that a server prints are its bugs. docs/reference/findings.md gives the rules."""
 
 import re
 import signal

@@ -1,4 +1,4 @@
-"""What it takes to show that a bug is gone. docs/findings.md states these rules."""
+"""What it takes to show that a bug is gone. docs/reference/findings.md states these rules."""
 
 import re
 from collections.abc import Set
