@@ -13,7 +13,7 @@ from backtalk._campaign.jobs.job import Link
 from backtalk._model.case import Case, Message, Send, Transfer
 from backtalk._model.errors import SetupError
 from backtalk._protocols.builtin.ftp import PROTOCOL as FTP
-from backtalk._target.server.process import Server, Start
+from backtalk._target.server.process import ServerProcess, Start
 from testbed.examples import CACHE
 
 BOOFUZZ = CACHE / "boofuzz/bin/python"
@@ -41,7 +41,7 @@ class BoofuzzJob:
     commands: dict[str, tuple[str, str]]
     seconds: float
 
-    def run(self, server: Server, link: Link) -> tuple[list[bytes], int]:
+    def run(self, server: ServerProcess, link: Link) -> tuple[list[bytes], int]:
         """What it sent, and how many cases mutate one field each."""
         output = Path("/dev/shm/sent")
         server.start(Start(untouched=True))

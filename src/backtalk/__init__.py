@@ -1,6 +1,7 @@
 """A stateful, coverage-guided fuzzer for network servers.
 
-The names below are the Python API; docs/reference/api.md describes it. Every module whose name begins with
+The names below are the Python API; docs/reference/api.md describes it.
+Every module whose name begins with
 `_` is private.
 """
 

@@ -21,7 +21,7 @@ from backtalk._model.protocol import Protocol
 from backtalk._protocols.detect import recognise
 from backtalk._protocols.load import DESCRIBED
 from backtalk._protocols.tls_client.names import ALERT, CLIENT_HELLO, NOT_TLS
-from backtalk._target.interface import Subject
+from backtalk._target.interface import Server
 
 _QUOTED_BYTES, _HEX_BYTES = 80, 12
 _NAMED_SEEDS = 3
@@ -55,7 +55,7 @@ def accepted(protocol: Protocol, outcomes: Sequence[Outcome]) -> int:
     return sum(map(protocol.accepts, answers(outcomes)))
 
 
-def no_replies(subject: Subject, first: Outcome) -> SetupError:
+def no_replies(server: Server, first: Outcome) -> SetupError:
     """Why a server that has started answers no seed."""
     if first.verdict is Verdict.COULD_NOT_RUN:
         return SetupError(
@@ -66,28 +66,28 @@ def no_replies(subject: Subject, first: Outcome) -> SetupError:
         return SetupError(*failure, first.output)
     said = f"It said {shown(b''.join(exchange.received for exchange in first.exchanges))}."
     hangs_up = first.is_final and not first.steps_run
-    symptom = f"gave no {subject.protocol.name} reply to any seed"
+    symptom = f"gave no {server.protocol.name} reply to any seed"
     fix = "Give -p the protocol that the server speaks, and -i seeds in that protocol."
-    if subject.protocol.name == DESCRIBED:
+    if server.protocol.name == DESCRIBED:
         symptom = "gave no whole reply to any seed"
         fix = "Correct [protocol] in backtalk.toml: replies may need a framing of their own."
-    elif subject.protocol.name.endswith(".py"):
+    elif server.protocol.name.endswith(".py"):
         symptom = "gave no whole reply to any seed"
-        fix = f"See that the seeds are for this server, and correct {subject.protocol.name}."
+        fix = f"See that the seeds are for this server, and correct {server.protocol.name}."
     if hangs_up:
         symptom = "ended the connection at once"
         fix = "Let it serve this client: see its access rules, and its log."
-    problem = f"The server on {subject.address} {symptom}. {said}"
-    if advice := _tls_advice(subject.protocol, first):
+    problem = f"The server on {server.address} {symptom}. {said}"
+    if advice := _tls_advice(server.protocol, first):
         fix = advice
-    elif not hangs_up and (other := _other_protocol(subject, first)):
+    elif not hangs_up and (other := _other_protocol(server, first)):
         problem, fix = f"{problem} {other[0]}", other[1]
-    elif sandbox_refusal := subject.sandbox_refusal():
+    elif sandbox_refusal := server.sandbox_refusal():
         problem, fix = (
             f"{problem} {sandbox_refusal[0]}",
             f"{sandbox_refusal[1]} If that does not help: {fix}",
         )
-    return SetupError(problem, f"{fix} {subject.other_endpoints()}".strip(), first.output)
+    return SetupError(problem, f"{fix} {server.other_endpoints()}".strip(), first.output)
 
 
 def _failed_handshake(outcome: Outcome) -> tuple[str, str] | None:
@@ -126,25 +126,25 @@ def _tls_advice(protocol: Protocol, outcome: Outcome) -> str:
     return "That is a TLS alert: give --tls." if said.startswith(bytes([ALERT, 3])) else ""
 
 
-def _other_protocol(subject: Subject, outcome: Outcome) -> tuple[str, str] | None:
-    greeting, address = outcome.exchanges[0].received, subject.address
-    if not greeting or subject.protocol.recognises_greeting(greeting):
+def _other_protocol(server: Server, outcome: Outcome) -> tuple[str, str] | None:
+    greeting, address = outcome.exchanges[0].received, server.address
+    if not greeting or server.protocol.recognises_greeting(greeting):
         return None
     names = [each.name for each in recognise([], greeting, address.port, address.transport)]
     flags = " or ".join(f"-p {name}" for name in names)
     return (f"Its greeting is that of {' or '.join(names)}.", f"Give {flags}.") if names else None
 
 
-def refusal_notices(subject: Subject, outcomes: Sequence[Outcome]) -> list[Notice]:
+def refusal_notices(server: Server, outcomes: Sequence[Outcome]) -> list[Notice]:
     """What may keep a server that answers from accepting its seeds' requests."""
-    protocol, notices = subject.protocol, []
+    protocol, notices = server.protocol, []
     refused = len(answers(outcomes)) - accepted(protocol, outcomes)
-    if sandbox_refusal := subject.sandbox_refusal():
+    if sandbox_refusal := server.sandbox_refusal():
         notices.append(Notice(" ".join(sandbox_refusal), warning=bool(refused)))
     if failure := next(filter(None, map(_failed_handshake, outcomes)), _turned_away(outcomes)):
         notices.append(Notice(" ".join(failure), warning=True))
     elif refused > accepted(protocol, outcomes):
-        other = outcomes[0].exchanges and _other_protocol(subject, outcomes[0])
+        other = outcomes[0].exchanges and _other_protocol(server, outcomes[0])
         advice = "See them with `backtalk check`, and give -i seeds that it accepts."
         if other and protocol.server_speaks_first:
             advice = " ".join(other)
@@ -225,18 +225,18 @@ class Calibrated:
     """Those of well-formed requests."""
 
 
-def calibrate(subject: Subject, seeds: list[Entry], notify: Callable[[Notice], None]) -> Calibrated:
-    protocol, outcomes = subject.protocol, _play_sample(subject, seeds)
+def calibrate(server: Server, seeds: list[Entry], notify: Callable[[Notice], None]) -> Calibrated:
+    protocol, outcomes = server.protocol, _play_sample(server, seeds)
     respelt = [replace(seed, case=protocol.respell(seed.case)) for seed in seeds]
     requests = sum(outcome.steps_run for outcome in outcomes)
     if respelt != seeds and accepted(protocol, outcomes) < requests:
-        other_outcomes = _play_sample(subject, respelt)
+        other_outcomes = _play_sample(server, respelt)
         if accepted(protocol, other_outcomes) > accepted(protocol, outcomes):
             notify(Notice("The server accepts more requests that end in LF, so CR is left out."))
             seeds, outcomes = respelt, other_outcomes
     if not (answers(outcomes) or FAULTS & {outcome.verdict for outcome in outcomes}):
-        raise no_replies(subject, outcomes[0])
-    for notice in subject.observations(outcomes) + refusal_notices(subject, outcomes):
+        raise no_replies(server, outcomes[0])
+    for notice in server.observations(outcomes) + refusal_notices(server, outcomes):
         notify(notice)
     played = list(zip(_sample(seeds), outcomes, strict=True))
     return Calibrated(seeds, played, _labels(protocol, seeds))
@@ -246,9 +246,9 @@ def _sample(seeds: list[Entry]) -> list[Case]:
     return [seed.case for seed in seeds[:: -(-len(seeds) // _SAMPLE_SIZE)]]
 
 
-def _play_sample(subject: Subject, seeds: list[Entry]) -> list[Outcome]:
-    with subject.learning(subject.target.timeout_s):
-        return list(map(subject.play, _sample(seeds)))
+def _play_sample(server: Server, seeds: list[Entry]) -> list[Outcome]:
+    with server.learning(server.target.timeout_s):
+        return list(map(server.play, _sample(seeds)))
 
 
 def _labels(protocol: Protocol, seeds: list[Entry]) -> frozenset[str]:

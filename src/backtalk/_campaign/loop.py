@@ -28,8 +28,8 @@ from backtalk._search.feedback.statistics import SearchCounters
 from backtalk._search.feedback.validity import is_valid
 from backtalk._search.methods.build import Parts, build_parts
 from backtalk._target.health_probe import Replies
-from backtalk._target.interface import AnyServer, Subject, subject_of
-from backtalk._target.server.process import Server
+from backtalk._target.interface import ProcessOrEndpoint, Server, server_of
+from backtalk._target.server.process import ServerProcess
 from backtalk._target.server.shared_memory import SharedMemory, logged_comparisons
 
 # Hit counts and transitions are found all the time, and mostly lead nowhere.
@@ -58,9 +58,9 @@ class FuzzJob:
     place: WorkerRole | None = None
     """None for a campaign's only worker."""
 
-    def run(self, server: AnyServer, link: Link) -> None:
-        memory = server.memory if isinstance(server, Server) else None
-        _Campaign(self, subject_of(server), link, memory).run()
+    def run(self, process: ProcessOrEndpoint, link: Link) -> None:
+        memory = process.memory if isinstance(process, ServerProcess) else None
+        _Campaign(self, server_of(process), link, memory).run()
 
 
 class _Finished(Exception):
@@ -69,11 +69,11 @@ class _Finished(Exception):
 
 class _Campaign:
     def __init__(
-        self, job: FuzzJob, subject: Subject, link: Link, memory: SharedMemory | None
+        self, job: FuzzJob, server: Server, link: Link, memory: SharedMemory | None
     ) -> None:
         self._job = job
         self._memory = memory
-        self._protocol = subject.protocol
+        self._protocol = server.protocol
         self._started = self._next_report = monotonic()
         self._execs = self._fuzzing_execs = self._loaded = 0
         self._must_stop = False
@@ -84,15 +84,15 @@ class _Campaign:
         self._rng = Random(f"{job.random_seed}/{job.earlier.execs}")
         # A server that backtalk did not start shows nothing of what it compares.
         search = job.search if memory else replace(job.search, comparisons=False)
-        self._parts = job.build(search, subject.protocol, job.dictionary)
+        self._parts = job.build(search, server.protocol, job.dictionary)
         by_clock = job.limits.execs is None and job.round_s < math.inf
         self._meter = Meter(by_clock)
         stream_seeds = job.place.stream_seeds if job.place else (job.random_seed, job.earlier.execs)
         self._streams = Streams(*stream_seeds, by_clock)
-        self._has_streams = "fix_randomness" in subject.determinism_settings
+        self._has_streams = "fix_randomness" in server.determinism_settings
         self._first_features: list[tuple[Case, Features]] = []
         """What some of the seeds covered with the first stream."""
-        subject.random_key = self._streams.first_key
+        server.random_key = self._streams.first_key
         self._rounds = Rounds(by_cost=search.long_rounds)
         self._corpus = Corpus(self._parts)
         self._link = link = peers_of(link, job.entries, job.place, self._corpus)
@@ -101,12 +101,12 @@ class _Campaign:
         self._checkpointer = Checkpointer(self._parts.persistent)
 
         given = [entry for entry in job.entries if entry.parent is None]
-        calibrated = calibrate(subject, given, link.emit)
+        calibrated = calibrate(server, given, link.emit)
         self._initial = calibrated.seeds
         self._trimmer = Trimmer([e.case for e in given], self._protocol.margins, self._execute)
         for entry in set(self._initial) - set(given):
             link.emit(entry)
-        self._supervisor = Supervisor(subject, calibrated, job.findings, link.emit, self._elapsed_s)
+        self._supervisor = Supervisor(server, calibrated, job.findings, link.emit, self._elapsed_s)
         self._findings = self._supervisor.findings
         self._link.begin(self._findings)
         self._enough_findings = job.limits.findings or math.inf

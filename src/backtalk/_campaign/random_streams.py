@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from random import Random
 from time import monotonic
 
-from backtalk._target.interface import Subject
+from backtalk._target.interface import Server
 
 # Each change costs a restart, so they come ever more rarely.
 _SHORTEST_EXECS, _LONGEST_EXECS, _GROWTH = 250, 100_000, 1 / 8
@@ -36,10 +36,10 @@ class Streams:
 
 
 @contextmanager
-def drawing_from(subject: Subject, key: int) -> Iterator[None]:
+def drawing_from(server: Server, key: int) -> Iterator[None]:
     """Servers that are started meanwhile get this key's stream, if their randomness is fixed."""
-    before, subject.random_key = subject.random_key, key
+    before, server.random_key = server.random_key, key
     try:
         yield
     finally:
-        subject.random_key = before
+        server.random_key = before

@@ -22,8 +22,8 @@ from backtalk._model.outcome import (
 )
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._target.health_probe import Probe, ProbeSchedule, Replies, health_score, probes_from
-from backtalk._target.interface import Subject
-from backtalk._target.local import LocalSubject
+from backtalk._target.interface import Server
+from backtalk._target.local import LocalServer
 from backtalk._triage.titles import is_outage, last_request
 
 _TEXTS = {
@@ -79,19 +79,19 @@ class CannotRecover(Exception):
 class Supervisor:
     def __init__(
         self,
-        subject: Subject,
+        server: Server,
         calibrated: Calibrated,
         known: Iterable[Finding],
         emit: Callable[[Event], None],
         elapsed_s: Callable[[], float],
     ) -> None:
-        self._subject = subject
+        self._server = server
         self._calibrated = calibrated
         self._emit = emit
         self._elapsed_s = elapsed_s
-        self.executor = subject.executor([seed.case for seed in calibrated.seeds], emit)
-        self.findings = FindingQueue(subject, self.executor, known, calibrated.labels, emit)
-        self._probes = probes_from(subject.protocol, calibrated.played)
+        self.executor = server.executor([seed.case for seed in calibrated.seeds], emit)
+        self.findings = FindingQueue(server, self.executor, known, calibrated.labels, emit)
+        self._probes = probes_from(server.protocol, calibrated.played)
         self._probe_schedule = self._new_probe_schedule()
         self._warnings = Warnings(calibrated, emit)
         self._history: deque[tuple[Case, Outcome]] = deque(maxlen=_HISTORY_CASES)
@@ -103,7 +103,7 @@ class Supervisor:
         return ProbeSchedule(self.executor.name in (ExecutorKind.FORK, ExecutorKind.SNAPSHOT))
 
     def begin(self) -> None:
-        if not self._subject.can_restart:
+        if not self._server.can_restart:
             # No later run can show again what a seed has done to it.
             for case, outcome in self._calibrated.played:
                 self._note(case, outcome)
@@ -117,11 +117,11 @@ class Supervisor:
 
     def use_random_key(self, key: int) -> None:
         if (
-            key == self._subject.random_key
-            or "fix_randomness" not in self._subject.determinism_settings
+            key == self._server.random_key
+            or "fix_randomness" not in self._server.determinism_settings
         ):
             return
-        self._subject.random_key = key
+        self._server.random_key = key
         self._restart()
         # A request that these random bytes have the server refuse is no sign of a wedge.
         self._probes = [
@@ -141,7 +141,7 @@ class Supervisor:
         return probe._replace(healthy_score=min(probe.healthy_score, again)) if again[0] else probe
 
     def _health_score(self, outcome: Outcome) -> tuple[int, bool]:
-        return health_score(self._subject.protocol, outcome.exchanges)
+        return health_score(self._server.protocol, outcome.exchanges)
 
     def triage(self, should_stop: Callable[[], bool]) -> None:
         if self.findings.work(should_stop):
@@ -204,8 +204,8 @@ class Supervisor:
         return outcomes[0]
 
     def _unwedge(self, history: list[tuple[Case, Outcome]], symptom: Outcome) -> None:
-        if isinstance(self._subject, LocalSubject):  # a rebuild under its feet is no finding
-            self._subject.require_same_build()
+        if isinstance(self._server, LocalServer):  # a rebuild under its feet is no finding
+            self._server.require_same_build()
         case, exchanges = _as_one([*history[-_SAVED_CASES:], ((), symptom)])
         fault = describe_wedge(case[:-1], self._probes[0].case, symptom.exchanges)
         finding = self._report(replace(fault, exchanges=exchanges), history)
@@ -238,7 +238,7 @@ class Supervisor:
             saved, exchanges = _as_one(history[-_SAVED_CASES:])
             probe = self._probes[0].case
             fault = replace(fault, case=saved, exchanges=exchanges, probe=probe)
-        elif not self._subject.can_restart:  # it cannot be confirmed, and the reply is proof enough
+        elif not self._server.can_restart:  # it cannot be confirmed, and the reply is proof enough
             fault = replace(fault, reproduced=1, attempts=1)
         self._report(
             fault, history if self.executor.name == ExecutorKind.RECONNECT else history[-1:]
@@ -250,7 +250,7 @@ class Supervisor:
         cases = [case[: outcome.steps_run] for case, outcome in history]
         finding = self.findings.report(replace(fault, found_s=self._elapsed_s()), cases)
         # After a reply that --fail-on-state names, the server is still up.
-        if not self._subject.can_restart and fault.kind != Kind.STATE:
+        if not self._server.can_restart and fault.kind != Kind.STATE:
             self._give_up(
                 f"Finding {finding.id} ({finding.title}) holds the last cases. With"
                 " --restart-command, backtalk would find those that matter, and go on."

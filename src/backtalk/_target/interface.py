@@ -11,16 +11,16 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import Target
 from backtalk._target.client.connection import Address
-from backtalk._target.executors.remote import RemoteServer
-from backtalk._target.local import LocalSubject
-from backtalk._target.remote import RemoteSubject
-from backtalk._target.server.process import Server
+from backtalk._target.executors.remote import RemoteEndpoint
+from backtalk._target.local import LocalServer
+from backtalk._target.remote import RemoteServer
+from backtalk._target.server.process import ServerProcess
 from backtalk._triage.frames import Stack
 
-AnyServer = Server | RemoteServer
+ProcessOrEndpoint = ServerProcess | RemoteEndpoint
 
 
-class Subject(typing.Protocol):
+class Server(typing.Protocol):
     target: Target
     protocol: Protocol
     can_restart: bool
@@ -76,5 +76,5 @@ class Subject(typing.Protocol):
         """The functions that hold these edges, those with most first."""
 
 
-def subject_of(server: AnyServer) -> Subject:
-    return RemoteSubject(server) if isinstance(server, RemoteServer) else LocalSubject(server)
+def server_of(process: ProcessOrEndpoint) -> Server:
+    return RemoteServer(process) if isinstance(process, RemoteEndpoint) else LocalServer(process)

@@ -18,7 +18,7 @@ from backtalk._target.executors.auto import AutoExecutor
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.sandbox.overlays import pipes_in_use
 from backtalk._target.server import startup_errors
-from backtalk._target.server.process import Server, ServerLost, Start, has_preload
+from backtalk._target.server.process import ServerLost, ServerProcess, Start, has_preload
 from backtalk._target.server.symbols.addr2line import symbolize
 from backtalk._target.server.symbols.edge_locations import locate_edges, record_places
 from backtalk._triage.crash_reports import read_stack
@@ -45,13 +45,13 @@ _UNINSTRUMENTED = (
 )
 
 
-class LocalSubject:
+class LocalServer:
     can_restart = True
 
-    def __init__(self, server: Server) -> None:
-        self._server = server
-        self.target = server.target
-        self.protocol = server.protocol
+    def __init__(self, process: ServerProcess) -> None:
+        self._process = process
+        self.target = process.target
+        self.protocol = process.protocol
         self.determinism_settings = frozenset(
             name for name in ("fix_randomness", "fix_clock") if getattr(self.target, name)
         )
@@ -60,31 +60,31 @@ class LocalSubject:
 
     @property
     def random_key(self) -> int:
-        return self._server.adjustments.random_key
+        return self._process.adjustments.random_key
 
     @random_key.setter
     def random_key(self, key: int) -> None:
-        self._server.adjustments.random_key = key
+        self._process.adjustments.random_key = key
 
     @property
     def address(self) -> Address:
-        return self._server.addresses[0]
+        return self._process.addresses[0]
 
     @property
     def takes_both_transports(self) -> bool:
-        server = self._server
-        return len({each.transport for each in server.listeners if each.port == server.port}) > 1
+        process = self._process
+        return len({each.transport for each in process.listeners if each.port == process.port}) > 1
 
     def learning(self, longest_s: float) -> AbstractContextManager[None]:
-        return self._server.reply_timeout.learning(longest_s)
+        return self._process.reply_timeout.learning(longest_s)
 
     def play(self, case: Case, untouched: bool = False) -> Outcome:
         # Until the protocol is settled, so is not its transport.
         start = Start(untouched=untouched, any_transport=self.target.transport is None)
-        tasks = self._server.tasks
+        tasks = self._process.tasks
         tasks.before_kill = lambda: self._pipes.extend(pipes_in_use(tasks))
         try:
-            return RestartExecutor(self._server, start).run(case)
+            return RestartExecutor(self._process, start).run(case)
         except startup_errors.DidNotStart as error:
             if not (refused := self._refused()):
                 raise
@@ -95,48 +95,48 @@ class LocalSubject:
             self._sandbox_refusal = self._sandbox_refusal or self._refused()
 
     def _refused(self) -> tuple[str, str] | None:
-        refusals, files = self._server.memory.refusals(), self._server.files
+        refusals, files = self._process.memory.refusals(), self._process.files
         peers = dict.fromkeys([*refusals.peers, *self._pipes])
         return startup_errors.refused(self.target, refusals, list(filter(files.cuts_off, peers)))
 
     def executor(self, seeds: list[Case], notify: Callable[[Notice], None]) -> Executor:
-        return AutoExecutor(self._server, seeds, notify)
+        return AutoExecutor(self._process, seeds, notify)
 
     def reference(self, keeping: Set[str] = frozenset()) -> Executor:
-        return RestartExecutor(self._server, Start(untouched=True, keeping=frozenset(keeping)))
+        return RestartExecutor(self._process, Start(untouched=True, keeping=frozenset(keeping)))
 
     def trace(self, case: Case, keeping: Set[str]) -> Stack:
         start = Start(untouched=True, keeping=frozenset(keeping))
-        text = gdb.backtrace(self._server, start, case) if gdb.has_gdb() else ""
+        text = gdb.backtrace(self._process, start, case) if gdb.has_gdb() else ""
         program = self.target.name
         return tuple(e._replace(module=e.module or program) for e in read_stack(text, symbolize))
 
     def serve(self, client: Callable[[Address], None], until_rest: bool) -> Outcome | None:
-        server = self._server
+        process = self._process
         try:
-            server.start(Start(untouched=True))
-            for address in server.addresses:
+            process.start(Start(untouched=True))
+            for address in process.addresses:
                 with suppress(OSError):
                     client(address)
                     break
             if until_rest:
-                server.await_rest()
-            crash = server.take_crash()
+                process.await_rest()
+            crash = process.take_crash()
             verdict = Verdict.CRASH if crash else Verdict.OK
-            return Outcome(verdict, [], crash=crash, output=server.output.take())
+            return Outcome(verdict, [], crash=crash, output=process.output.take())
         except ServerLost:
             return None
         finally:
-            server.stop()
+            process.stop()
 
     def require_same_build(self) -> None:
-        self._server.build.check()
+        self._process.build.check()
 
     def instrumentation(self) -> frozenset[str]:
-        server, found = self._server, set()
+        process, found = self._process, set()
         with suppress(ServerLost):
-            server.start(Start(untouched=True))
-            processes = server.tasks.processes()
+            process.start(Start(untouched=True))
+            processes = process.tasks.processes()
             if all(map(has_preload, processes)):
                 found.add(PRELOADED)
             for file in (
@@ -147,7 +147,7 @@ class LocalSubject:
                     for name, signs in _SANITIZER_SIGNS.items():
                         if any(sign in content for sign in signs):
                             found.add(name)
-        server.stop()
+        process.stop()
         return frozenset(found)
 
     def sandbox_refusal(self) -> tuple[str, str] | None:
@@ -158,27 +158,29 @@ class LocalSubject:
         return f"Or give --port one of its other ports: {ports}." if ports else ""
 
     def _other_ports(self) -> str:
-        server = self._server
-        ports = {each.port for each in server.listeners if each.transport is self.address.transport}
-        return ", ".join(map(str, sorted(ports - {0, server.port})))
+        process = self._process
+        ports = {
+            each.port for each in process.listeners if each.transport is self.address.transport
+        }
+        return ", ".join(map(str, sorted(ports - {0, process.port})))
 
     def observations(self, outcomes: Sequence[Outcome]) -> list[Notice]:
-        server, target, notices = self._server, self.target, []
+        process, target, notices = self._process, self.target, []
         if not (target.port or target.socket) and (others := self._other_ports()):
-            notices.append(Notice(f"Using port {server.port}; --port chooses another ({others})."))
-        writable = any(map(target.directory.is_relative_to, server.files.copied))
+            notices.append(Notice(f"Using port {process.port}; --port chooses another ({others})."))
+        writable = any(map(target.directory.is_relative_to, process.files.copied))
         if target.sandbox and not (writable or target.data):
             text = f"{target.directory} is too large to copy, so the server can only read it."
             notices.append(Notice(f"{text} Give --data each folder that it writes to.", True))
-        if server.polling:
+        if process.polling:
             text = "The server polls and never blocks, so a reply ends by its framing, or after"
-            wait_ms = server.reply_timeout.wait_s * 1000
+            wait_ms = process.reply_timeout.wait_s * 1000
             notices.append(
                 Notice(f"{text} {wait_ms:.0f} ms. That is slow: let it block if you can.")
             )
-        elif server.reply_timeout.wait_s:
+        elif process.reply_timeout.wait_s:
             text = "The server answers from a timer, so an unanswered request costs"
-            notices.append(Notice(f"{text} {server.reply_timeout.wait_s * 1000:.0f} ms."))
+            notices.append(Notice(f"{text} {process.reply_timeout.wait_s * 1000:.0f} ms."))
         if not any(outcome.features for outcome in outcomes):
             notices.append(Notice(_UNINSTRUMENTED, warning=True))
         return notices
@@ -187,12 +189,12 @@ class LocalSubject:
         target = self.target
         fields = {"sandbox": "off: the server has your real files and network"}
         if target.sandbox:
-            copies = [f"a copy of {folder}" for folder in self._server.files.copied]
+            copies = [f"a copy of {folder}" for folder in self._process.files.copied]
             fields["sandbox"] = f"loopback only, user id {os.getuid()}"
             fields["writable"] = ", ".join([*copies, "/tmp, /run, /dev/shm, /var/log, /var/spool"])
             if target.share:
                 fields["shared"] = ", ".join(map(str, target.share))
-            if hidden := ", ".join(map(str, self._server.files.hidden)):
+            if hidden := ", ".join(map(str, self._process.files.hidden)):
                 fields["hidden"] = f"{hidden}, which no overlay can show (--share shows a folder)"
         if executor in (ExecutorKind.FORK, ExecutorKind.SNAPSHOT):
             text = "LD_BIND_NOW is set, the server stays dumpable"
@@ -207,8 +209,8 @@ class LocalSubject:
         return fields
 
     def watch_edges(self) -> None:
-        record_places(self._server)
+        record_places(self._process)
 
     def functions_at(self, edges: Sequence[int]) -> list[str]:
-        places = locate_edges(self._server, edges).values() if edges else ()
+        places = locate_edges(self._process, edges).values() if edges else ()
         return [name for name, _ in Counter(p.function for p in places).most_common() if name]

@@ -9,7 +9,7 @@ from backtalk._model.outcome import Outcome
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import Transport
 from backtalk._target.client.connection import Address, is_loopback
-from backtalk._target.executors.remote import RemoteExecutor, RemoteServer
+from backtalk._target.executors.remote import RemoteEndpoint, RemoteExecutor
 from backtalk._triage.frames import Stack
 
 _UNCONFINED = (
@@ -19,12 +19,12 @@ _UNCONFINED = (
 )
 
 
-class RemoteSubject:
+class RemoteServer:
     determinism_settings = frozenset[str]()
     random_key = 0
     takes_both_transports = False
 
-    def __init__(self, server: RemoteServer) -> None:
+    def __init__(self, server: RemoteEndpoint) -> None:
         self._server = server
         self.target = server.target
         self.protocol = server.protocol

@@ -1,4 +1,4 @@
-"""Which of the exceptions that a server prints are its bugs. docs/reference/findings.md gives the rules."""
+"""Which exceptions that a server prints are its bugs. See docs/reference/findings.md."""
 
 import re
 import signal

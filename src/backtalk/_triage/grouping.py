@@ -1,4 +1,4 @@
-"""Which faults are one bug, and which unlike cases a finding keeps. See docs/reference/findings.md."""
+"""Which faults are one bug, and which cases a finding keeps. See docs/reference/findings.md."""
 
 import hashlib
 import re

@@ -96,17 +96,17 @@ def _work(assignment: Assignment, connection: Connection) -> None:
     try:
         # Only now, as NumPy may start threads, and before the sandbox can hide any module.
         from backtalk._protocols.load import protocol_of
-        from backtalk._target.executors.remote import RemoteServer
-        from backtalk._target.server.process import Server
+        from backtalk._target.executors.remote import RemoteEndpoint
+        from backtalk._target.server.process import ServerProcess
 
         sys.path[:] = assignment.import_path
         job, target = connection.recv(), assignment.target
         files = _enter_sandbox(assignment) if target.sandbox else HostFiles()
         protocol, environment = protocol_of(target), assignment.environment
         server = (
-            RemoteServer(target, target.remote, protocol, environment)
+            RemoteEndpoint(target, target.remote, protocol, environment)
             if target.remote
-            else Server(target, protocol, files, environment)
+            else ServerProcess(target, protocol, files, environment)
         )
         # Cases make many objects but few cycles, and each collection empties the caches.
         gc.freeze()

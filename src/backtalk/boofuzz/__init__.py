@@ -1,4 +1,4 @@
-"""boofuzz's interface for defining protocols, for `--spec`. docs/guides/boofuzz.md is the manual."""
+"""boofuzz's interface for defining protocols, for `--spec`. See docs/guides/boofuzz.md."""
 
 from backtalk.boofuzz._blocks import Aligned, Block, Checksum, Mirror, Repeat, Request, Size
 from backtalk.boofuzz._ignored import (

@@ -1,12 +1,12 @@
 from backtalk._campaign.findings.confirm import Confirmer
 from backtalk._campaign.findings.faults import describe
 from backtalk._campaign.findings.minimize import minimized
-from backtalk._target.interface import subject_of
+from backtalk._target.interface import server_of
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 
 
 def _polished(server, steps):
-    subject = subject_of(server)
+    subject = server_of(server)
     finding, *_ = Confirmer(subject, set()).confirm(describe(subject.play(steps), steps), [steps])
     return minimized(subject, finding, set(), 600, lambda: False)
 

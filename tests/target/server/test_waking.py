@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from backtalk._target.server.process import Server
+from backtalk._target.server.process import ServerProcess
 
 RUNS_AGAIN = SimpleNamespace(blocked_call=lambda: None)
 
@@ -11,5 +11,5 @@ RUNS_AGAIN = SimpleNamespace(blocked_call=lambda: None)
 def test_a_sleep_that_ends_by_itself_counts_as_ended(sleepers):
     tasks = SimpleNamespace(sleepers=lambda: sleepers)
     server = SimpleNamespace(_shortens_sleeps=True, tasks=tasks, pausing_tasks=list)
-    assert Server.wake_sleepers(server)
-    assert Server.wake_sleepers(server, was_sleeping=False) == bool(sleepers)
+    assert ServerProcess.wake_sleepers(server)
+    assert ServerProcess.wake_sleepers(server, was_sleeping=False) == bool(sleepers)

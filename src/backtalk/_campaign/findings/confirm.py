@@ -9,7 +9,7 @@ from backtalk._campaign.random_streams import drawing_from
 from backtalk._model.case import Case, Reconnect, Step
 from backtalk._model.events import Finding, Kind
 from backtalk._model.outcome import Outcome
-from backtalk._target.interface import Subject
+from backtalk._target.interface import Server
 from backtalk._triage.titles import is_outage
 
 # Each trial costs a restart, which on a device may be a reboot.
@@ -75,8 +75,8 @@ class Confirmation(NamedTuple):
 
 
 class Confirmer:
-    def __init__(self, subject: Subject, labels: Set[str] | None = None) -> None:
-        self._subject = subject
+    def __init__(self, server: Server, labels: Set[str] | None = None) -> None:
+        self._server = server
         self._labels = labels
 
     def confirm(self, finding: Finding, history: Sequence[Case]) -> Confirmation:
@@ -90,7 +90,7 @@ class Confirmer:
             runs = runs if is_invented else self.attempt(finding, case, keeping)
         tried = as_seen(finding, runs)
         if tried.reproduced:
-            needs = (*sorted(keeping), *["fake_ids"] * self._subject.target.fake_ids)
+            needs = (*sorted(keeping), *["fake_ids"] * self._server.target.fake_ids)
             tried = replace(tried, needs=needs)
         others = []
         for run in runs:
@@ -102,7 +102,7 @@ class Confirmer:
 
     def is_invented(self, fault: Finding) -> bool:
         """Of a fault that came on a fresh server with all our changes."""
-        case, keeping = fault.case, self._subject.determinism_settings
+        case, keeping = fault.case, self._server.determinism_settings
         if self._can_really_happen(fault, case, keeping):
             return False
         return self._retester(fault, keeping).repeats(case)
@@ -113,7 +113,7 @@ class Confirmer:
             return True
         retester = self._retester(finding, REAL_BYTES if "fix_randomness" in keeping else set())
         for number in range(_ROUNDS_FOR_A_REAL_SERVER * _attempts(finding)):
-            with drawing_from(self._subject, self._subject.random_key + number):
+            with drawing_from(self._server, self._server.random_key + number):
                 if retester.repeats(case):
                     return True
         return False
@@ -123,11 +123,11 @@ class Confirmer:
         return [retester.run(case) for _ in range(_attempts(finding))]
 
     def _retester(self, finding: Finding, keeping: Set[str]) -> Retester:
-        return Retester(self._subject, finding, keeping, self._labels)
+        return Retester(self._server, finding, keeping, self._labels)
 
     def _search(self, finding: Finding, history: Sequence[Case]) -> tuple[Case, Set[str]] | None:
         """Which earlier cases, and which fixing of chance, the fault needs."""
-        keeping = self._subject.determinism_settings
+        keeping = self._server.determinism_settings
         cases = needed_cases(history, self._retester(finding, keeping).repeats)
         if cases is None:
             return None

@@ -8,7 +8,7 @@ from backtalk._model.case import Case, Reconnect
 from backtalk._model.events import Finding, Kind
 from backtalk._model.outcome import RECONNECT_LABEL, Crash, Exchange, Frame, Outcome, Verdict
 from backtalk._target.health_probe import health_score
-from backtalk._target.interface import Subject
+from backtalk._target.interface import Server
 from backtalk._target.server.symbols.addr2line import symbolize
 from backtalk._triage.crash_reports import LEAK, UNCAUGHT, read_report, with_names
 from backtalk._triage.frames import Stack, if_named, looping_frames, own_frames, past_fatal_wrappers
@@ -120,7 +120,7 @@ class Retester:
 
     def __init__(
         self,
-        subject: Subject,
+        server: Server,
         finding: Finding,
         keeping: Set[str],
         labels: Set[str] | None = None,
@@ -128,10 +128,10 @@ class Retester:
     ) -> None:
         """`any_build` says that the server may have been edited since it showed the finding."""
         self._is_same = is_same_in_any_build if any_build else is_same_fault
-        self._protocol = subject.protocol
+        self._protocol = server.protocol
         self._finding = finding
         self._labels = labels
-        self._executor = subject.reference(keeping)
+        self._executor = server.reference(keeping)
         self._when_healthy: Outcome | None = None
 
     def repeats(self, case: Case) -> bool:

@@ -16,7 +16,7 @@ from backtalk._model.outcome import Outcome
 from backtalk._model.roles import Executor
 from backtalk._model.settings.workers import Command
 from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID, FindingAssignment
-from backtalk._target.interface import Subject
+from backtalk._target.interface import Server
 from backtalk._triage.frames import Stack
 from backtalk._triage.grouping import (
     Route,
@@ -43,17 +43,17 @@ _SHARE_FOR_VARIANTS = 0.5
 class FindingQueue:
     def __init__(
         self,
-        subject: Subject,
+        server: Server,
         executor: Executor,
         known: Iterable[Finding],
         labels: Set[str],
         emit: Callable[[Event], None],
     ) -> None:
-        self._subject = subject
+        self._server = server
         self._executor = executor
         self._labels = labels
         self._emit = emit
-        self._confirmer = Confirmer(subject, labels)
+        self._confirmer = Confirmer(server, labels)
         self._by_id = {finding.id: finding for finding in known}
         self._last_id = max(self._by_id, default=0)
         self._build: Command = ()
@@ -115,12 +115,12 @@ class FindingQueue:
         self._queue(finding, conversations(finding.case))
 
     def _ignores(self, finding: Finding) -> bool:
-        return is_ignored(finding.title, self._subject.target.ignore)
+        return is_ignored(finding.title, self._server.target.ignore)
 
     def _queue(self, finding: Finding, history: Sequence[Case]) -> None:
         if finding.ignored or finding.build != self._build:
             return
-        if not finding.attempts and self._subject.can_restart:
+        if not finding.attempts and self._server.can_restart:
             self._to_confirm.append((finding, history))
         elif finding.stands and finding.reproducer is None:
             is_hang = finding.kind == Kind.HANG
@@ -136,15 +136,15 @@ class FindingQueue:
         count, stack = self._traced.get(likeness, (0, ()))
         if not count or (count.bit_count() == 1 and self._has_time()):
             with self._on_the_clock():
-                stack = self._subject.trace(case, self._subject.determinism_settings) or stack
+                stack = self._server.trace(case, self._server.determinism_settings) or stack
         self._traced[likeness] = count + 1, stack
         return describe(outcome, case, self._labels, stack)
 
     def report(self, fault: Finding, history: Sequence[Case]) -> Finding:
         """`history` is all that the server had been sent, up to and with the case that failed."""
-        fault = replace(fault, build=self._build, random_key=self._subject.random_key)
+        fault = replace(fault, build=self._build, random_key=self._server.random_key)
         # With no restart there is no telling whether two deaths are one, so each keeps its cases.
-        is_death = not self._subject.can_restart and fault.kind != Kind.STATE
+        is_death = not self._server.can_restart and fault.kind != Kind.STATE
         if not (known := self._known_as(fault)) or is_death:
             self._last_id += 1
             # Stored before it is confirmed, which takes time in which the campaign may be killed.
@@ -161,7 +161,7 @@ class FindingQueue:
         return known
 
     def _try_again(self, known: Finding, fault: Finding, history: Sequence[Case]) -> None:
-        if not self._subject.can_restart:
+        if not self._server.can_restart:
             return
         is_in_hand = self._is_shared and not known.attempts
         if not (known.reproduced or known.ignored or is_in_hand) and known.hits <= _CASES_TO_TRY:
@@ -247,12 +247,12 @@ class FindingQueue:
     def _do_next(self, shrinking_s: float, should_stop: Callable[[], bool]) -> None:
         if self._to_confirm:
             candidate, history = self._to_confirm.popleft()
-            with self._on_the_clock(), drawing_from(self._subject, candidate.random_key):
+            with self._on_the_clock(), drawing_from(self._server, candidate.random_key):
                 self._confirm(candidate, history)
             return
         finding = self._by_id[self._to_minimize.popleft()]
-        with self._on_the_clock(), drawing_from(self._subject, finding.random_key):
-            done = minimized(self._subject, finding, self._labels, shrinking_s, should_stop)
+        with self._on_the_clock(), drawing_from(self._server, finding.random_key):
+            done = minimized(self._server, finding, self._labels, shrinking_s, should_stop)
         if done:
             self._keep(done)
             # Shrinking may have led from one bug to another that is grouped with it.
@@ -262,14 +262,14 @@ class FindingQueue:
         known = self._by_id[fault.id]
         if not adds_variety(known, fault):
             return
-        with self._on_the_clock(), drawing_from(self._subject, fault.random_key):
+        with self._on_the_clock(), drawing_from(self._server, fault.random_key):
             tried = self._confirmer.confirm(fault, history).finding
             if not tried.reproduced:
                 return
             if known.attempts and not known.reproduced:  # then this is the case to show
                 self._to_confirm.append((tried, [tried.case]))
                 return
-            variant = with_fewer_steps(self._subject, tried, self._labels)
+            variant = with_fewer_steps(self._server, tried, self._labels)
         self._keep(with_variants(known, [variant]))
 
     def _confirm(self, candidate: Finding, history: Sequence[Case]) -> None:

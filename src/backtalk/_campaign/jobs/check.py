@@ -14,7 +14,7 @@ from backtalk._model.roles import Executor
 from backtalk._model.settings.target import Target
 from backtalk._search.feedback.coverage import Coverage
 from backtalk._target.client.connection import Address
-from backtalk._target.interface import AnyServer, Subject, subject_of
+from backtalk._target.interface import ProcessOrEndpoint, Server, server_of
 
 _STABILITY_RERUNS = 4
 
@@ -50,39 +50,39 @@ class CheckReport:
 class CheckJob:
     seeds: list[Entry]
 
-    def run(self, server: AnyServer, link: Link) -> CheckReport:
-        subject = subject_of(server)
-        calibrated = calibrate(subject, self.seeds, link.emit)
+    def run(self, process: ProcessOrEndpoint, link: Link) -> CheckReport:
+        server = server_of(process)
+        calibrated = calibrate(server, self.seeds, link.emit)
         # Not twice: on a server that lives on, the second run would meet what the first has left.
         known = dict(calibrated.played)
         played = [
-            (seed, known.get(seed.case) or subject.play(seed.case)) for seed in calibrated.seeds
+            (seed, known.get(seed.case) or server.play(seed.case)) for seed in calibrated.seeds
         ]
-        for notice in login_notices(subject.protocol, played):
+        for notice in login_notices(server.protocol, played):
             link.emit(notice)
-        subject.watch_edges()
-        executor = subject.executor([seed.case for seed in calibrated.seeds], link.emit)
+        server.watch_edges()
+        executor = server.executor([seed.case for seed in calibrated.seeds], link.emit)
         covering = [seed.case for seed, run in played if run.verdict is Verdict.OK and run.features]
         coverage, failed = _rerun(executor, covering)
         executor.stop()
-        seeds = [_judged(subject, seed, failed.get(seed.case, run), link) for seed, run in played]
+        seeds = [_judged(server, seed, failed.get(seed.case, run), link) for seed, run in played]
         return CheckReport(
-            target=subject.target,
+            target=server.target,
             seeds=seeds,
-            address=subject.address,
+            address=server.address,
             executor=executor.name,
             edges=coverage.edge_count,
             stability=coverage.stability,
-            unstable_functions=subject.functions_at(coverage.varying_edges),
-            setting=subject.setting(executor.name),
+            unstable_functions=server.functions_at(coverage.varying_edges),
+            setting=server.setting(executor.name),
         )
 
 
-def _judged(subject: Subject, seed: Entry, outcome: Outcome, link: Link) -> PlayedSeed:
+def _judged(server: Server, seed: Entry, outcome: Outcome, link: Link) -> PlayedSeed:
     if outcome.verdict not in FAULTS:
         return PlayedSeed(seed, outcome, None)
-    fault = telling_fault(subject, outcome, seed.case, subject.determinism_settings)
-    if not fault.ignored and Confirmer(subject).is_invented(fault):
+    fault = telling_fault(server, outcome, seed.case, server.determinism_settings)
+    if not fault.ignored and Confirmer(server).is_invented(fault):
         link.emit(Notice(f"In the seed {seed.name}, {fault.title} {INVENTED}", warning=True))
         return PlayedSeed(seed, outcome, None)
     return PlayedSeed(seed, outcome, fault)

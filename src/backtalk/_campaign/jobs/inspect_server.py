@@ -8,7 +8,7 @@ from backtalk._campaign.jobs.job import Link
 from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome
 from backtalk._model.settings.target import Transport
-from backtalk._target.interface import AnyServer, subject_of
+from backtalk._target.interface import ProcessOrEndpoint, server_of
 
 _LONGEST_S = 15.0
 _LATE_REPLY_S = 0.25
@@ -24,13 +24,13 @@ class Greeting:
 
 @dataclass(frozen=True)
 class GreetingJob:
-    def run(self, server: AnyServer, link: Link) -> Greeting:
-        subject = subject_of(server)
-        with subject.learning(_LATE_REPLY_S):
-            outcome = subject.play(())
+    def run(self, process: ProcessOrEndpoint, link: Link) -> Greeting:
+        server = server_of(process)
+        with server.learning(_LATE_REPLY_S):
+            outcome = server.play(())
         data = b"".join(exchange.received for exchange in outcome.exchanges)
-        transport = None if subject.takes_both_transports else subject.address.transport
-        return Greeting(data, subject.address.port, transport)
+        transport = None if server.takes_both_transports else server.address.transport
+        return Greeting(data, server.address.port, transport)
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class RehearsalJob:
 
     cases: Sequence[Case]
 
-    def run(self, server: AnyServer, link: Link) -> list[Outcome]:
-        subject, deadline = subject_of(server), monotonic() + _LONGEST_S
-        with subject.learning(_LATE_REPLY_S):
+    def run(self, process: ProcessOrEndpoint, link: Link) -> list[Outcome]:
+        server, deadline = server_of(process), monotonic() + _LONGEST_S
+        with server.learning(_LATE_REPLY_S):
             return [
-                subject.play(case, untouched=True) for case in self.cases if monotonic() < deadline
+                server.play(case, untouched=True) for case in self.cases if monotonic() < deadline
             ]

@@ -4,7 +4,7 @@ from typing import Protocol, TypeVar
 
 from backtalk._model.events import Event
 from backtalk._model.worker_messages import News, Report
-from backtalk._target.server.process import Server
+from backtalk._target.server.process import ServerProcess
 
 Result = TypeVar("Result", covariant=True)
 
@@ -27,5 +27,5 @@ class PeerLink(Link, Protocol):
 
 
 class Job(Protocol[Result]):
-    def run(self, server: Server, link: Link) -> Result:
+    def run(self, server: ServerProcess, link: Link) -> Result:
         """A job that is given a target with `remote` must take `AnyServer`."""

@@ -25,8 +25,8 @@ from backtalk._model.settings.target import Transport
 from backtalk._target.executors.gdb import held_at_fault
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.health_probe import Replies
-from backtalk._target.interface import AnyServer, Subject, subject_of
-from backtalk._target.server.process import Server, ServerLost, Start
+from backtalk._target.interface import ProcessOrEndpoint, Server, server_of
+from backtalk._target.server.process import ServerLost, ServerProcess, Start
 from backtalk._triage.grouping import is_ignored, is_same_in_any_build
 from backtalk._triage.titles import MUTATED_REQUEST, is_outage, wedge_title
 
@@ -61,28 +61,28 @@ class Replayed:
 class ReplayJob:
     finding: Finding
 
-    def run(self, server: AnyServer, link: Link) -> Replayed:
-        return _Player(server).replay(self.finding)
+    def run(self, process: ProcessOrEndpoint, link: Link) -> Replayed:
+        return _Player(process).replay(self.finding)
 
 
 class _Player:
-    def __init__(self, server: AnyServer) -> None:
-        self._server = server
-        self._subject = subject_of(server)
+    def __init__(self, process: ProcessOrEndpoint) -> None:
+        self._process = process
+        self._server = server_of(process)
 
     @cached_property
     def _instrumentation(self) -> frozenset[str]:
-        return self._subject.instrumentation()
+        return self._server.instrumentation()
 
     def replay(self, finding: Finding) -> Replayed:
         # It is known to outlive its clients, even if the bug is that an empty one ends it.
-        if finding.kind == Kind.EXIT and isinstance(self._server, Server):
-            self._server.service.goes_on = True
+        if finding.kind == Kind.EXIT and isinstance(self._process, ServerProcess):
+            self._process.service.goes_on = True
         results = []
         for each in (finding, *finding.variants):
             with (
-                self._subject.learning(self._subject.target.timeout_s),
-                drawing_from(self._subject, each.random_key),
+                self._server.learning(self._server.target.timeout_s),
+                drawing_from(self._server, each.random_key),
             ):
                 results.append(self._replay_case(each))
             if results[-1].standing is FixStatus.FAILS:
@@ -91,24 +91,24 @@ class _Player:
         return replace(worst, tries=sum(each.tries for each in results))
 
     def _replay_case(self, finding: Finding) -> Replayed:
-        subject = self._subject
+        server = self._server
         if finding.probe is not None:  # to learn what a living server answers
-            answers = subject.play(finding.probe).exchanges
-            if not subject.can_restart and wedge_title(answers) == finding.title:
+            answers = server.play(finding.probe).exchanges
+            if not server.can_restart and wedge_title(answers) == finding.title:
                 raise SetupError(
                     "The server is still wedged, so playing the finding would show nothing.",
                     "Restart it first.",
                 )
         labels = set[str]() if finding.title.endswith(MUTATED_REQUEST) else None
         keepings, shown = self._keepings(finding), None
-        retrials = {e: Retester(subject, finding, e, labels, any_build=True) for e in {*keepings}}
+        retrials = {e: Retester(server, finding, e, labels, any_build=True) for e in {*keepings}}
         for tries, keeping in enumerate(keepings, 1):
             run = retrials[keeping].run(finding.case)
             outcome = run.outcome
             if run.fault:
-                fault, is_same = _marked(subject, run.fault), run.is_same or is_outage(outcome)
+                fault, is_same = _marked(server, run.fault), run.is_same or is_outage(outcome)
                 if not is_same or (outcome.crash and not outcome.crash.frames):
-                    fault = telling_fault(subject, outcome, finding.case, keeping)
+                    fault = telling_fault(server, outcome, finding.case, keeping)
                     is_same = is_same_in_any_build(fault, finding)
                 if is_same:
                     return Replayed(FixStatus.FAILS, outcome, fault, tries=tries)
@@ -129,7 +129,7 @@ class _Player:
 
     def _keepings(self, finding: Finding) -> list[frozenset[str]]:
         """Our changes in each try. A fault of chance first gets the bytes that it came with."""
-        determinism_settings = self._subject.determinism_settings
+        determinism_settings = self._server.determinism_settings
         first = needs = determinism_settings.intersection(finding.needs)
         if (
             "fix_randomness" in determinism_settings - needs
@@ -141,21 +141,21 @@ class _Player:
     def _doubt(self, finding: Finding, outcome: Outcome) -> str:
         if not (finding.attempts or finding.stands or finding.ignored):
             return "it has never been tried on a fresh server of the build that showed it"
-        has_datagrams = self._subject.address.transport is Transport.UDP
+        has_datagrams = self._server.address.transport is Transport.UDP
         may_drop = drops_openly(outcome, has_datagrams, self._instrumentation)
         lacking = lacking_sanitizer(finding, self._instrumentation)
         return lacking or doubt_about(finding, outcome, may_drop)
 
 
-def telling_fault(subject: Subject, outcome: Outcome, case: Case, keeping: Set[str]) -> Finding:
+def telling_fault(server: Server, outcome: Outcome, case: Case, keeping: Set[str]) -> Finding:
     """The first of an outcome's faults that is not ignored, if there is one."""
-    traced = subject.trace(case, keeping) if outcome.crash and not outcome.crash.frames else ()
-    faults = [_marked(subject, each) for each in describe_all(outcome, case, traced=traced)]
+    traced = server.trace(case, keeping) if outcome.crash and not outcome.crash.frames else ()
+    faults = [_marked(server, each) for each in describe_all(outcome, case, traced=traced)]
     return min(faults, key=lambda each: each.ignored)
 
 
-def _marked(subject: Subject, fault: Finding) -> Finding:
-    return replace(fault, ignored=is_ignored(fault.title, subject.target.ignore))
+def _marked(server: Server, fault: Finding) -> Finding:
+    return replace(fault, ignored=is_ignored(fault.title, server.target.ignore))
 
 
 def _require_played(case: Case, answered_then: bool, outcome: Outcome) -> None:
@@ -198,39 +198,37 @@ class RegressionJob:
     replies: Mapping[int, Replies] = field(default_factory=dict)
     """What the user's seeds got in the campaign, by id."""
 
-    def run(self, server: AnyServer, link: Link) -> Regression:
-        subject = subject_of(server)
-        player, failing, fares_worse = _Player(server), [], []
+    def run(self, process: ProcessOrEndpoint, link: Link) -> Regression:
+        server = server_of(process)
+        player, failing, fares_worse = _Player(process), [], []
         replays = [(each, player.replay(each)) for each in self.findings]
         is_invented: dict[str, bool] = {}
         for entry in self.corpus:
             with (
-                subject.learning(subject.target.timeout_s),
-                drawing_from(subject, entry.random_key),
+                server.learning(server.target.timeout_s),
+                drawing_from(server, entry.random_key),
             ):
-                outcome = subject.play(entry.case)
+                outcome = server.play(entry.case)
                 if outcome.verdict in FAULTS:
-                    fault = telling_fault(
-                        subject, outcome, entry.case, subject.determinism_settings
-                    )
+                    fault = telling_fault(server, outcome, entry.case, server.determinism_settings)
                     if fault.title not in is_invented:
-                        is_invented[fault.title] = Confirmer(subject).is_invented(fault)
+                        is_invented[fault.title] = Confirmer(server).is_invented(fault)
                     if not is_invented[fault.title]:
                         failing.append((entry, fault))
             if outcome.verdict is Verdict.COULD_NOT_RUN:
                 _require_played(entry.case, False, outcome)
-            if before := _accepted(subject, then := self.replies.get(entry.id, ())):
+            if before := _accepted(server, then := self.replies.get(entry.id, ())):
                 # A seed that failed in the campaign has replies only up to its fault.
                 now = [each.states for each in outcome.exchanges[: len(then)]]
-                fares_worse.append(_accepted(subject, now) < before)
+                fares_worse.append(_accepted(server, now) < before)
         doubt = ""
         if fares_worse and all(fares_worse):
             doubt = "every seed gets fewer requests accepted than in the campaign"
         return Regression(replays, len(self.corpus), failing, doubt)
 
 
-def _accepted(subject: Subject, replies: Replies) -> int:
-    return sum(any(map(subject.protocol.accepts, states)) for states in replies[1:])
+def _accepted(server: Server, replies: Replies) -> int:
+    return sum(any(map(server.protocol.accepts, states)) for states in replies[1:])
 
 
 @dataclass(frozen=True)
@@ -240,7 +238,7 @@ class DebugJob:
     finding: Finding
     streams: tuple[int, int]
 
-    def run(self, server: Server, link: Link) -> bool:
+    def run(self, process: ServerProcess, link: Link) -> bool:
         finding = self.finding
         start = Start(untouched=True, keeping=frozenset(finding.needs))
         commands = ["backtrace 32"]
@@ -248,11 +246,11 @@ class DebugJob:
         if finding.stack and re.fullmatch(r"[\w:]+", name := finding.stack[0].function):
             commands.append(f"frame function {name}")
         options = [word for each in commands for word in ("-ex", each)]
-        server.adjustments.random_key = finding.random_key
+        process.adjustments.random_key = finding.random_key
         is_steady = 0 < finding.attempts == finding.reproduced
         for _ in range(1 if is_steady else tries_for(finding)):
             try:
-                with held_at_fault(server, start, finding.case, options, self.streams) as session:
+                with held_at_fault(process, start, finding.case, options, self.streams) as session:
                     session.run()
             except ServerLost as reason:
                 _require_played(finding.case, False, could_not_run(reason))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from backtalk._model.errors import SetupError
 from backtalk._target.server.environment import server_environment
-from backtalk._target.server.process import Server
+from backtalk._target.server.process import ServerProcess
 
 _PAGE_WORDS, _PAGE_BYTES = 512, 4096
 _MAX_MODULES, _MAX_PAGES = 512, 15000
@@ -82,7 +82,7 @@ class Template:
 class Counters:
     """Every server that is started from now on adds to these."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerProcess) -> None:
         self._server = server
         room = ctypes.addressof(server.memory.control.places)
         self._counters = _Tally.from_address(room + -room % 8)

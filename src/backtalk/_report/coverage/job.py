@@ -20,8 +20,8 @@ from backtalk._target.executors.fork_server import CannotFork
 from backtalk._target.executors.player import Conversation
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.validate import Agreement
-from backtalk._target.local import LocalSubject
-from backtalk._target.server.process import Server, ServerLost, Start
+from backtalk._target.local import LocalServer
+from backtalk._target.server.process import ServerLost, ServerProcess, Start
 
 _SAMPLE_CASES = 3
 
@@ -45,8 +45,8 @@ class Counted:
 class CountJob:
     batches: Sequence[Sequence[Case]]
 
-    def run(self, server: Server, link: Link) -> Counted:
-        counters, subject = Counters(server), LocalSubject(server)
+    def run(self, server: ServerProcess, link: Link) -> Counted:
+        counters, subject = Counters(server), LocalServer(server)
         sample = list(islice(chain.from_iterable(self.batches), _SAMPLE_CASES))
         with subject.learning(server.target.timeout_s):
             for case in sample:
@@ -73,7 +73,7 @@ class CountJob:
 class _Player:
     """As the fork and restart executors, but it reads each process before that is killed."""
 
-    def __init__(self, server: Server, counters: Counters, link: Link) -> None:
+    def __init__(self, server: ServerProcess, counters: Counters, link: Link) -> None:
         self._server, self._counters, self._link = server, counters, link
         self._fork: ForkExecutor | None = None
 

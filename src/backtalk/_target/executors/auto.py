@@ -15,7 +15,7 @@ from backtalk._target.executors.reconnect import ReconnectExecutor
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.snapshot import SnapshotExecutor
 from backtalk._target.executors.validate import Agreement, behaviour
-from backtalk._target.server.process import Server
+from backtalk._target.server.process import ServerProcess
 
 _MAX_FAILED_RECHECKS = 3
 _RECHECK_EVERY = 20_000
@@ -27,7 +27,7 @@ class AutoExecutor:
 
     def __init__(
         self,
-        server: Server,
+        server: ServerProcess,
         seeds: list[Case],
         notify: Callable[[Notice], None],
         recheck_every: int = _RECHECK_EVERY,

@@ -8,7 +8,7 @@ from backtalk._target.executors.restart import could_not_run
 from backtalk._target.server.proc.idleness import BlockedCall, Task
 from backtalk._target.server.proc.sockets import find_waiter, sockets_at
 from backtalk._target.server.proc.syscalls import CHILD_WAITS, is_deaf
-from backtalk._target.server.process import Server, ServerLost, Start
+from backtalk._target.server.process import ServerLost, ServerProcess, Start
 
 _TRIES = 3
 
@@ -18,7 +18,7 @@ class ForkExecutor:
 
     name = "fork"
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerProcess) -> None:
         self.server = server
         self.lot = ParkingLot()
         self._parked: Parked | None = None

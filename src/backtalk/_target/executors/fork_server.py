@@ -23,7 +23,7 @@ from backtalk._target.server.proc.descriptors import (
 )
 from backtalk._target.server.proc.idleness import GONE, Task
 from backtalk._target.server.proc.sockets import Waiter, listening_sockets
-from backtalk._target.server.process import Server, ServerLost, has_preload
+from backtalk._target.server.process import ServerLost, ServerProcess, has_preload
 from backtalk._target.server.shared_memory import Control
 
 _END_CASE = 3
@@ -41,7 +41,7 @@ _ANSWER_TIMEOUT = struct.pack("ll", 10, 0)
 class Rewinding:
     """For the children of one parked server."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerProcess) -> None:
         self._tasks = server.tasks
         self._is_resting = ctypes.c_int32.from_buffer(server.memory.control, Control.resting.offset)
         self._child: Task | None = None
@@ -129,7 +129,7 @@ class Parked:
     """
 
     def __init__(
-        self, server: Server, lot: ParkingLot, waiter: Waiter, listener: int | None = None
+        self, server: ServerProcess, lot: ParkingLot, waiter: Waiter, listener: int | None = None
     ) -> None:
         self._server = server
         self._waiter = waiter
@@ -275,7 +275,7 @@ def _nameless(waiter: Waiter) -> list[Descriptor]:
     ]
 
 
-def _shared_map_repairs(server: Server, task: Task) -> list[bytes]:
+def _shared_map_repairs(server: ServerProcess, task: Task) -> list[bytes]:
     repairs = []
     maps = Path(f"/proc/{task.id}/maps").read_text(errors="replace")
     for start, end, inode, name in _WRITABLE_SHARED_MAP.findall(maps):

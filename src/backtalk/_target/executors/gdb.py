@@ -23,7 +23,7 @@ from backtalk._target.executors.player import Conversation
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.sandbox import libc
 from backtalk._target.server.proc.idleness import BUSY
-from backtalk._target.server.process import FATAL_SIGNALS, Server, ServerLost, Start
+from backtalk._target.server.process import FATAL_SIGNALS, ServerLost, ServerProcess, Start
 
 _PTRACE_CONT, _PTRACE_DETACH, _PTRACE_SEIZE = 7, 17, 0x4206
 _FOLLOW_FORKS_AND_THREADS = 0b1110
@@ -48,7 +48,7 @@ def has_gdb() -> bool:
     return shutil.which("gdb") is not None
 
 
-def backtrace(server: Server, start: Start, case: Case) -> str:
+def backtrace(server: ServerProcess, start: Start, case: Case) -> str:
     """gdb's, at the fatal signal that this case brings about. Empty if it brings none."""
     options = ["-nx", "-batch", *(word for each in _FOR_A_STACK for word in ("-ex", each))]
     with (
@@ -66,7 +66,11 @@ def backtrace(server: Server, start: Start, case: Case) -> str:
 
 @contextmanager
 def held_at_fault(
-    server: Server, start: Start, case: Case, options: Sequence[str], streams: tuple[int, int]
+    server: ServerProcess,
+    start: Start,
+    case: Case,
+    options: Sequence[str],
+    streams: tuple[int, int],
 ) -> Iterator["GdbSession"]:
     """`options` are gdb's, and `streams` its input and output. A server that hangs is held too."""
     RestartExecutor(server).run(())  # to learn whether it polls
@@ -89,7 +93,7 @@ class GdbSession:
         self._conversation: Conversation | None = None
         self.held: Held | None = None
 
-    def play(self, server: Server, case: Case) -> None:
+    def play(self, server: ServerProcess, case: Case) -> None:
         self._conversation = conversation = Conversation(server)
         conversation.greet()
         for step in case:

@@ -31,7 +31,7 @@ from backtalk._target.server.proc.idleness import BUSY, EXACT_IS_FAST, IDLE, SLE
 from backtalk._target.server.proc.polling import Polling
 from backtalk._target.server.proc.sockets import is_neglected
 from backtalk._target.server.proc.stopwatch import Stopwatch
-from backtalk._target.server.process import MAX_WAKE_UPS, Server, ServerLost
+from backtalk._target.server.process import MAX_WAKE_UPS, ServerLost, ServerProcess
 
 # Servers hash a client's port and echo it, so it stays the same. The sandbox never assigns it.
 UDP_PORT = 20999
@@ -47,7 +47,7 @@ _LOCK_CHECK_SHARES = (1 / 64, 1 / 16, 1 / 4, 43 / 64)
 
 class Conversation:
     def __init__(
-        self, server: Server, bookmark: Bookmark | None = None, udp_port: int = UDP_PORT
+        self, server: ServerProcess, bookmark: Bookmark | None = None, udp_port: int = UDP_PORT
     ) -> None:
         self._server = server
         self._timeout_s = server.timeout_s

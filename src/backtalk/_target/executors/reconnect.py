@@ -9,7 +9,7 @@ from backtalk._target.executors.fork_server import CannotFork
 from backtalk._target.executors.player import UDP_PORT, Conversation
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.server.proc.descriptors import held_files, open_descriptors
-from backtalk._target.server.process import Server, ServerLost, Start
+from backtalk._target.server.process import ServerLost, ServerProcess, Start
 
 # Bounds both how far the server's state drifts, and the cases that a finding can depend on.
 _CASES_FOR_EACH_START = 1000
@@ -21,7 +21,7 @@ class ReconnectExecutor:
 
     name = "reconnect"
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerProcess) -> None:
         self._server = server
         self._is_running = False
         self._cases_run = 0

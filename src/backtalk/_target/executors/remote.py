@@ -88,7 +88,7 @@ def _is_broadcast(address: IPv4Address, port: int) -> bool:
     return results[0] != results[1] or address == IPv4Address("255.255.255.255")
 
 
-class RemoteServer:
+class RemoteEndpoint:
     def __init__(
         self, target: Target, remote: Remote, protocol: Protocol, environment: Mapping[str, str]
     ) -> None:
@@ -274,7 +274,7 @@ class RemoteExecutor:
 
     name = "reconnect"
 
-    def __init__(self, server: RemoteServer, afresh: bool = False) -> None:
+    def __init__(self, server: RemoteEndpoint, afresh: bool = False) -> None:
         self._server = server
         self._afresh = afresh
 

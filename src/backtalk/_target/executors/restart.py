@@ -7,7 +7,7 @@ from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.settings.target import Transport
 from backtalk._target.executors.player import Conversation
 from backtalk._target.server.proc.polling import Polling
-from backtalk._target.server.process import Server, ServerLost, Start
+from backtalk._target.server.process import ServerLost, ServerProcess, Start
 
 _MAX_PAUSES = 16
 _SHARE_TO_STOP_POLLING = 0.05
@@ -17,7 +17,7 @@ _LEAST_DATAGRAM = (Send(Message.of(b"\n")),)
 class RestartExecutor:
     name = "restart"
 
-    def __init__(self, server: Server, start: Start | None = None) -> None:
+    def __init__(self, server: ServerProcess, start: Start | None = None) -> None:
         self._server = server
         self._start = start or Start()
 

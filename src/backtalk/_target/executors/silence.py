@@ -5,7 +5,7 @@ from time import monotonic
 
 from backtalk._target.client.reply_timeouts import LONG_WAIT_S, SHORTEST_WAIT_S
 from backtalk._target.server.proc.idleness import BUSY, HIDDEN, Activity
-from backtalk._target.server.process import Server
+from backtalk._target.server.process import ServerProcess
 
 # Where idleness cannot be seen: the kernel hides it, or the server polls.
 _LEAST_WAITS_S = {HIDDEN: 0.05, BUSY: SHORTEST_WAIT_S}
@@ -14,7 +14,9 @@ _LEAST_WAITS_S = {HIDDEN: 0.05, BUSY: SHORTEST_WAIT_S}
 class Silence:
     """Its times are a Stopwatch's."""
 
-    def __init__(self, server: Server, request: Hashable, activity: Activity, now_s: float) -> None:
+    def __init__(
+        self, server: ServerProcess, request: Hashable, activity: Activity, now_s: float
+    ) -> None:
         self._server = server
         self._reply_timeout = reply_timeout = server.reply_timeout
         self._request = request

@@ -14,7 +14,7 @@ from backtalk._target.server.proc.descriptors import open_descriptors
 from backtalk._target.server.proc.idleness import BUSY, Activity, Task
 from backtalk._target.server.proc.sockets import find_waiter, is_neglected, server_ends, sockets_at
 from backtalk._target.server.proc.stopwatch import Stopwatch
-from backtalk._target.server.process import Server, has_preload
+from backtalk._target.server.process import ServerProcess, has_preload
 
 # No kernel hands out pages faster, so a short case needs no look at its memory.
 _FASTEST_GROWTH_MB_PER_S = 20_000
@@ -30,7 +30,7 @@ _SHARE_FOR_RETURNS = 0.1
 class CaseLimits:
     """Counted from when this is made."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerProcess) -> None:
         self._server = server
         self._max_tasks = len(server.tasks.watched) + server.target.max_tasks
         self._next_look = monotonic() + server.target.max_memory_mb / _FASTEST_GROWTH_MB_PER_S
@@ -50,7 +50,7 @@ class CaseLimits:
         return None
 
 
-def abandoned_sockets(server: Server, connection: Connection) -> set[int]:
+def abandoned_sockets(server: ServerProcess, connection: Connection) -> set[int]:
     """The server's end of the connection, if it is locked up and no task waits on that."""
     if not server.rest.is_locked_up():
         return set()
@@ -62,7 +62,7 @@ def abandoned_sockets(server: Server, connection: Connection) -> set[int]:
         return set()
 
 
-def is_still_locked_up(server: Server, abandoned: set[int] | None) -> bool:
+def is_still_locked_up(server: ServerProcess, abandoned: set[int] | None) -> bool:
     """Call once the client has left, with the sockets that were abandoned before, if any."""
     if not abandoned:  # with no reply due, only a lock that keeps it from its work counts
         return server.rest.is_locked_up(only_by_lock=True) and (
@@ -78,7 +78,9 @@ def is_still_locked_up(server: Server, abandoned: set[int] | None) -> bool:
         return False
 
 
-def sample_stacks(server: Server, read_replies: Callable[[], object]) -> list[tuple[Frame, ...]]:
+def sample_stacks(
+    server: ServerProcess, read_replies: Callable[[], object]
+) -> list[tuple[Frame, ...]]:
     """The server is not to be trusted after this, and its crash record is spoilt."""
     tasks, stacks = server.tasks.watched.values(), []
     task = max(tasks, key=lambda each: (each.activity() is BUSY, each.cpu_s()), default=None)

@@ -75,7 +75,7 @@ class Start:
     """Take a listener of the other transport if there is none of the protocol's."""
 
 
-class Server:
+class ServerProcess:
     def __init__(
         self, target: Target, protocol: Protocol, files: HostFiles, environment: Mapping[str, str]
     ) -> None:

@@ -14,7 +14,7 @@ from backtalk._model.outcome import Exchange, Outcome
 from backtalk._model.protocol import Dialogue
 from backtalk._protocols.echoes.learning import learn
 from backtalk._target.client.connection import Address
-from backtalk._target.interface import Subject
+from backtalk._target.interface import Server
 from backtalk._target.server.failures import Failures
 
 # Each value of unknown size multiplies the ways in which a match may be tried.
@@ -80,15 +80,15 @@ def _pattern(segment: Segment, is_loose: bool) -> bytes:
 
 
 def reproducer_of(
-    subject: Subject, finding: Finding, runs: Sequence[Sequence[Exchange]]
+    server: Server, finding: Finding, runs: Sequence[Sequence[Exchange]]
 ) -> Reproducer:
     """`runs` are the exchanges of the finding's case on fresh servers."""
-    if obstacle := _obstacle(subject, finding, runs[0]):
+    if obstacle := _obstacle(server, finding, runs[0]):
         return Reproducer(remark=obstacle)
-    script = Script(subject.protocol, with_echoes_only(finding.case, runs), runs[0])
+    script = Script(server.protocol, with_echoes_only(finding.case, runs), runs[0])
     if bad_reply := _bad_reply(finding, runs[0][-1]):
         script.fail_on_reply(bad_reply)
-    sign, address = "", Address(subject.protocol.transport)
+    sign, address = "", Address(server.protocol.transport)
 
     def play(at: Address) -> None:
         nonlocal sign, address
@@ -99,10 +99,10 @@ def reproducer_of(
         sign = program["play"](program["conversation"], client, _TIME_TO_DIE_S)
 
     may_end = finding.kind in _ENDING_KINDS
-    if (outcome := subject.serve(play, until_rest=may_end)) is None:
+    if (outcome := server.serve(play, until_rest=may_end)) is None:
         sign = player.BAD_REPLY if bad_reply else player.DOWN if may_end else player.SILENT
-        return Reproducer(script.source(finding.title, subject.address, sign), _UNTRIED)
-    if not _has_come_about(subject, finding, outcome, sign):
+        return Reproducer(script.source(finding.title, server.address, sign), _UNTRIED)
+    if not _has_come_about(server, finding, outcome, sign):
         return Reproducer(remark=_FAILED)
     is_unanswered = sign in (player.HUNG_UP, player.SILENT) and script.ends_with_a_reply_due
     if not (is_unanswered or sign in (player.DOWN, player.BAD_REPLY)):
@@ -122,25 +122,25 @@ def _bad_reply(finding: Finding, last: Exchange) -> bytes:
     return first_line if finding.kind == Kind.EXCEPTION and "500" in last.states else b""
 
 
-def _has_come_about(subject: Subject, finding: Finding, outcome: Outcome, sign: str) -> bool:
+def _has_come_about(server: Server, finding: Finding, outcome: Outcome, sign: str) -> bool:
     if finding.kind not in (Kind.CRASH, Kind.EXCEPTION):
         return sign == _SIGNS.get(finding.kind, player.SILENT)
     # Which status it was does not matter to an exception that has ended the server.
     outcome = replace(outcome, exchanges=[*finding.exchanges], exit_status=sign == player.DOWN)
-    outcome = Failures(subject.target).judge(outcome)
+    outcome = Failures(server.target).judge(outcome)
     faults = describe_all(outcome, ()) if outcome.verdict in FAULTS else []
     return any(is_same_fault(each, finding) for each in faults)
 
 
-def _obstacle(subject: Subject, finding: Finding, exchanges: Sequence[Exchange]) -> str:
-    protocol = subject.protocol
+def _obstacle(server: Server, finding: Finding, exchanges: Sequence[Exchange]) -> str:
+    protocol = server.protocol
     said = {(each.label, state) for each in exchanges for state in each.states}
     if finding.kind not in _VISIBLE_KINDS:
         return "A client cannot see a fault of this kind."
     # Exchanges hold the plain text, and only a trial would show whether that is what was sent.
-    may_encrypt = subject.target.remote and type(protocol.start()).key_log is not Dialogue.key_log
+    may_encrypt = server.target.remote and type(protocol.start()).key_log is not Dialogue.key_log
     if may_encrypt or protocol.is_in_tls or not said.isdisjoint(protocol.tls_upgrades):
         return "The conversation is in TLS."
-    if subject.determinism_settings.intersection(finding.needs):
+    if server.determinism_settings.intersection(finding.needs):
         return "The fault needs the randomness or the clock that backtalk gives the server."
     return ""

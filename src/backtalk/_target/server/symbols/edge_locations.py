@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backtalk._model.outcome import Frame, Location
-from backtalk._target.server.process import Server, ServerLost, Start
+from backtalk._target.server.process import ServerLost, ServerProcess, Start
 from backtalk._target.server.symbols.addr2line import locate
 
 _X86_64_ELF = struct.Struct("<6s12xH20xQ10xHHH")
@@ -90,12 +90,12 @@ def _readers(content: bytes, code: _Section, guards: _Section) -> dict[int, int]
     return dict(zip(indexes.tolist()[::-1], addresses.tolist()[::-1], strict=True))
 
 
-def record_places(server: Server) -> None:
+def record_places(server: ServerProcess) -> None:
     """Have `backtalk-cc` builds note where each edge is, from the server's next start on."""
     server.memory.control.records_places = True
 
 
-def locate_edges(server: Server, edges: Collection[int]) -> dict[int, Location]:
+def locate_edges(server: ServerProcess, edges: Collection[int]) -> dict[int, Location]:
     """Those whose place is unknown are left out. This may start the server, and stop it again."""
     frames = _recorded(server, edges)
     if unknown := set(edges) - set(frames):
@@ -104,7 +104,7 @@ def locate_edges(server: Server, edges: Collection[int]) -> dict[int, Location]:
     return {edge: locations[frame][0] for edge, frame in frames.items()}
 
 
-def _recorded(server: Server, edges: Collection[int]) -> dict[int, Frame]:
+def _recorded(server: ServerProcess, edges: Collection[int]) -> dict[int, Frame]:
     control = server.memory.control
     return {
         edge: Frame(os.fsdecode(module.path), module.header_address + control.places[edge])
@@ -114,7 +114,7 @@ def _recorded(server: Server, edges: Collection[int]) -> dict[int, Frame]:
     }
 
 
-def _from_afl_guards(server: Server, edges: Collection[int]) -> dict[int, Frame]:
+def _from_afl_guards(server: ServerProcess, edges: Collection[int]) -> dict[int, Frame]:
     try:
         server.start(Start())
         answers = [afl_edges(process, edges) for process in server.tasks.processes()]
