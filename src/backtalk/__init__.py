@@ -1,8 +1,7 @@
 """A stateful, coverage-guided fuzzer for network servers.
 
 The names below are the Python API; docs/reference/api.md describes it.
-Every module whose name begins with
-`_` is private.
+Every module whose name begins with `_` is private.
 """
 
 from importlib import import_module
