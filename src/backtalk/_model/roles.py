@@ -129,8 +129,16 @@ class Persistent(typing.Protocol):
 
 
 class Executor(typing.Protocol):
-    @property
-    def name(self) -> str: ...
+    """Runs cases. Read its properties when they are needed: `auto` may change them in a run."""
+
+    name: str
+    """For people to read. Code asks the properties below."""
+    keeps_server: bool
+    """The server lives on between cases, so an earlier case may affect a later one."""
+    forks_server: bool
+    """Each case runs in a fork. If neither this nor `keeps_server` holds, in a new server."""
+    skips_prefix: bool
+    """A prefix is played once, and costs nothing in the cases that follow."""
 
     def run(self, case: Case, prefix: int = 0) -> Outcome:
         """Run a case on a reset server.

@@ -30,6 +30,10 @@ class Server(typing.Protocol):
     """Chooses the fixed random bytes of the servers that are started from now on."""
 
     @property
+    def process(self) -> ServerProcess | None:
+        """The processes that backtalk has started. None for a server that was running already."""
+
+    @property
     def address(self) -> Address:
         """Known once a case has been played."""
 

@@ -49,7 +49,7 @@ class LocalServer:
     can_restart = True
 
     def __init__(self, process: ServerProcess) -> None:
-        self._process = process
+        self.process = process
         self.target = process.target
         self.protocol = process.protocol
         self.determinism_settings = frozenset(
@@ -60,31 +60,31 @@ class LocalServer:
 
     @property
     def random_key(self) -> int:
-        return self._process.adjustments.random_key
+        return self.process.adjustments.random_key
 
     @random_key.setter
     def random_key(self, key: int) -> None:
-        self._process.adjustments.random_key = key
+        self.process.adjustments.random_key = key
 
     @property
     def address(self) -> Address:
-        return self._process.addresses[0]
+        return self.process.addresses[0]
 
     @property
     def takes_both_transports(self) -> bool:
-        process = self._process
+        process = self.process
         return len({each.transport for each in process.listeners if each.port == process.port}) > 1
 
     def learning(self, longest_s: float) -> AbstractContextManager[None]:
-        return self._process.reply_timeout.learning(longest_s)
+        return self.process.reply_timeout.learning(longest_s)
 
     def play(self, case: Case, untouched: bool = False) -> Outcome:
         # Until the protocol is settled, so is not its transport.
         start = Start(untouched=untouched, any_transport=self.target.transport is None)
-        tasks = self._process.tasks
+        tasks = self.process.tasks
         tasks.before_kill = lambda: self._pipes.extend(pipes_in_use(tasks))
         try:
-            return RestartExecutor(self._process, start).run(case)
+            return RestartExecutor(self.process, start).run(case)
         except startup_errors.DidNotStart as error:
             if not (refused := self._refused()):
                 raise
@@ -95,24 +95,24 @@ class LocalServer:
             self._sandbox_refusal = self._sandbox_refusal or self._refused()
 
     def _refused(self) -> tuple[str, str] | None:
-        refusals, files = self._process.memory.refusals(), self._process.files
+        refusals, files = self.process.memory.refusals(), self.process.files
         peers = dict.fromkeys([*refusals.peers, *self._pipes])
         return startup_errors.refused(self.target, refusals, list(filter(files.cuts_off, peers)))
 
     def executor(self, seeds: list[Case], notify: Callable[[Notice], None]) -> Executor:
-        return AutoExecutor(self._process, seeds, notify)
+        return AutoExecutor(self.process, seeds, notify)
 
     def reference(self, keeping: Set[str] = frozenset()) -> Executor:
-        return RestartExecutor(self._process, Start(untouched=True, keeping=frozenset(keeping)))
+        return RestartExecutor(self.process, Start(untouched=True, keeping=frozenset(keeping)))
 
     def trace(self, case: Case, keeping: Set[str]) -> Stack:
         start = Start(untouched=True, keeping=frozenset(keeping))
-        text = gdb.backtrace(self._process, start, case) if gdb.has_gdb() else ""
+        text = gdb.backtrace(self.process, start, case) if gdb.has_gdb() else ""
         program = self.target.name
         return tuple(e._replace(module=e.module or program) for e in read_stack(text, symbolize))
 
     def serve(self, client: Callable[[Address], None], until_rest: bool) -> Outcome | None:
-        process = self._process
+        process = self.process
         try:
             process.start(Start(untouched=True))
             for address in process.addresses:
@@ -130,10 +130,10 @@ class LocalServer:
             process.stop()
 
     def require_same_build(self) -> None:
-        self._process.build.check()
+        self.process.build.check()
 
     def instrumentation(self) -> frozenset[str]:
-        process, found = self._process, set()
+        process, found = self.process, set()
         with suppress(ServerLost):
             process.start(Start(untouched=True))
             processes = process.tasks.processes()
@@ -158,14 +158,14 @@ class LocalServer:
         return f"Or give --port one of its other ports: {ports}." if ports else ""
 
     def _other_ports(self) -> str:
-        process = self._process
+        process = self.process
         ports = {
             each.port for each in process.listeners if each.transport is self.address.transport
         }
         return ", ".join(map(str, sorted(ports - {0, process.port})))
 
     def observations(self, outcomes: Sequence[Outcome]) -> list[Notice]:
-        process, target, notices = self._process, self.target, []
+        process, target, notices = self.process, self.target, []
         if not (target.port or target.socket) and (others := self._other_ports()):
             notices.append(Notice(f"Using port {process.port}; --port chooses another ({others})."))
         writable = any(map(target.directory.is_relative_to, process.files.copied))
@@ -189,12 +189,12 @@ class LocalServer:
         target = self.target
         fields = {"sandbox": "off: the server has your real files and network"}
         if target.sandbox:
-            copies = [f"a copy of {folder}" for folder in self._process.files.copied]
+            copies = [f"a copy of {folder}" for folder in self.process.files.copied]
             fields["sandbox"] = f"loopback only, user id {os.getuid()}"
             fields["writable"] = ", ".join([*copies, "/tmp, /run, /dev/shm, /var/log, /var/spool"])
             if target.share:
                 fields["shared"] = ", ".join(map(str, target.share))
-            if hidden := ", ".join(map(str, self._process.files.hidden)):
+            if hidden := ", ".join(map(str, self.process.files.hidden)):
                 fields["hidden"] = f"{hidden}, which no overlay can show (--share shows a folder)"
         if executor in (ExecutorKind.FORK, ExecutorKind.SNAPSHOT):
             text = "LD_BIND_NOW is set, the server stays dumpable"
@@ -209,8 +209,8 @@ class LocalServer:
         return fields
 
     def watch_edges(self) -> None:
-        record_places(self._process)
+        record_places(self.process)
 
     def functions_at(self, edges: Sequence[int]) -> list[str]:
-        places = locate_edges(self._process, edges).values() if edges else ()
+        places = locate_edges(self.process, edges).values() if edges else ()
         return [name for name, _ in Counter(p.function for p in places).most_common() if name]

@@ -21,6 +21,7 @@ _UNCONFINED = (
 
 class RemoteServer:
     determinism_settings = frozenset[str]()
+    process = None
     random_key = 0
     takes_both_transports = False
 

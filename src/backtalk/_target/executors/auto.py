@@ -49,6 +49,7 @@ class AutoExecutor:
         kind = server.target.executor
         if kind is not ExecutorKind.AUTO:
             self._rungs = [rung for rung in self._rungs if rung.name == kind]
+        self._adopt_first()
         if kind is ExecutorKind.RESTART:
             return
         self._agreement = Agreement(restart, seeds)
@@ -57,17 +58,15 @@ class AutoExecutor:
         else:
             self._insist()
 
-    @property
-    def name(self) -> str:
-        return self._rungs[0].name
+    def _adopt_first(self) -> None:
+        first = self._rungs[0]
+        self.name, self.keeps_server = first.name, first.keeps_server
+        self.forks_server, self.skips_prefix = first.forks_server, first.skips_prefix
 
     def run(self, case: Case, prefix: int = 0) -> Outcome:
         outcome = self._run(case, prefix)
         # A fork has only one thread, so it may be waiting for one that a real server has.
-        if outcome.ending is Ending.BLOCKED and self._rungs[0] not in (
-            self._reconnect,
-            self._restart,
-        ):
+        if outcome.ending is Ending.BLOCKED and self.forks_server:
             return self._run_afresh(case)
         # A master that is not frozen may give up when one of its workers fails.
         status = self._service.worker_status
@@ -157,7 +156,8 @@ class AutoExecutor:
         if self._rungs[len(objections)] is self._reconnect:
             # Only it is allowed differing edges, but that is no reason to prefer it to fewer.
             off = self._agreement.edges_off
-            ahead = (off.get(each.name, math.inf) <= off["reconnect"] for each in self._rungs)
+            most = off[self._reconnect.name]
+            ahead = (off.get(each.name, math.inf) <= most for each in self._rungs)
             self._reconnect.stop()
             del objections[list(ahead).index(True) :]
         for objection in objections:
@@ -197,5 +197,6 @@ class AutoExecutor:
     def _reject(self, reason: str) -> None:
         rung = self._rungs.pop(0)
         rung.stop()
+        self._adopt_first()
         self._failed_rechecks = 0
         self._notify(Notice(f"Not using the {rung.name} executor, because {reason}."))

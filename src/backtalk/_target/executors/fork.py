@@ -14,9 +14,11 @@ _TRIES = 3
 
 
 class ForkExecutor:
-    """`run` raises Obstacle for a server that cannot be forked."""
+    """`run` raises CannotFork for a server that cannot be forked."""
 
     name = "fork"
+    forks_server = True
+    keeps_server = skips_prefix = False
 
     def __init__(self, server: ServerProcess) -> None:
         self.server = server

@@ -20,6 +20,8 @@ class ReconnectExecutor:
     """Files are put back between cases, but what the server keeps in memory is not."""
 
     name = "reconnect"
+    keeps_server = True
+    forks_server = skips_prefix = False
 
     def __init__(self, server: ServerProcess) -> None:
         self._server = server

@@ -273,6 +273,8 @@ class RemoteExecutor:
     """A new connection for each case. With `afresh`, a restart before it and a probe after."""
 
     name = "reconnect"
+    keeps_server = True
+    forks_server = skips_prefix = False
 
     def __init__(self, server: RemoteEndpoint, afresh: bool = False) -> None:
         self._server = server

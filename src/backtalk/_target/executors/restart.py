@@ -16,6 +16,7 @@ _LEAST_DATAGRAM = (Send(Message.of(b"\n")),)
 
 class RestartExecutor:
     name = "restart"
+    keeps_server = forks_server = skips_prefix = False
 
     def __init__(self, server: ServerProcess, start: Start | None = None) -> None:
         self._server = server

@@ -35,6 +35,8 @@ class SnapshotExecutor:
     """A case whose prefix allows no snapshot runs whole, on a fork."""
 
     name = "snapshot"
+    forks_server = skips_prefix = True
+    keeps_server = False
 
     def __init__(self, fork: ForkExecutor) -> None:
         self._fork = fork

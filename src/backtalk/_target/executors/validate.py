@@ -6,7 +6,6 @@ from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._search.feedback.coverage import edges_of
-from backtalk._target.executors.reconnect import ReconnectExecutor
 from backtalk._target.executors.restart import RestartExecutor
 
 _MAX_SEEDS = 6
@@ -85,7 +84,7 @@ class Agreement:
 
     def _allowance(self, executor: Executor) -> float:
         """How many edges may differ."""
-        if not isinstance(executor, ReconnectExecutor):
+        if not executor.keeps_server:
             return 0
         seen = {edge for each in self._expected for edge in edges_of(each.first.features).tolist()}
         return _FIRST_USE_SHARE * len(seen)
