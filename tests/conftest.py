@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from testbed.examples import Example
 from tests.support import PROGRAMS, compile_program
+from tests.support.builds import shared_builds  # noqa: F401
 from tests.support.remote_hosts import Bench
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

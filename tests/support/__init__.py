@@ -1,7 +1,11 @@
 """Running cases in a real worker, and backtalk as a user does."""
 
+import fcntl
+import hashlib
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -24,6 +28,8 @@ CHECKOUT = Path(__file__).parents[2]
 PROGRAMS = CHECKOUT / "tests/programs"
 SCRIPTS = Path(sys.executable).parent
 BACKTALK = str(SCRIPTS / "backtalk")
+BUILDS = "TEST_BUILDS"
+"""The environment variable that names the folder of the programs built in this test run."""
 EXECUTORS = ("restart", "fork", "snapshot", "auto")
 
 
@@ -66,7 +72,7 @@ class _Call:
     arguments: tuple
 
     def run(self, server, link):
-        return self.function(server, *self.arguments)
+        return self.function(getattr(server, "process", None) or server, *self.arguments)
 
 
 def in_worker(target, function, *arguments):
@@ -97,10 +103,30 @@ def run_cases(target, kind, cases, prefix=0, protocol=None):
 
 
 def compile_program(output, *arguments, compiler="backtalk-cc", environment=None):
+    """Each caller gets a file of its own, but a program of tests/programs is built only once."""
     program = SCRIPTS / compiler if compiler.startswith("backtalk") else compiler
-    command = [program, "-O1", "-pthread", "-o", output, *arguments]
-    subprocess.run(command, check=True, env=os.environ | (environment or {}))
+    command = [str(each) for each in (program, "-O1", "-pthread", *arguments)]
+    environment = os.environ | (environment or {})
+    if BUILDS not in environment or not all(map(_is_same_for_all_tests, command[1:])):
+        subprocess.run([*command, "-o", output], check=True, env=environment)
+        return output
+    # The working directory goes into the debug information.
+    key = command, os.getcwd(), sorted(e for e in environment.items() if "PYTEST" not in e[0])
+    built = Path(environment[BUILDS], hashlib.sha256(repr(key).encode()).hexdigest())
+    with built.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not built.exists():
+            subprocess.run([*command, "-o", built], check=True, env=environment)
+    Path(output).unlink(missing_ok=True)  # as a linker does, since the old program may be running
+    shutil.copy(built, output)
     return output
+
+
+def _is_same_for_all_tests(argument):
+    """Not a file that a test has written, nor a flag that puts files beside the output."""
+    if argument.startswith("-"):
+        return not re.search("/|coverage|profile|split-dwarf", argument)
+    return Path(argument).is_relative_to(PROGRAMS)
 
 
 def backtalk(*arguments, cwd, expect=0, wrapper=()):
