@@ -11,7 +11,6 @@ from backtalk._cli.options.groups import given_flags
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.workers import AUTO_JOBS
 from backtalk._workers.coordinator import WorkerPool
-from backtalk._workers.dask.connect import Cluster
 
 _PANEL = "Many machines"
 
@@ -56,6 +55,7 @@ def pool_for(
             "--cluster needs Dask distributed, which is not installed.",
             "Run `pip install '.[cluster]'` in backtalk's folder, here and on each worker's host.",
         )
+    from backtalk._workers.dask.connect import Cluster
     from backtalk._workers.dask.pool import ClusterPool
 
     return ClusterPool(
