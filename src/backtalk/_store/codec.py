@@ -139,6 +139,7 @@ def decode_settings(text: str) -> Settings:
         "fail_on_output": tuple(target.get("fail_on_output", ())),
         "fail_on_state": tuple(target.get("fail_on_state", ())),
         "specs": tuple(map(tuple, target.get("specs", ()))),
+        "env": tuple(map(tuple, target.get("env", ()))),
         "ignore": tuple(target.get("ignore", ())),
         "executor": ExecutorKind(target["executor"]),
         "transport": (transport := target.get("transport")) and Transport(transport),

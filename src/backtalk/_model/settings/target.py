@@ -41,6 +41,8 @@ class Target:
     """Empty for a remote server."""
     directory: Path
     """The server's working directory."""
+    env: tuple[tuple[str, str], ...] = ()
+    """Variables for the server alone, by name and value."""
     protocol: str
     protocol_source: str = ""
     """The Python or TOML text that defines a user's own protocol, so that a campaign keeps it."""
