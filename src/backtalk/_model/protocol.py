@@ -89,6 +89,8 @@ class Protocol(ABC):
     """Requests are words, not fields at fixed offsets."""
     reconnects = False
     """Servers may close after any reply, and the case then goes on over a new connection."""
+    closes_on_bad_request = False
+    """The standard has the server answer a malformed request by closing the connection."""
     login_labels: Set[str] = frozenset()
     """The labels of the requests that log in."""
     tls_upgrades: Set[tuple[str, State]] = frozenset()

@@ -120,6 +120,7 @@ def _with_reason(name: str, reason: int) -> State:
 class Mqtt(Protocol):
     name = "mqtt"
     usual_ports = (1883,)
+    closes_on_bad_request = True
     login_labels = frozenset({"CONNECT"})
     seeds = samples.SEEDS
     sample_requests = samples.SAMPLES
