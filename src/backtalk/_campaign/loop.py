@@ -28,8 +28,7 @@ from backtalk._search.feedback.statistics import SearchCounters
 from backtalk._search.feedback.validity import is_valid
 from backtalk._search.methods.build import Parts, build_parts
 from backtalk._target.health_probe import Replies
-from backtalk._target.interface import ProcessOrEndpoint, Server, server_of
-from backtalk._target.server.process import ServerProcess
+from backtalk._target.interface import Server
 from backtalk._target.server.shared_memory import SharedMemory, logged_comparisons
 
 # Hit counts and transitions are found all the time, and mostly lead nowhere.
@@ -58,9 +57,9 @@ class FuzzJob:
     place: WorkerRole | None = None
     """None for a campaign's only worker."""
 
-    def run(self, process: ProcessOrEndpoint, link: Link) -> None:
-        memory = process.memory if isinstance(process, ServerProcess) else None
-        _Campaign(self, server_of(process), link, memory).run()
+    def run(self, server: Server, link: Link) -> None:
+        memory = server.process.memory if server.process else None
+        _Campaign(self, server, link, memory).run()
 
 
 class _Finished(Exception):

@@ -97,6 +97,8 @@ def _work(assignment: Assignment, connection: Connection) -> None:
         # Only now, as NumPy may start threads, and before the sandbox can hide any module.
         from backtalk._protocols.load import protocol_of
         from backtalk._target.executors.remote import RemoteEndpoint
+        from backtalk._target.local import LocalServer
+        from backtalk._target.remote import RemoteServer
         from backtalk._target.server.process import ServerProcess
 
         sys.path[:] = assignment.import_path
@@ -104,10 +106,12 @@ def _work(assignment: Assignment, connection: Connection) -> None:
         files = _enter_sandbox(assignment) if target.sandbox else HostFiles()
         protocol, environment = protocol_of(target), assignment.environment
         server = (
-            RemoteEndpoint(target, target.remote, protocol, environment)
+            RemoteServer(RemoteEndpoint(target, target.remote, protocol, environment))
             if target.remote
-            else ServerProcess(target, protocol, files, environment)
+            else LocalServer(ServerProcess(target, protocol, files, environment))
         )
+        if job.run.__annotations__.get("server") is ServerProcess:
+            server = server.process  # type: ignore[assignment]
         # Cases make many objects but few cycles, and each collection empties the caches.
         gc.freeze()
         gc.set_threshold(20_000)

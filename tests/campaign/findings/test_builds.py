@@ -12,7 +12,7 @@ from backtalk._model.events import Entry
 from backtalk._model.outcome import Verdict
 from backtalk._store.codec import Settings
 from backtalk._store.writer import CampaignWriter
-from backtalk._target.interface import server_of
+from backtalk._target.local import LocalServer
 from tests.support import (
     BACKTALK,
     PROGRAMS,
@@ -33,7 +33,7 @@ def built(folder, compiler, *flags, **settings):
 
 
 def _findings(server, requests, triage=False):
-    subject, events = server_of(server), []
+    subject, events = LocalServer(server), []
     findings = FindingQueue(subject, subject.reference(), [], set(requests), events.append)
     for steps in (case("hello", request) for request in requests):
         findings.report(findings.describe(subject.play(steps), steps), [steps])

@@ -1,12 +1,12 @@
 from backtalk._campaign.findings.confirm import Confirmer
 from backtalk._campaign.findings.faults import describe
 from backtalk._campaign.findings.minimize import minimized
-from backtalk._target.interface import server_of
+from backtalk._target.local import LocalServer
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 
 
 def _polished(server, steps):
-    subject = server_of(server)
+    subject = LocalServer(server)
     finding, *_ = Confirmer(subject, set()).confirm(describe(subject.play(steps), steps), [steps])
     return minimized(subject, finding, set(), 600, lambda: False)
 

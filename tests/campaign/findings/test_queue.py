@@ -1,12 +1,12 @@
 from backtalk._campaign.findings import queue as triage
-from backtalk._target.interface import server_of
+from backtalk._target.local import LocalServer
 from tests.support import case, in_worker, target_for
 
 
 def _triage(server, request, times):
     now = [0.0]
     triage.monotonic = lambda: now[0]
-    subject, events, steps = server_of(server), [], case("COUNT", request)
+    subject, events, steps = LocalServer(server), [], case("COUNT", request)
 
     def emit(finding):
         events.append(finding)

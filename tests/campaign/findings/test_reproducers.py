@@ -13,7 +13,7 @@ from backtalk._model.case import Close, Echo, Form, Length, Message, Open, Recon
 from backtalk._model.outcome import Exchange
 from backtalk._model.settings.target import Transport
 from backtalk._target.client.connection import Address
-from backtalk._target.interface import server_of
+from backtalk._target.local import LocalServer
 from tests.support import PROGRAMS, PROTOCOLS, case, compile_program, in_worker, target_for
 
 TICKET = Echo(rb"icket (\w+)", b"none")
@@ -26,7 +26,7 @@ def fragile(tmp_path_factory):
 
 
 def _reproducer(server, steps):
-    subject = server_of(server)
+    subject = LocalServer(server)
     finding, *_ = Confirmer(subject, set()).confirm(describe(subject.play(steps), steps), [steps])
     assert (finding.kind, finding.reproduced) == ("crash", 5)
     return minimized(subject, finding, set(), 0, lambda: False).reproducer

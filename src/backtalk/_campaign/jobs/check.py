@@ -14,7 +14,7 @@ from backtalk._model.roles import Executor
 from backtalk._model.settings.target import Target
 from backtalk._search.feedback.coverage import Coverage
 from backtalk._target.client.connection import Address
-from backtalk._target.interface import ProcessOrEndpoint, Server, server_of
+from backtalk._target.interface import Server
 
 _STABILITY_RERUNS = 4
 
@@ -50,8 +50,7 @@ class CheckReport:
 class CheckJob:
     seeds: list[Entry]
 
-    def run(self, process: ProcessOrEndpoint, link: Link) -> CheckReport:
-        server = server_of(process)
+    def run(self, server: Server, link: Link) -> CheckReport:
         calibrated = calibrate(server, self.seeds, link.emit)
         # Not twice: on a server that lives on, the second run would meet what the first has left.
         known = dict(calibrated.played)

@@ -8,7 +8,7 @@ from backtalk._campaign.jobs.job import Link
 from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome
 from backtalk._model.settings.target import Transport
-from backtalk._target.interface import ProcessOrEndpoint, server_of
+from backtalk._target.interface import Server
 
 _LONGEST_S = 15.0
 _LATE_REPLY_S = 0.25
@@ -24,8 +24,7 @@ class Greeting:
 
 @dataclass(frozen=True)
 class GreetingJob:
-    def run(self, process: ProcessOrEndpoint, link: Link) -> Greeting:
-        server = server_of(process)
+    def run(self, server: Server, link: Link) -> Greeting:
         with server.learning(_LATE_REPLY_S):
             outcome = server.play(())
         data = b"".join(exchange.received for exchange in outcome.exchanges)
@@ -39,8 +38,8 @@ class RehearsalJob:
 
     cases: Sequence[Case]
 
-    def run(self, process: ProcessOrEndpoint, link: Link) -> list[Outcome]:
-        server, deadline = server_of(process), monotonic() + _LONGEST_S
+    def run(self, server: Server, link: Link) -> list[Outcome]:
+        deadline = monotonic() + _LONGEST_S
         with server.learning(_LATE_REPLY_S):
             return [
                 server.play(case, untouched=True) for case in self.cases if monotonic() < deadline

@@ -1,16 +1,22 @@
-"""The contract between a worker and the work that it is given."""
+"""The contract between a worker and the work that it is given.
 
-from typing import Protocol, TypeVar
+The user's process imports a job's module only to make the job. So that it starts quickly, a job
+imports what is slow to load (NumPy, the search) when it runs.
+"""
+
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from backtalk._model.events import Event
 from backtalk._model.worker_messages import News, Report
-from backtalk._target.server.process import ServerProcess
+
+if TYPE_CHECKING:
+    from backtalk._target.interface import Server
 
 Result = TypeVar("Result", covariant=True)
 
 
 class Link(Protocol):
-    """The way to the process that the user started."""
+    """A worker's connection to the process that the user started."""
 
     def emit(self, event: Event) -> None: ...
 
@@ -18,14 +24,13 @@ class Link(Protocol):
 
 
 class PeerLink(Link, Protocol):
-    """That of one worker among several."""
+    """The link of a worker in a campaign that has several."""
 
     def emit(self, event: Report) -> None: ...
 
     def take_news(self) -> list[News]:
-        """What had come when `stop_requested` was last asked."""
+        """What had arrived when `stop_requested` was last called."""
 
 
 class Job(Protocol[Result]):
-    def run(self, server: ServerProcess, link: Link) -> Result:
-        """A job that is given a target with `remote` must take `AnyServer`."""
+    def run(self, server: "Server", link: Link) -> Result: ...

@@ -25,8 +25,8 @@ from backtalk._model.settings.target import Transport
 from backtalk._target.executors.gdb import held_at_fault
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.health_probe import Replies
-from backtalk._target.interface import ProcessOrEndpoint, Server, server_of
-from backtalk._target.server.process import ServerLost, ServerProcess, Start
+from backtalk._target.interface import Server
+from backtalk._target.server.process import ServerLost, Start
 from backtalk._triage.grouping import is_ignored, is_same_in_any_build
 from backtalk._triage.titles import MUTATED_REQUEST, is_outage, wedge_title
 
@@ -61,14 +61,13 @@ class Replayed:
 class ReplayJob:
     finding: Finding
 
-    def run(self, process: ProcessOrEndpoint, link: Link) -> Replayed:
-        return _Player(process).replay(self.finding)
+    def run(self, server: Server, link: Link) -> Replayed:
+        return _Player(server).replay(self.finding)
 
 
 class _Player:
-    def __init__(self, process: ProcessOrEndpoint) -> None:
-        self._process = process
-        self._server = server_of(process)
+    def __init__(self, server: Server) -> None:
+        self._server = server
 
     @cached_property
     def _instrumentation(self) -> frozenset[str]:
@@ -76,8 +75,8 @@ class _Player:
 
     def replay(self, finding: Finding) -> Replayed:
         # It is known to outlive its clients, even if the bug is that an empty one ends it.
-        if finding.kind == Kind.EXIT and isinstance(self._process, ServerProcess):
-            self._process.service.goes_on = True
+        if finding.kind == Kind.EXIT and self._server.process:
+            self._server.process.service.goes_on = True
         results = []
         for each in (finding, *finding.variants):
             with (
@@ -198,9 +197,8 @@ class RegressionJob:
     replies: Mapping[int, Replies] = field(default_factory=dict)
     """What the user's seeds got in the campaign, by id."""
 
-    def run(self, process: ProcessOrEndpoint, link: Link) -> Regression:
-        server = server_of(process)
-        player, failing, fares_worse = _Player(process), [], []
+    def run(self, server: Server, link: Link) -> Regression:
+        player, failing, fares_worse = _Player(server), [], []
         replays = [(each, player.replay(each)) for each in self.findings]
         is_invented: dict[str, bool] = {}
         for entry in self.corpus:
@@ -238,8 +236,9 @@ class DebugJob:
     finding: Finding
     streams: tuple[int, int]
 
-    def run(self, process: ServerProcess, link: Link) -> bool:
-        finding = self.finding
+    def run(self, server: Server, link: Link) -> bool:
+        finding, process = self.finding, server.process
+        assert process, "--gdb is refused with --connect"
         start = Start(untouched=True, keeping=frozenset(finding.needs))
         commands = ["backtrace 32"]
         # An abort stops deep in the C library.
