@@ -10,11 +10,7 @@ from pathlib import Path
 import pytest
 
 import backtalk as api
-from backtalk._commands import operations
-from backtalk._commands.prepare import Inputs
 from backtalk._model.events import Entry, Finding
-from backtalk._model.settings.target import Limits
-from backtalk._model.settings.workers import WorkerSettings
 from backtalk._model.worker_messages import FindingUpdate, KeptCase
 from backtalk._native import installed_file
 from backtalk._store.reader import CampaignReader
@@ -29,7 +25,6 @@ from tests.support import (
     backtalk_json,
     case,
     compile_program,
-    target_for,
     wait_until,
     write_seeds,
 )
@@ -93,16 +88,9 @@ def test_a_bug_that_every_worker_meets_is_triaged_once(program, tmp_path, monkey
     triagers, really_exchange = set(), Coordinator.exchange
     monkeypatch.setattr(Coordinator, "exchange", exchange)
     write_seeds(tmp_path, ["COUNT", "CRASH"])
-    inputs = Inputs(target_for(program, tmp_path), tmp_path / "seeds")
-    observer = operations.Observer()
-    operations.fuzz(
-        inputs,
-        tmp_path / "out",
-        Limits(execs=3),
-        1,
-        observer,
-        workers=WorkerSettings(jobs=3),
-    )
+    target = api.Target(command=[program], directory=tmp_path, protocol="lines")
+    seeds, output = tmp_path / "seeds", tmp_path / "out"
+    api.fuzz(target=target, seeds=seeds, output=output, execs=3, random_seed=1, jobs=3)
     with CampaignReader(tmp_path / "out") as store:
         (finding,), status = store.findings(), store.status()
     assert (finding.id, finding.hits, finding.reproduced, status.fuzzing_execs) == (1, 3, 5, 3)

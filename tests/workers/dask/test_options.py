@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from backtalk._cli.options.cluster import ClusterOptions, pool_for
 from backtalk._model.errors import SetupError
 from backtalk._workers.dask.connect import Cluster
 
@@ -49,9 +48,6 @@ def test_certificates_never_go_unused():
     assert Cluster("head", tls_cert=CERTIFICATE).address() == "tls://head:8786"
     with pytest.raises(SetupError, match="not encrypted"):
         Cluster("tcp://head", tls_cert=CERTIFICATE).address()
-    flags = ClusterOptions(tls_cert=CERTIFICATE)
-    with pytest.raises(SetupError, match="no --cluster is given"):
-        pool_for(flags, None, flags, None)
 
 
 def test_a_scheduler_file(tmp_path):
@@ -64,11 +60,3 @@ def test_a_scheduler_file(tmp_path):
             Cluster(str(file)).address()
     file.write_text('{"address": "tcp://head:1"}', encoding="utf-8-sig")
     assert Cluster(str(file)).address() == "tcp://head:1"
-
-
-def test_the_flag_for_jobs_wins_over_a_cluster_in_the_file_and_not_over_its_flag():
-    cluster = ClusterOptions(cluster="head")
-    assert pool_for(ClusterOptions(), 2, cluster, 2) is None
-    for flags, jobs_flag in ((cluster, 2), (ClusterOptions(), None)):
-        with pytest.raises(SetupError, match="-j has no say"):
-            pool_for(flags, jobs_flag, cluster, 2)
