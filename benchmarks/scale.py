@@ -30,7 +30,7 @@ from backtalk._model.events import Progress, Status
 from backtalk._model.settings.search import Search
 from backtalk._model.settings.target import Limits, Target
 from backtalk._model.worker_messages import KeptCase, Report, SharedCase
-from backtalk._protocols.load import protocol_of
+from backtalk._protocols.registry import protocol_of
 from backtalk._search.methods.build import build_parts
 from backtalk._store.reader import CampaignReader
 from backtalk._workers.coordinator import Coordinator

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from backtalk._protocols.load import load_protocol
+from backtalk._protocols.registry import load_protocol
 from tests.support import CHECKOUT, PROGRAMS, backtalk, backtalk_json, compile_program, write_seeds
 
 TRANSCRIPT = r"""# backtalk transcript

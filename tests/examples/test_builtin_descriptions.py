@@ -4,8 +4,7 @@ import pytest
 
 from backtalk._model.case import Message, Send
 from backtalk._protocols.describe.dialogue import steps_of
-from backtalk._protocols.descriptions import builtin_description
-from backtalk._protocols.load import protocol_of
+from backtalk._protocols.registry import builtin_description, protocol_of
 from backtalk._store.reader import CampaignReader
 from testbed.examples import Example
 from testbed.targets import target_of

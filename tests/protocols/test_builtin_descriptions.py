@@ -5,8 +5,7 @@ import pytest
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.describe.dialogue import with_description
 from backtalk._protocols.describe.fields import HeadClass
-from backtalk._protocols.descriptions import builtin_description
-from backtalk._protocols.registry import builtin_protocol
+from backtalk._protocols.registry import builtin_description, builtin_protocol
 
 # The commands of each protocol's own specification.
 REQUIRED = {

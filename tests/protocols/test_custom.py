@@ -11,7 +11,7 @@ from backtalk._model.errors import SetupError
 from backtalk._protocols.custom.length_prefix import LengthPrefix, infer_prefix
 from backtalk._protocols.custom.protocol import MAX_STATES
 from backtalk._protocols.custom.reply_states import Reply, study
-from backtalk._protocols.load import load_protocol
+from backtalk._protocols.registry import load_protocol
 
 PROGRAM = """
 import struct, zlib

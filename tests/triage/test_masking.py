@@ -11,7 +11,7 @@ from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice, Progress, Transition
 from backtalk._model.outcome import START, Exchange
 from backtalk._model.settings.target import Target
-from backtalk._protocols.load import load_protocol
+from backtalk._protocols.registry import load_protocol
 from backtalk._protocols.wire import ber
 from backtalk._protocols.wire.binary import vector
 from backtalk._report.finding_folder import write_folder

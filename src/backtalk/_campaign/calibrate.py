@@ -19,7 +19,7 @@ from backtalk._model.outcome import (
 )
 from backtalk._model.protocol import Protocol
 from backtalk._protocols.detect import recognise
-from backtalk._protocols.load import DESCRIBED
+from backtalk._protocols.registry import DESCRIBED
 from backtalk._protocols.tls_client.names import ALERT, CLIENT_HELLO, NOT_TLS
 from backtalk._target.interface import Server
 

@@ -12,7 +12,7 @@ from backtalk._cli.options.target import TargetOptions
 from backtalk._commands.prepare import Inputs
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.target import Remote, Target, Transport
-from backtalk._protocols.load import DESCRIBED
+from backtalk._protocols.registry import DESCRIBED
 from backtalk._seeds.files import name_and_source, read_text
 
 _ENDPOINT = re.compile(r"(?:\[([\w:.%-]+)\]|([\w.-]+)):(\d{1,5})", re.A)

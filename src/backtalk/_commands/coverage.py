@@ -15,7 +15,7 @@ from backtalk._model.errors import SetupError
 from backtalk._model.events import Event
 from backtalk._model.settings.permissions import Permissions
 from backtalk._model.settings.target import Target
-from backtalk._protocols.load import protocol_of
+from backtalk._protocols.registry import protocol_of
 from backtalk._report.compare.aflnet import AflnetOutput, is_aflnet_output
 from backtalk._report.coverage.figures import SourceCoverage
 from backtalk._report.coverage.job import CountJob

@@ -12,7 +12,7 @@ from backtalk._model.events import Entry, Notice
 from backtalk._model.settings.target import Target
 from backtalk._protocols.custom.from_toml import LEARNED
 from backtalk._protocols.describe.load import is_program
-from backtalk._protocols.load import DESCRIBED, RAW
+from backtalk._protocols.registry import DESCRIBED, RAW
 from backtalk._seeds.files import files_in
 from backtalk._store.reader import CampaignReader
 from backtalk._store.schema import DATABASE, is_campaign

@@ -22,8 +22,7 @@ from backtalk._model.settings.target import Target, Transport
 from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.load import load_description
 from backtalk._protocols.detect import recognise
-from backtalk._protocols.load import RAW, protocol_of
-from backtalk._protocols.registry import BUILTIN_NAMES
+from backtalk._protocols.registry import BUILTIN_NAMES, RAW, protocol_of
 from backtalk._seeds.dictionary import load_dictionary
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.load import (

@@ -13,8 +13,7 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Boundaries, Recording
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.detect import recognise
-from backtalk._protocols.load import DESCRIBED, RAW
-from backtalk._protocols.registry import builtin_protocol
+from backtalk._protocols.registry import DESCRIBED, RAW, builtin_protocol
 from backtalk._seeds import transcript
 from backtalk._seeds.files import read_text
 from backtalk._seeds.formats import read_recordings

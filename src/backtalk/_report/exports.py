@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from backtalk._protocols.load import protocol_without_code
+from backtalk._protocols.registry import protocol_without_code
 from backtalk._report.aflnet import export_aflnet
 from backtalk._report.junit import as_junit
 from backtalk._report.sarif import as_sarif

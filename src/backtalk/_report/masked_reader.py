@@ -9,7 +9,7 @@ from pathlib import Path
 from backtalk._model.events import Count, Entry, Finding, Notice, Topic, Transition
 from backtalk._model.roles import Seed
 from backtalk._model.settings.target import Target
-from backtalk._protocols.load import protocol_without_code
+from backtalk._protocols.registry import protocol_without_code
 from backtalk._store.codec import Settings
 from backtalk._store.reader import CampaignReader
 from backtalk._triage.masking import NO_MASK, Mask

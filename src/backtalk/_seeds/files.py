@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from backtalk._model.errors import SetupError
-from backtalk._protocols.load import ALIASES
+from backtalk._protocols.registry import ALIASES
 from backtalk._protocols.wire.lines import is_text
 
 MAX_FILE_BYTES = 16 << 20

@@ -95,7 +95,7 @@ def _work(assignment: Assignment, connection: Connection) -> None:
     message: Done | Failed
     try:
         # Only now, as NumPy may start threads, and before the sandbox can hide any module.
-        from backtalk._protocols.load import protocol_of
+        from backtalk._protocols.registry import protocol_of
         from backtalk._target.executors.remote import RemoteEndpoint
         from backtalk._target.local import LocalServer
         from backtalk._target.remote import RemoteServer

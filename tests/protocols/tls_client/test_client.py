@@ -10,9 +10,9 @@ import pytest
 
 from backtalk._model.errors import SetupError
 from backtalk._model.roles import Choice, Seed
+from backtalk._protocols.builtin.tls.messages import DESCRIPTION
 from backtalk._protocols.builtin.tls.samples import SEEDS as RECORDED
 from backtalk._protocols.describe.description import with_value
-from backtalk._protocols.descriptions.tls import DESCRIPTION
 from backtalk._protocols.tls_client.session import RecordLayer
 from backtalk._protocols.tls_client.tunnel import Tunnel
 from backtalk._search.mutate.default import CaseMutator

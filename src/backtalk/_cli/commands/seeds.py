@@ -21,7 +21,7 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Recording
 from backtalk._model.settings.target import Transport
 from backtalk._model.text import counted, printable
-from backtalk._protocols.load import load_protocol
+from backtalk._protocols.registry import load_protocol
 from backtalk._seeds.framing import requests_in
 from backtalk._seeds.transcript import transcript_of
 from backtalk._seeds.wanted import Wanted

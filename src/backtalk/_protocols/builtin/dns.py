@@ -1,25 +1,131 @@
 """DNS (RFC 1035) over UDP and TCP, with EDNS (RFC 6891), NOTIFY, UPDATE and zone transfers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from struct import pack
-from typing import Self
+from typing import NamedTuple, Self
 
 from backtalk._model.case import Form, Message
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
 from backtalk._model.settings.target import Transport
-from backtalk._protocols.dns_message import HEADER_BYTES, TYPES, mark_lengths, read_layout
 from backtalk._protocols.wire.binary import DatagramProtocol, number_at, numbered
 from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.marks import Marks
 from backtalk._protocols.wire.packets import MALFORMED, PrefixedDialogue, Reader
+
+_HEADER_BYTES = 12
+# fmt: off
+_TYPES = {
+    "A": 1, "NS": 2, "CNAME": 5, "SOA": 6, "PTR": 12, "HINFO": 13, "MX": 15, "TXT": 16, "AAAA": 28,
+    "LOC": 29, "SRV": 33, "NAPTR": 35, "DNAME": 39, "OPT": 41, "DS": 43, "RRSIG": 46, "NSEC": 47,
+    "DNSKEY": 48, "HTTPS": 65, "TKEY": 249, "TSIG": 250, "IXFR": 251, "AXFR": 252, "ANY": 255,
+    "CAA": 257,
+}
+# For each type, how many bytes precede the names in its data, and how many names there are.
+_NAMES_IN_DATA = {
+    _TYPES[name]: layout
+    for name, layout in {
+        "NS": (0, 1), "CNAME": (0, 1), "SOA": (0, 2), "PTR": (0, 1), "MX": (2, 1), "SRV": (6, 1),
+        "DNAME": (0, 1), "TKEY": (0, 1), "TSIG": (0, 1),
+    }.items()
+}
+# fmt: on
+_MAX_LABEL_BYTES, _POINTER = 63, 0xC0
+
+
+class _ResourceRecord(NamedTuple):
+    """A question or a resource record, by its offsets."""
+
+    type: int
+    start: int
+    name_end: int
+    end: int
+
+    @property
+    def is_question(self) -> bool:
+        return self.end == self.name_end + 4
+
+
+class _Layout(NamedTuple):
+    records: list[_ResourceRecord]
+    """Those that are whole."""
+    end: int | None
+    """None if the header promises more."""
+
+
+def _read_layout(data: bytes, start: int = 0) -> _Layout:
+    records: list[_ResourceRecord] = []
+    position = start + _HEADER_BYTES
+    if position > len(data):
+        return _Layout(records, None)
+    questions, *others = (number_at(data, start + offset) for offset in (4, 6, 8, 10))
+    for index in range(questions + sum(others)):
+        name_end = _name_end(data, position)
+        end = name_end + (4 if index < questions else 10 + number_at(data, name_end + 8))
+        if end > len(data):
+            return _Layout(records, None)
+        records.append(_ResourceRecord(number_at(data, name_end), position, name_end, end))
+        position = end
+    return _Layout(records, position)
+
+
+def _name_end(data: bytes, position: int) -> int:
+    """For a broken name, the end of the data."""
+    while position < len(data):
+        size = data[position]
+        if size == 0 or size >= _POINTER:
+            return position + (2 if size else 1)
+        if size > _MAX_LABEL_BYTES:
+            break
+        position += 1 + size
+    return len(data)
+
+
+def _mark_lengths(marks: Marks, data: bytes, start: int) -> None:
+    for record in _read_layout(data, start).records:
+        _mark_name(marks, data, record.start, record.name_end)
+        if record.is_question:
+            continue
+        position = record.name_end + 10
+        marks.length(position - 2, position, Form.BIG, (position, record.end))
+        if record.type == _TYPES["OPT"]:
+            for first, last in _items(data, position, record.end, skipped=2, width=2):
+                marks.length(first - 2, first, Form.BIG, (first, last))
+        elif record.type in (_TYPES["TXT"], _TYPES["HINFO"]):
+            for first, last in _items(data, position, record.end, skipped=0, width=1):
+                marks.length(first - 1, first, Form.BIG, (first, last))
+        elif record.type in _NAMES_IN_DATA:
+            offset, count = _NAMES_IN_DATA[record.type]
+            position += offset
+            for _ in range(count):
+                position = _mark_name(marks, data, position, record.end)
+
+
+def _mark_name(marks: Marks, data: bytes, position: int, limit: int) -> int:
+    for first, last in _items(data, position, limit, skipped=0, width=1):
+        if not 0 < last - first <= _MAX_LABEL_BYTES:
+            break
+        marks.length(first - 1, first, Form.BIG, (first, last))
+        position = last
+    return position + (2 if number_at(data, position, 1) else 1)
+
+
+def _items(
+    data: bytes, position: int, limit: int, skipped: int, width: int
+) -> Iterator[tuple[int, int]]:
+    """The contents of items that each begin with some other bytes and then their length."""
+    while (first := position + skipped + width) <= limit:
+        position = first + number_at(data, first - width, width)
+        if position <= limit:
+            yield first, position
+
 
 _OPCODES = {0: "QUERY", 1: "IQUERY", 2: "STATUS", 4: "NOTIFY", 5: "UPDATE", 6: "DSO"}
 _RCODES = numbered(
     "NOERROR, FORMERR, SERVFAIL, NXDOMAIN, NOTIMP, REFUSED, YXDOMAIN, YXRRSET, NXRRSET, NOTAUTH, "
     "NOTZONE, DSOTYPENI"
 ) | {16: "BADVERS", 23: "BADCOOKIE"}
-_TYPE_NAMES = {code: name for name, code in TYPES.items()}
+_TYPE_NAMES = {code: name for name, code in _TYPES.items()}
 _IS_REPLY, _TRUNCATED, _WANTS_RECURSION = 0x8000, 0x0200, 0x0100
 _INTERNET, _CHAOS, _NO_CLASS, _ANY_CLASS = 1, 3, 254, 255
 _ZONE, _HOST = "example.org", "www.example.org"
@@ -30,7 +136,7 @@ def _name(text: str) -> bytes:
 
 
 def _record(name: str, kind: str, data: bytes, group: int = _INTERNET, ttl: int = 60) -> bytes:
-    return _name(name) + pack("!HHIH", TYPES[kind], group, ttl, len(data)) + data
+    return _name(name) + pack("!HHIH", _TYPES[kind], group, ttl, len(data)) + data
 
 
 def _edns(*options: tuple[int, bytes], flags: int = 0) -> bytes:
@@ -48,7 +154,7 @@ def _request(
 ) -> bytes:
     flags = opcode << 11 or _WANTS_RECURSION
     header = pack("!6H", 0x1234, flags, 1, 0, len(authority), len(extra))
-    return b"".join([header, _name(name), pack("!HH", TYPES[kind], group), *authority, *extra])
+    return b"".join([header, _name(name), pack("!HH", _TYPES[kind], group), *authority, *extra])
 
 
 _SOA_DATA = _name(f"ns.{_ZONE}") + _name(f"admin.{_ZONE}") + pack("!5I", 1, 3600, 600, 86400, 60)
@@ -85,7 +191,7 @@ _SAMPLES = (
 _TOKENS = (
     b"\xc0\x0c", b"\xc0\x00", b"\xff\xff", b"\x01*", b"\x3f" + b"a" * 63, b"xn--", b"\\.",
     b"localhost", b"local", b"arpa", b"in-addr", b"ip6", b"bind", b"hostname", b"server", _edns(),
-    *(pack("!HH", code, _INTERNET) for code in TYPES.values()),
+    *(pack("!HH", code, _INTERNET) for code in _TYPES.values()),
 )
 # fmt: on
 
@@ -99,25 +205,25 @@ def _opcode(message: bytes) -> str:
 
 
 def _label(request: bytes) -> str:
-    if len(request) < HEADER_BYTES or number_at(request, 2) & _IS_REPLY:
+    if len(request) < _HEADER_BYTES or number_at(request, 2) & _IS_REPLY:
         return OTHER_LABEL
     opcode = _opcode(request)
-    if opcode == "QUERY" and (records := read_layout(request).records):
+    if opcode == "QUERY" and (records := _read_layout(request).records):
         return f"QUERY {_TYPE_NAMES.get(records[0].type, OTHER_LABEL)}"
     return opcode
 
 
 def _is_owed_a_reply(request: bytes) -> bool:
-    return not number_at(request, 2) & _IS_REPLY and read_layout(request).end is not None
+    return not number_at(request, 2) & _IS_REPLY and _read_layout(request).end is not None
 
 
 def _state(reply: bytes) -> State:
     flags = number_at(reply, 2)
-    if len(reply) < HEADER_BYTES or not flags & _IS_REPLY:
+    if len(reply) < _HEADER_BYTES or not flags & _IS_REPLY:
         return MALFORMED
     code = flags & 15
-    for record in read_layout(reply).records if number_at(reply, 10) else ():
-        if record.type == TYPES["OPT"] and not record.is_question:
+    for record in _read_layout(reply).records if number_at(reply, 10) else ():
+        if record.type == _TYPES["OPT"] and not record.is_question:
             code |= reply[record.name_end + 4] << 4
     state = f"{_opcode(reply)} {_RCODES.get(code, OTHER_LABEL)}"
     if flags & _TRUNCATED:
@@ -182,13 +288,13 @@ class Dns(DatagramProtocol):
     def _end_of_request(self, stream: bytes, start: int) -> int | None:
         if self._prefix_bytes:
             return start + 2 + number_at(stream, start)
-        return read_layout(stream, start).end
+        return _read_layout(stream, start).end
 
     def mark(self, request: bytes) -> Message:
         marks = Marks(request)
         if self._prefix_bytes:
             marks.length(0, 2, Form.BIG, (2, len(request)))
-        mark_lengths(marks, request, self._prefix_bytes)
+        _mark_lengths(marks, request, self._prefix_bytes)
         return marks.message()
 
     def margins(self, request: bytes) -> tuple[int, int]:
@@ -200,7 +306,7 @@ class Dns(DatagramProtocol):
 
     def recognises_request(self, request: bytes) -> bool:
         start = self._prefix_bytes
-        records, end = read_layout(request, start)
+        records, end = _read_layout(request, start)
         if end is None or (start and end != start + number_at(request, 0)):
             return False
         flags, questions = number_at(request, start + 2), number_at(request, start + 4)

@@ -8,11 +8,13 @@ from backtalk._model.case import Message, Reference, Segment
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._model.settings.target import Transport
-from backtalk._protocols.samples import dtls as samples
-from backtalk._protocols.tls_client import marks, names
-from backtalk._protocols.tls_client import samples as handshakes
-from backtalk._protocols.wire.binary import Cursor, marked
+from backtalk._protocols.tls_client import marks, names, samples
+from backtalk._protocols.tls_client.samples import ALL_GROUPS, KEY_EXCHANGE, PSK_SUITES, SUITES
+from backtalk._protocols.wire.binary import Cursor, marked, vector
 from backtalk._protocols.wire.packets import ENCRYPTED, MALFORMED, NOT_A_HEADER, frame_by
+
+_VERSION = b"\xfe\xfd"
+_COOKIE = bytes(16)
 
 _HEADER_BYTES, _FRAGMENT_HEADER_BYTES, _RECORD_NUMBER_BYTES = 13, 12, 6
 _CLIENT_HELLO = 1
@@ -21,6 +23,50 @@ _OPAQUE_TYPES = frozenset({*range(0x20, 0x40), 25})
 _MAX_OPEN_MESSAGES, _MAX_GAPS = 16, 64
 _RECORD_NUMBER, _AFTER_COOKIE = "record number", "after cookie"
 _HELLO = re.compile(rb"\x16\xfe[\xfc-\xff]\0\0.{8}\x01\0.{4}\0\0\0.{3}\xfe", re.S)
+
+
+def _record(kind: int, body: bytes, epoch: int = 0) -> bytes:
+    return bytes([kind]) + _VERSION + epoch.to_bytes(2) + bytes(6) + vector(2, body)
+
+
+def _handshake(
+    kind: int, body: bytes, number: int, start: int = 0, end: int | None = None
+) -> bytes:
+    header = bytes([kind]) + len(body).to_bytes(3) + number.to_bytes(2) + start.to_bytes(3)
+    return _record(22, header + vector(3, body[start:end]))
+
+
+def _hello(cookie: bytes, suites: tuple[int, ...], *extensions: bytes) -> bytes:
+    return samples.client_hello(_VERSION, suites, ALL_GROUPS, *extensions, cookie=cookie)
+
+
+def _hellos(suites: tuple[int, ...], *extensions: bytes) -> tuple[bytes, bytes]:
+    first, second = (_hello(cookie, suites, *extensions) for cookie in (b"", _COOKIE))
+    return _handshake(1, first, 0), _handshake(1, second, 1)
+
+
+_CHANGE_CIPHER = _record(20, b"\1")
+_SECOND_HELLO = _hello(_COOKIE, SUITES)
+
+_SEEDS = (
+    (*_hellos(SUITES), _handshake(KEY_EXCHANGE, samples.X25519_EXCHANGE, 2), _CHANGE_CIPHER),
+    (*_hellos(PSK_SUITES), _handshake(KEY_EXCHANGE, samples.PSK_EXCHANGE, 2) + _CHANGE_CIPHER),
+    (
+        _hellos(SUITES)[0],
+        _handshake(1, _SECOND_HELLO, 1, end=80),
+        _handshake(1, _SECOND_HELLO, 1, start=80),
+    ),
+)
+_SAMPLES = (
+    *dict.fromkeys(request for seed in _SEEDS for request in seed),
+    *_hellos(SUITES, *samples.MORE_EXTENSIONS),
+    *(_handshake(*message, 2) for message in samples.OTHER_MESSAGES),
+    # The places that these take after a Certificate
+    _handshake(KEY_EXCHANGE, samples.X25519_EXCHANGE, 3),
+    _handshake(*samples.OTHER_MESSAGES[-2], 4),
+    *(_record(*record) for record in samples.OTHER_RECORDS),
+    *(_record(kind, bytes(range(64, 112)), epoch=1) for kind in (22, 23)),
+)
 
 
 def _size_of(header: bytes) -> int | None:
@@ -131,9 +177,9 @@ class Dtls(Protocol):
     name = "dtls"
     transports = (Transport.UDP,)
     usual_ports = (4433, 5684, 20220)
-    seeds = samples.SEEDS
-    sample_requests = samples.SAMPLES
-    tokens = handshakes.TOKENS
+    seeds = _SEEDS
+    sample_requests = _SAMPLES
+    tokens = samples.TOKENS
 
     def start(self) -> Dialogue:
         return DtlsDialogue()

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from backtalk._model.case import Form, Message
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
+from backtalk._protocols.describe.description import Description
 from backtalk._protocols.wire.http_like import (
     CHUNK_SIZE,
     CHUNKED,
@@ -21,6 +23,7 @@ from backtalk._protocols.wire.http_like import (
 )
 from backtalk._protocols.wire.lines import CRLF, LineReader, known_verb, verb_of
 from backtalk._protocols.wire.marks import Marks
+from backtalk._protocols.wire.templates import graph, requests_of
 
 BODY_LABEL = "(body)"
 REQUEST_LINE = re.compile(rb"[A-Z-]+ \S+ HTTP/1\.\d")
@@ -208,6 +211,20 @@ def _chunks(request: bytes, start: int) -> Iterator[tuple[tuple[int, int], tuple
         yield size.span(1), (first, min(first + length, len(request)))
         if not (start := request.find(b"\n", first + length) + 1):
             return
+
+
+@cache
+def description() -> Description:
+    """HTTP's and WebDAV's methods, from the samples."""
+    places = {"lock": rb"Lock-Token: (\S+)"}
+    requests = requests_of(PROTOCOL, _SAMPLES, places)
+    may_follow = {
+        "": "GET PUT",
+        "PUT": "PUT DELETE PATCH COPY PROPPATCH LOCK MKCOL",
+        "MKCOL": "MOVE",
+        "LOCK": "UNLOCK PUT DELETE",
+    }
+    return Description(requests, graph(requests, may_follow, rest_after=""))
 
 
 PROTOCOL = Http()

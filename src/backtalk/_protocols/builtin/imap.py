@@ -9,15 +9,61 @@ from backtalk._model.case import Form, Message
 from backtalk._model.credentials import Span, in_imap_login, in_sasl
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
-from backtalk._protocols import imap_samples
 from backtalk._protocols.wire.lines import (
+    CRLF,
     OTHER_LABEL,
     CutProtocol,
     LineReader,
     line_end_length,
     remember,
+    terminated,
 )
 from backtalk._protocols.wire.marks import Marks
+
+_MAIL = "From: sender@localhost\r\nTo: tester@localhost\r\nSubject: test\r\n\r\nSome text\r\n"
+_LOGIN = "LOGIN tester secret"
+_APPEND = f'APPEND INBOX (\\Seen) "02-Jan-2020 03:04:05 +0000" {{{len(_MAIL)}}}\r\n{_MAIL}'
+_DONE = "DONE"
+
+
+def _tagged(*commands: str) -> tuple[bytes, ...]:
+    return terminated(*(each if each == _DONE else f"a {each}" for each in commands))
+
+
+# fmt: off
+_SEEDS = (
+    _tagged("CAPABILITY", _LOGIN, _APPEND, "SELECT INBOX", "SEARCH SUBJECT test",
+            "FETCH 1 (FLAGS ENVELOPE BODY[])", "STORE 1 +FLAGS (\\Deleted)", "EXPUNGE", "LOGOUT"),
+    _tagged(_LOGIN, "CREATE folder", 'LIST "" *', "STATUS folder (MESSAGES)", "RENAME folder moved",
+            "DELETE moved", "EXAMINE INBOX", "IDLE", _DONE, "CLOSE", "LOGOUT"),
+)
+_SAMPLES = tuple(dict.fromkeys((*_SEEDS[0], *_SEEDS[1], *_tagged(
+    "NOOP", "STARTTLS", 'ID ("name" "backtalk")', "LOGIN {6}\r\ntester {6+}\r\nsecret",
+    "AUTHENTICATE PLAIN AHRlc3RlcgBzZWNyZXQ=", "AUTHENTICATE LOGIN", "UNAUTHENTICATE",
+    "ENABLE CONDSTORE QRESYNC", "COMPRESS DEFLATE", "NAMESPACE", "SUBSCRIBE folder",
+    "UNSUBSCRIBE folder", 'LSUB "" %', 'LIST (SUBSCRIBED) "" % RETURN (CHILDREN)', "CHECK",
+    "UNSELECT", "COPY 1:* folder", "MOVE 1 folder", "SORT (REVERSE DATE) UTF-8 ALL",
+    "THREAD REFERENCES UTF-8 ALL", "SEARCH RETURN (MIN COUNT) OR UNSEEN NOT SINCE 2-Jan-2020",
+    "FETCH 1:* (BODYSTRUCTURE BODY.PEEK[HEADER.FIELDS (From)]<0.9>)", "UID FETCH 1:* FULL",
+    "UID SEARCH TEXT {4}\r\ntext", "UID STORE 1 FLAGS.SILENT (\\Flagged word)", "UID COPY 1 folder",
+    "UID MOVE 1 folder", "UID EXPUNGE 1", "UID SORT (SIZE) UTF-8 ALL",
+    "UID THREAD ORDEREDSUBJECT UTF-8 ALL", "GETQUOTAROOT INBOX", 'GETQUOTA ""',
+    'SETQUOTA "" (STORAGE 9)', "GETACL INBOX", "SETACL INBOX anyone lr", "DELETEACL INBOX anyone",
+    "LISTRIGHTS INBOX anyone", "MYRIGHTS INBOX", "GETMETADATA INBOX /private/comment",
+    'SETMETADATA INBOX (/private/comment "text")',
+    "NOTIFY SET (selected (MessageNew MessageExpunge))",
+))))
+_TOKENS = (
+    b"(", b")", b"()", b"[", b"]", b'"', b'""', b"\\", b"*", b"%", b"$", b":", b",", b"/", b"~",
+    b"&AOk-", b"NIL", b"INBOX", b"1:*", b"4294967295", b"<0.1>", b"{0}" + CRLF, b"{1+}\r\na",
+    b"~{1}\r\n\0", b"\\Answered", b"\\Draft", b"\\Recent", b" UID", b" RFC822.SIZE", b" BINARY[1]",
+    b" BODY[1.MIME]", b" INTERNALDATE", b" MODSEQ", b" (CHANGEDSINCE 1)", b" (UNCHANGEDSINCE 1)",
+    b" (QRESYNC (1 1))", b" CHARSET UTF-8", b" NOT", b" OR", b" LARGER 1", b" HEADER To a",
+    b"\r\nContent-Type: multipart/mixed; boundary=a", b"\r\nContent-Type: message/rfc822",
+    b"\r\n--a",
+)
+# fmt: on
+
 
 _KEPT_START_BYTES, _KEPT_END_BYTES = 128, 32
 _MAX_MARKED_LITERALS = 100
@@ -34,11 +80,7 @@ _REASONS = frozenset({
     "UNKNOWN-CTE",
 })
 # fmt: on
-_NAMES = {
-    command[2]: command[2].decode()
-    for command in map(_COMMAND.match, imap_samples.SAMPLES)
-    if command
-}
+_NAMES = {command[2]: command[2].decode() for command in map(_COMMAND.match, _SAMPLES) if command}
 
 
 def _label(request: bytes) -> str:
@@ -140,9 +182,9 @@ class Imap(CutProtocol):
     usual_ports = (143,)
     login_labels = frozenset({"LOGIN", "AUTHENTICATE"})
     tls_upgrades = frozenset({("STARTTLS", "OK STARTTLS")})
-    seeds = imap_samples.SEEDS
-    sample_requests = imap_samples.SAMPLES
-    tokens = imap_samples.TOKENS
+    seeds = _SEEDS
+    sample_requests = _SAMPLES
+    tokens = _TOKENS
 
     def start(self) -> Dialogue:
         return ImapDialogue()

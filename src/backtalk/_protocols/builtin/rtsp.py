@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 
 from backtalk._model.case import Message
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
+from backtalk._protocols.describe.description import Description
 from backtalk._protocols.wire.http_like import (
     HeadDialogue,
     HeadProtocol,
@@ -15,8 +17,9 @@ from backtalk._protocols.wire.http_like import (
     header,
 )
 from backtalk._protocols.wire.lines import LineReader, known_verb, verb_of
+from backtalk._protocols.wire.templates import graph, requests_of
 
-STREAM_URL, TRACK_URL = "stream", "track"
+_STREAM_URL, _TRACK_URL = "stream", "track"
 """References to what the server last described, and to its first track."""
 
 _DESCRIBED_URL = re.compile(rb"DESCRIBE (\S{1,512}) ")
@@ -90,10 +93,10 @@ class RtspDialogue(HeadDialogue):
         return status[1].decode()
 
     def _learn_urls(self, stream: bytes, sdp: bytes) -> None:
-        self._values[STREAM_URL] = self._values[TRACK_URL] = stream
+        self._values[_STREAM_URL] = self._values[_TRACK_URL] = stream
         if track := _TRACK.search(sdp.partition(b"\nm=")[2]):
             base = b"" if b"://" in track[1] else stream.rstrip(b"/") + b"/"
-            self._values[TRACK_URL] = base + track[1]
+            self._values[_TRACK_URL] = base + track[1]
 
 
 class Rtsp(HeadProtocol):
@@ -120,6 +123,25 @@ class Rtsp(HeadProtocol):
 
     def recognises_request(self, request: bytes) -> bool:
         return re.match(rb"\w+ \S+ RTSP/\d", request) is not None
+
+
+@cache
+def description() -> Description:
+    """RTSP's methods, from the samples."""
+    # DESCRIBE names the stream, so the other requests find it wherever the user's seed has it.
+    places = {_TRACK_URL: rb"^SETUP (\S+)", _STREAM_URL: rb"^(?!SETUP|DESCRIBE|OPTIONS)\w+ (\S+)"}
+    requests = requests_of(PROTOCOL, _SAMPLES, places)
+    may_follow = {
+        "": "OPTIONS DESCRIBE",
+        "DESCRIBE": "SETUP SETUP2 ANNOUNCE",
+        "ANNOUNCE": "SETUP3",
+        "SETUP SETUP2": "PLAY TEARDOWN",
+        "SETUP3": "RECORD",
+        "PLAY": "PLAY2 PAUSE TEARDOWN GET_PARAMETER",
+        "SETUP": "GET_PARAMETER",
+        "PAUSE": "PLAY",
+    }
+    return Description(requests, graph(requests, may_follow, rest_after="SETUP"))
 
 
 PROTOCOL = Rtsp()

@@ -1,14 +1,18 @@
 """SMTP (RFC 5321), with AUTH (RFC 4954) and BDAT (RFC 3030)."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
 
 from backtalk._model.case import Form, Message
 from backtalk._model.credentials import Span, in_sasl
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
 from backtalk._protocols.builtin.lines import LinesDialogue
-from backtalk._protocols.descriptions.smtp import COMMANDS, DESCRIPTION
+from backtalk._protocols.describe.builders import block, command, group
+from backtalk._protocols.describe.derived import length
+from backtalk._protocols.describe.description import Description
+from backtalk._protocols.describe.request import Request
 from backtalk._protocols.wire.lines import (
     CRLF,
     CutProtocol,
@@ -16,9 +20,9 @@ from backtalk._protocols.wire.lines import (
     known_verb,
     line_end_length,
     verb_length,
-    verb_of,
 )
 from backtalk._protocols.wire.marks import Marks
+from backtalk._protocols.wire.templates import commands, fields, graph
 
 _MAIL_LABEL = "(mail)"
 _END_OF_MAIL = b"\r\n.\r\n"
@@ -32,15 +36,56 @@ _RETREAT = re.compile(
     rb"(?:RSET|QUIT|DATA|(?:EH|HE)LO \S+)[ \t]*\r?$|MAIL FROM:|RCPT TO:", re.I | re.M
 )
 
-_SEEDS = tuple(
-    tuple(map(DESCRIPTION.render, names.split()))
-    for names in (
-        "EHLO MAIL RCPT DATA TEXT_MAIL QUIT",
-        "EHLO MAIL RCPT BDAT BDAT_LAST QUIT",
-        "HELO NOOP MAIL RSET MAIL RCPT DATA MIME_MAIL HELP QUIT",
-    )
+_SENDER = "FROM:<{sender}@{localhost}>"
+_MAIL_HEADERS = (
+    "From: {Sender} <{sender@localhost}>\r\nTo: {postmaster@localhost}\r\n"
+    "Subject: =?{utf-8}?{q|b}?{a_test}?=\r\nDate: {Thu, 02 Jan 2020 03:04:05 +0000}\r\n"
+    "Message-ID: <{1@localhost}>\r\n"
+)
+_TEXT = "\r\n{First line\r\n..a line that begins with a dot}\r\n.\r\n"
+_PARTS = (
+    'MIME-Version: {1:1-1}.0\r\nContent-Type: {multipart/mixed}; boundary="{part}"\r\n\r\n'
+    "--{part}\r\nContent-Type: {text/plain; charset=utf-8}\r\n"
+    "Content-Transfer-Encoding: {base64|quoted-printable|7bit|8bit|binary}\r\n\r\n"
+    "{dGV4dA==}\r\n--{part}--\r\n.\r\n"
+)
+_MAY_FOLLOW = {
+    "": "EHLO EHLO2 HELO LHLO",
+    "EHLO HELO AUTH_PLAIN": "MAIL",
+    "AUTH_PLAIN": "MAIL4",
+    "MAIL": "RCPT RCPT2 RSET",
+    "MAIL2 MAIL3 MAIL4": "RCPT",
+    "RCPT": "RCPT2 RCPT3 RSET",
+    # A server that refuses localhost must still take mail for its postmaster.
+    "RCPT3": "DATA BDAT BDAT_LAST BURL",
+    "BDAT": "BDAT_LAST",
+    "DATA": "TEXT_MAIL MIME_MAIL",
+    "TEXT_MAIL": "MAIL",
+}
+_SEEDS = (
+    "EHLO MAIL RCPT DATA TEXT_MAIL QUIT",
+    "EHLO MAIL RCPT BDAT BDAT_LAST QUIT",
+    "HELO NOOP MAIL RSET MAIL RCPT DATA MIME_MAIL HELP QUIT",
 )
 # fmt: off
+# RFC 821, 5321, 1985, 2033, 2645, 3030, 3207, 4468 and 4954.
+_COMMANDS = (
+    "EHLO {localhost}", "HELO {localhost}", "LHLO {localhost}", "EHLO [{127.0.0.1}]",
+    f"MAIL {_SENDER}", "MAIL FROM:<>",
+    f"MAIL {_SENDER} SIZE={{100:length}} BODY={{8BITMIME|7BIT|BINARYMIME}} RET={{HDRS|FULL}} "
+    "ENVID={a+2B}",
+    f"MAIL {_SENDER} AUTH={{<>}}{{ SMTPUTF8| REQUIRETLS| PRDR| MT-PRIORITY=3| BY=120;R}}",
+    "RCPT TO:<{postmaster}@{localhost}>",
+    "RCPT TO:<@{localhost}:{root@localhost}> NOTIFY={FAILURE,DELAY|SUCCESS|NEVER} "
+    "ORCPT={rfc822};{root@localhost}",
+    "RCPT TO:<{postmaster}>",
+    "DATA", "RSET", "NOOP", "HELP", "HELP {MAIL}", "VRFY {postmaster}", "EXPN {postmaster}",
+    "QUIT", "STARTTLS", "AUTH PLAIN {AHRlc3RlcgBzZWNyZXQ=}", "AUTH LOGIN {dGVzdGVy}",
+    "AUTH {LOGIN|PLAIN|CRAM-MD5|DIGEST-MD5|SCRAM-SHA-256|EXTERNAL|NTLM|XOAUTH2}",
+    "ETRN {localhost}", "ATRN {localhost}", "TURN", f"SEND {_SENDER}", f"SOML {_SENDER}",
+    f"SAML {_SENDER}", "XCLIENT {ADDR|NAME|PORT|PROTO|HELO|LOGIN}={127.0.0.1}",
+    "BURL {imap://localhost/INBOX/;UID=1}{ LAST|}",
+)
 _TOKENS = (
     b"<", b">", b"<>", b"@", b":", b",", b";", b"\"", b"\\", b"(", b")", b"%", b"!", b"+", b"=",
     b"*", b"[127.0.0.1]", b"[IPv6:::1]", b"xn--", b" SMTPUTF8", b" BODY=BINARYMIME", b" AUTH=<>",
@@ -48,7 +93,7 @@ _TOKENS = (
     b"\r\nReceived: from a by b;", b"\r\nBcc: group: a@localhost;", b"dGVzdGVy",
 )
 # fmt: on
-_VERBS = frozenset(verb_of(DESCRIPTION.render(command.name)) for command in COMMANDS)
+_VERBS = frozenset({"BDAT", *(template.split()[0] for template in _COMMANDS)})
 
 
 class SmtpDialogue(LinesDialogue):
@@ -90,9 +135,15 @@ class Smtp(CutProtocol):
     usual_ports = (25, 587, 2525)
     login_labels = frozenset({"AUTH"})
     tls_upgrades = frozenset({("STARTTLS", "220")})
-    seeds = _SEEDS
-    sample_requests = tuple(map(DESCRIPTION.render, DESCRIPTION.requests))
     tokens = _TOKENS
+
+    @cached_property
+    def seeds(self) -> Sequence[Sequence[bytes]]:  # type: ignore[override]
+        return [[description().render(name) for name in names.split()] for names in _SEEDS]
+
+    @cached_property
+    def sample_requests(self) -> Sequence[bytes]:  # type: ignore[override]
+        return description().samples
 
     def start(self) -> Dialogue:
         return SmtpDialogue()
@@ -136,6 +187,25 @@ def _mail_is_next(cursor: LineReader) -> bool:
         return _DATA_LINE.fullmatch(cursor.previous) is not None and not cursor.sees(_RETREAT)
     # A client's turn begins with the mail, as it has waited for the reply to DATA.
     return cursor.sees(_HEADER)
+
+
+def _chunk(name: str, template: str, is_last: bool = False) -> Request:
+    size = length("chunk", name="size", form="decimal")
+    mark = [group([" LAST", ""])] if is_last else []
+    content = block(*fields(template), name="chunk")
+    return Request(name, command("BDAT", name="verb"), " ", size, *mark, "\r\n", content)
+
+
+@cache
+def description() -> Description:
+    requests = (
+        *commands(*_COMMANDS),
+        _chunk("BDAT", _MAIL_HEADERS),
+        _chunk("BDAT_LAST", "{\r\ntext\r\n}", is_last=True),
+        Request("TEXT_MAIL", *fields(_MAIL_HEADERS + _TEXT)),
+        Request("MIME_MAIL", *fields(_MAIL_HEADERS + _PARTS)),
+    )
+    return Description(requests, graph(requests, _MAY_FOLLOW, rest_after="EHLO"))
 
 
 PROTOCOL = Smtp()

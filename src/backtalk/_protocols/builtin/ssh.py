@@ -7,8 +7,8 @@ from backtalk._model.case import Message, Reference
 from backtalk._model.credentials import Span
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
-from backtalk._protocols.samples import ssh as samples
-from backtalk._protocols.wire.binary import Cursor, marked
+from backtalk._protocols.tls_client.samples import P256_POINT, X25519_POINT
+from backtalk._protocols.wire.binary import Cursor, marked, vector
 from backtalk._protocols.wire.lines import OTHER_LABEL, is_text, line_end_length
 from backtalk._protocols.wire.packets import (
     ENCRYPTED,
@@ -19,6 +19,8 @@ from backtalk._protocols.wire.packets import (
     Stateful,
     frame_by,
 )
+
+_BLOCK_BYTES, _MIN_PADDING = 8, 4
 
 # Each message's name and fields: s for a string, 1 or 4 for that many bytes, and c for a cookie.
 # Numbers 30 to 49 depend on the method of key exchange, so their names here are general.
@@ -76,6 +78,94 @@ _MAC_SIZES = (0, 8, 12, 16, 20, 32, 64)
 _PREFIX = b"SSH-"
 _VERSION = re.compile(rb"SSH-\d\.\d+-")
 _BANNER_LINE = re.compile(rb"^SSH-.*\n?", re.M)
+
+
+def _padding_size(unpadded: int) -> int:
+    return _MIN_PADDING + -(unpadded + _MIN_PADDING) % _BLOCK_BYTES
+
+
+def _packet(kind: int, *fields: bytes | bool | int) -> bytes:
+    payload = bytes([kind]) + b"".join(map(_encode, fields))
+    return _with_padding(payload)
+
+
+def _encode(field: bytes | bool | int) -> bytes:
+    if isinstance(field, bytes):
+        return vector(4, field)
+    return field.to_bytes(1 if isinstance(field, bool) else 4)
+
+
+def _with_padding(payload: bytes) -> bytes:
+    size = _padding_size(5 + len(payload))
+    return vector(4, bytes([size]), payload, bytes(size))
+
+
+_HOST_KEYS = b"ssh-ed25519,ecdsa-sha2-nistp256,rsa-sha2-512,rsa-sha2-256,ssh-rsa"
+_CIPHERS = b"aes128-ctr,aes256-ctr,aes128-gcm@openssh.com,chacha20-poly1305@openssh.com"
+_MACS = b"hmac-sha2-256,hmac-sha2-256-etm@openssh.com,hmac-sha1"
+_COMPRESSION = b"none,zlib@openssh.com"
+
+
+def _key_exchange(methods: bytes) -> bytes:
+    both_ways = (_CIPHERS, _CIPHERS, _MACS, _MACS, _COMPRESSION, _COMPRESSION, b"", b"")
+    names = b"".join(map(_encode, (methods, _HOST_KEYS, *both_ways)))
+    return _with_padding(b"\x14" + bytes(range(16)) + names + bytes(5))
+
+
+_OWN_BANNER = b"SSH-2.0-backtalk\r\n"
+_NEWKEYS = _packet(21)
+_IGNORE, _DEBUG = _packet(2, b"ignored"), _packet(4, True, b"a remark", b"en")
+# Any large number below the modulus is a public value, for a client that never needs the secret.
+_DH_VALUE = bytes(range(1, 256))
+_LOGIN = (b"user", b"ssh-connection")
+
+_SEEDS = (
+    (
+        _OWN_BANNER,
+        _key_exchange(
+            b"curve25519-sha256,curve25519-sha256@libssh.org,"
+            b"ext-info-c,kex-strict-c-v00@openssh.com"
+        ),
+        *(_packet(30, X25519_POINT), _NEWKEYS),
+    ),
+    (
+        *(_OWN_BANNER, _IGNORE, _key_exchange(b"ecdh-sha2-nistp256"), _DEBUG),
+        *(_packet(30, P256_POINT), _NEWKEYS),
+    ),
+    (
+        _OWN_BANNER,
+        _key_exchange(b"diffie-hellman-group14-sha256"),
+        _packet(30, _DH_VALUE),
+        _NEWKEYS,
+    ),
+)
+_SAMPLES = (
+    *dict.fromkeys(request for seed in _SEEDS for request in seed),
+    _key_exchange(b"diffie-hellman-group-exchange-sha256"),
+    *(_packet(34, 2048, 2048, 8192), _packet(32, _DH_VALUE)),
+    _packet(1, 11, b"goodbye", b"en"),
+    _packet(3, 0),
+    _packet(5, b"ssh-userauth"),
+    _packet(7, 1, b"no-flow-control", b"p"),
+    _packet(50, *_LOGIN, b"none"),
+    _packet(50, *_LOGIN, b"password", False, b"secret"),
+    _packet(80, b"keepalive@openssh.com", True),
+    _packet(90, b"session", 0, 1 << 20, 1 << 15),
+    _packet(94, 0, b"data"),
+    *(_packet(96, 0), _packet(97, 0)),
+    _packet(98, 0, b"env", True, b"LANG", b"C"),
+)
+# fmt: off
+_TOKENS = (
+    b"SSH-2.0-", b"SSH-1.99-", b"SSH-1.5-", b"OpenSSH_7.4", b",", b"none", b"zlib",
+    b"ext-info-c", b"kex-strict-c-v00@openssh.com", b"sntrup761x25519-sha512@openssh.com",
+    b"mlkem768x25519-sha256", b"ecdh-sha2-nistp384", b"ecdh-sha2-nistp521",
+    b"diffie-hellman-group1-sha1", b"diffie-hellman-group16-sha512",
+    b"diffie-hellman-group-exchange-sha256", b"ssh-dss", b"-cert-v01@openssh.com", b"aes128-cbc",
+    b"3des-cbc", b"umac-64@openssh.com", b"ssh-userauth", b"ssh-connection", b"publickey",
+    b"keyboard-interactive",
+)
+# fmt: on
 
 
 def _size_of(header: bytes) -> int | None:
@@ -168,18 +258,18 @@ class SshDialogue(PrefixedDialogue):
 def _padded(message: Message) -> bytes:
     """A packet's bytes, with new padding if it no longer fills whole blocks."""
     data = message.with_defaults()
-    if len(data) % samples.BLOCK_BYTES and Reference in map(type, message.segments):
+    if len(data) % _BLOCK_BYTES and Reference in map(type, message.segments):
         unpadded = len(message.render({_PADDING: b""}))
-        return message.render({_PADDING: bytes(samples.padding_size(unpadded))})
+        return message.render({_PADDING: bytes(_padding_size(unpadded))})
     return data
 
 
 class Ssh(Protocol):
     name = "ssh"
     usual_ports = (22, 2222)
-    seeds = samples.SEEDS
-    sample_requests = samples.SAMPLES
-    tokens = samples.TOKENS
+    seeds = _SEEDS
+    sample_requests = _SAMPLES
+    tokens = _TOKENS
 
     def start(self) -> Dialogue:
         return SshDialogue()
@@ -236,12 +326,12 @@ def _frame_ciphertext(stream: bytes) -> list[bytes]:
 
 
 def _mark_packet(request: Cursor) -> None:
-    is_aligned = len(request) % samples.BLOCK_BYTES == 0
+    is_aligned = len(request) % _BLOCK_BYTES == 0
     packet = request.vector(4)
-    padding_size = packet.number(1)
-    if padding_size >= len(packet):
+    _padding_size = packet.number(1)
+    if _padding_size >= len(packet):
         return
-    payload = packet.field(len(packet) - padding_size)
+    payload = packet.field(len(packet) - _padding_size)
     packet.length_of(packet, 4, 5)
     if is_aligned:
         packet.refer(_PADDING)

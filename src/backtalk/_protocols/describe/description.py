@@ -86,6 +86,10 @@ class Description:
         return bool(self._linked)
 
     @cached_property
+    def samples(self) -> tuple[bytes, ...]:
+        return tuple(map(self.render, self.requests))
+
+    @cached_property
     def commands(self) -> tuple[bytes, ...]:
         fields = [slot.field for each in self.requests.values() for slot in each.slots]
         named = [f.default for f in fields if f.head is HeadClass.COMMAND and not f.choices]

@@ -1,1 +1,3 @@
-from backtalk._protocols.builtin.tls.protocol import PROTOCOL as PROTOCOL
+from backtalk._protocols.builtin.tls.protocol import PROTOCOL, description
+
+__all__ = ["PROTOCOL", "description"]

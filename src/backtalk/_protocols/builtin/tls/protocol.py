@@ -9,6 +9,7 @@ from backtalk._model.case import Case, Message, Reference, Send
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._protocols.builtin.tls import samples
+from backtalk._protocols.describe.description import Description
 from backtalk._protocols.tls_client import marks, names
 from backtalk._protocols.tls_client import samples as handshakes
 from backtalk._protocols.tls_client.records import HEADER_BYTES, RecordReader, record_size
@@ -94,7 +95,7 @@ class Tls(Protocol):
 
     @cached_property
     def seeds(self) -> Sequence[Sequence[bytes]]:  # type: ignore[override]
-        from backtalk._protocols.descriptions.tls import CONVERSATIONS, DESCRIPTION
+        from backtalk._protocols.builtin.tls.messages import CONVERSATIONS, DESCRIPTION
 
         return [[DESCRIPTION.render(request.name) for request in each] for each in CONVERSATIONS]
 
@@ -123,11 +124,17 @@ class Tls(Protocol):
         return _HELLO.match(request) is not None
 
 
+def description() -> Description:
+    """Imported when asked for, because the messages need keys, and cryptography loads slowly."""
+    from backtalk._protocols.builtin.tls.messages import DESCRIPTION
+
+    return DESCRIPTION
+
+
 @cache
 def _described() -> dict[bytes, Message]:
-    from backtalk._protocols.descriptions.tls import DESCRIPTION
-
-    return {DESCRIPTION.render(n): DESCRIPTION.message(n) for n in reversed(DESCRIPTION.requests)}
+    described = description()
+    return {described.render(n): described.message(n) for n in reversed(described.requests)}
 
 
 def _mark_records(stream: Cursor) -> None:

@@ -1,1 +1,0 @@
-from backtalk._protocols.builtin.mqtt.protocol import PROTOCOL as PROTOCOL

@@ -1,1 +1,0 @@
-"""Seeds, sample requests and tokens, built from the specifications."""
