@@ -95,6 +95,8 @@ class Protocol(ABC):
     """The labels of the requests that log in."""
     tls_upgrades: Set[tuple[str, State]] = frozenset()
     """Each a request's label and its reply's state, after which the connection turns to TLS."""
+    encrypts = False
+    """The dialogue itself may encrypt what it sends, so exchanges can differ from the wire."""
     is_in_tls = False
     """Each connection is TLS from its first byte."""
     seeds: Sequence[Sequence[bytes]] = ()

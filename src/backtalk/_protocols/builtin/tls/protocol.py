@@ -90,6 +90,7 @@ class TlsDialogue(PrefixedDialogue):
 class Tls(Protocol):
     name = "tls"
     usual_ports = (443, 4433, 8443)
+    encrypts = True
     sample_requests = samples.SAMPLES
     tokens = handshakes.TOKENS
 
