@@ -11,22 +11,23 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra $<$<BOOL:${BACKTALK_WERROR}>:-Werror>)
-include_directories(native)
+include_directories(native native/preload)
 
 add_library(backtalk-map SHARED native/map.c)
 
-file(GLOB preload_sources CONFIGURE_DEPENDS native/preload/*.c)
+file(GLOB preload_sources CONFIGURE_DEPENDS native/preload/*/*.c)
 add_library(backtalk-preload SHARED ${preload_sources})
 target_link_libraries(backtalk-preload PRIVATE ${CMAKE_DL_LIBS} pthread)
 # A static unwinder: every further library in the server makes each fork slower.
 target_link_options(backtalk-preload PRIVATE -static-libgcc -Wl,-z,now -Wl,-Bsymbolic-functions)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_link_options(backtalk-preload PRIVATE
-    -Wl,--version-script=${CMAKE_SOURCE_DIR}/native/preload/x86-64.map)
+    -Wl,--version-script=${CMAKE_SOURCE_DIR}/native/preload/hooks/x86-64.map)
 endif()
 
 file(GLOB ids_sources CONFIGURE_DEPENDS native/ids/*.c)
-add_library(backtalk-ids SHARED ${ids_sources} native/preload/hooks.c native/preload/symbols.c)
+add_library(backtalk-ids SHARED ${ids_sources} native/preload/hooks/hooks.c
+  native/preload/hooks/symbols.c)
 target_link_libraries(backtalk-ids PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(backtalk-ids PRIVATE -Wl,-z,now -Wl,-Bsymbolic-functions)
 

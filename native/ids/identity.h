@@ -1,7 +1,7 @@
 /* The library that --fake-ids preloads: the sandbox has one id, and some servers need several. */
 #pragma once
 
-#include "preload/hooks.h"
+#include "hooks/hooks.h"
 
 #include <linux/capability.h>
 

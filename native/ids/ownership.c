@@ -26,7 +26,7 @@ static int disguise(int result, uint32_t *user, uint32_t *group)
 }
 
 #define ADJUST(status) disguise(0, &status->st_uid, &status->st_gid)
-#include "preload/stat_calls.h"
+#include "hooks/stat_calls.h"
 
 HOOK int statx(int fd, const char *path, int flags, unsigned mask, struct statx *status)
 {

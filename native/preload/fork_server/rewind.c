@@ -1,0 +1,139 @@
+/* The course of a rewind. See rewind.h; _target/executors/fork_server.py is the other end. */
+#include "hooks/hooks.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "coverage/counters.h"
+#include "fork_server/rewind.h"
+
+/* glibc keeps the values of later keys in allocated memory, which a signal handler cannot get. */
+#define KEYS_IN_PLACE 32
+
+/* In spare memory, as all other is rewound. */
+static struct rewinder {
+    ucontext_t rewind_point, on_own_stack;
+    struct order order;
+    int is_recorded, status;
+    char stack[64 << 10];
+} *rewinder;
+static long owner;
+static int channel;
+static pthread_key_t thread_end;
+
+static void run_on_own_stack(void (*function)(void))
+{
+    rewinder->on_own_stack.uc_stack = (stack_t){rewinder->stack, 0, sizeof rewinder->stack};
+    makecontext(&rewinder->on_own_stack, function, 0);
+    setcontext(&rewinder->on_own_stack);
+}
+
+static void record(void)
+{
+    rewinder->is_recorded = record_pages() ? 1 : -1;
+    setcontext(&rewinder->rewind_point);
+}
+
+static void rewind_and_rest(void)
+{
+    if (!restore_process() || !restore_pages())
+        syscall(SYS_exit_group, rewinder->status);
+    shared_memory()->resting = 1 | (rewinder->status & 0xff) << 8;
+    if (syscall(SYS_read, channel, &rewinder->order, sizeof(struct order)) != sizeof(struct order))
+        syscall(SYS_exit_group, 0);
+    setcontext(&rewinder->rewind_point);
+}
+
+void try_to_rewind(int status)
+{
+    /* The server's own forks have these variables too. */
+    if (!owner || owner != syscall(SYS_getpid))
+        return;
+    uint64_t all = ~0ull, mask;
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof mask);
+    rewinder->status = status;
+    if (rewinder->is_recorded > 0 && process_is_restorable())
+        run_on_own_stack(rewind_and_rest);
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+}
+
+void forbid_rewinding(void)
+{
+    if (owner && owner == syscall(SYS_getpid))
+        owner = 0;
+}
+
+static void at_thread_end(void *unused)
+{
+    (void)unused;
+    try_to_rewind(0);
+}
+
+/* For a server with a thread for each connection. The key is made late, to be destroyed last. */
+static void catch_thread_end(void)
+{
+    if (pthread_key_create(&thread_end, at_thread_end) == 0 && thread_end < KEYS_IN_PLACE)
+        pthread_setspecific(thread_end, &thread_end);
+}
+
+static int prepare(struct link *link, int highest_fd)
+{
+    int proc = link->proc, threads = open_hidden(proc, "self/task", O_PATH);
+    struct link hidden = {hide_descriptor(link->channel), hide_descriptor(link->listener), -1, -1};
+    if (threads < 0 || hidden.channel < 0 || (hidden.listener < 0) != (link->listener < 0) ||
+        !record_mappings(open_hidden(proc, "self/maps", O_RDONLY)) ||
+        !prepare_pages(open_hidden(proc, "self/pagemap", O_RDONLY),
+                       open_hidden(proc, "self/statm", O_RDONLY),
+                       hide_descriptor(link->parent_memory)) ||
+        !(rewinder = spare_memory(sizeof *rewinder)))
+        return 0;
+    close_link(link);
+    *link = hidden;
+    channel = hidden.channel;
+    if (record_process(highest_fd, threads))
+        owner = syscall(SYS_getpid);
+    return 1;
+}
+
+int set_rewind_point(struct link *link, int highest_fd, struct order *order)
+{
+    /* A coverage build's counters are read from the living process. */
+    if (!shared_memory() || active_tally() || !begin_hiding(highest_fd))
+        return 0;
+    if (!prepare(link, highest_fd)) {
+        close_hidden();
+        return 0;
+    }
+    catch_thread_end();
+    rewinder->order = *order;
+    getcontext(&rewinder->on_own_stack);
+    getcontext(&rewinder->rewind_point);
+    if (!rewinder->is_recorded)
+        run_on_own_stack(record);
+    *order = rewinder->order;
+    return 1;
+}
+
+/* Registered before the program starts, so it runs after all its handlers and destructors. */
+static void at_exit(int status, void *unused)
+{
+    (void)unused;
+    if (owner) {
+        fcloseall(); /* all that exit has left to do */
+        try_to_rewind(status);
+    }
+}
+
+/* The priority puts it before the constructor in faults/stack.c, whatever the link order. Exit
+ * handlers run in reverse, so the stack of an exit is recorded before the process is rewound. */
+__attribute__((constructor(101))) static void catch_exits_and_forks(void)
+{
+    on_exit(at_exit, NULL);
+    /* A page that is shared with a child of the case would pass for one that is unchanged. */
+    pthread_atfork(forbid_rewinding, NULL, NULL);
+}
