@@ -26,8 +26,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 endif()
 
 file(GLOB ids_sources CONFIGURE_DEPENDS native/ids/*.c)
-add_library(backtalk-ids SHARED ${ids_sources} native/preload/hooks/hooks.c
-  native/preload/hooks/symbols.c)
+add_library(backtalk-ids SHARED ${ids_sources} native/preload/hooks/hooks.c)
 target_link_libraries(backtalk-ids PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(backtalk-ids PRIVATE -Wl,-z,now -Wl,-Bsymbolic-functions)
 

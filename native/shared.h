@@ -52,7 +52,7 @@ struct determinism {
     int64_t max_lag_ns;
 };
 
-/* preload/file_times.c explains these. A stamp is a time that the kernel has given a file. */
+/* preload/determinism/file_times.c explains these. A stamp is a time that the kernel gave a file. */
 struct period {
     int64_t first_stamp_ns, elapsed_ns;
 };

@@ -56,7 +56,8 @@ def test_the_c_parts_compile_where_string_functions_are_macros(tmp_path, compile
         )
         (tmp_path / header).write_text(f"#include_next <{header}>\n{macros}")
     flags = "-std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror -fsyntax-only"
-    shell(f'{compiler} {flags} -isystem "{tmp_path}" -I. *.c */*.c', CHECKOUT / "native")
+    sources = "-I. -Ipreload *.c */*.c preload/*/*.c"
+    shell(f'{compiler} {flags} -isystem "{tmp_path}" {sources}', CHECKOUT / "native")
 
 
 @pytest.mark.servers

@@ -14,8 +14,6 @@
 
 #include "coverage/counters.h"
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
-
 #ifdef __x86_64__
 static const unsigned char RETURN_ZERO[] = {0x31, 0xc0, 0xc3};
 #else
@@ -186,6 +184,26 @@ static void add_module(struct tally *tally, const struct image *image, const cha
     munmap(holds_counters, span);
 }
 
+/* The signals that end a process, except those of faults, which faults/crash.c handles. */
+static const int ENDING_SIGNALS[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGPIPE, SIGALRM,
+                                     SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ};
+
+static void flush_and_die(int number)
+{
+    flush_counters();
+    NEXT(raise)(number);
+}
+
+/* Has each of these signals flush the counters before it ends the process. */
+static void flush_before_signals(void)
+{
+    struct sigaction existing, ours = {.sa_handler = flush_and_die,
+                                       .sa_flags = (int)(SA_RESETHAND | SA_NODEFER)};
+    for (size_t i = 0; i < COUNT(ENDING_SIGNALS); i++)
+        if (__sigaction(ENDING_SIGNALS[i], NULL, &existing) == 0 && existing.sa_handler == SIG_DFL)
+            __sigaction(ENDING_SIGNALS[i], &ours, NULL);
+}
+
 static void adopt(struct tally *tally, const struct link_map *map)
 {
     struct image image;
@@ -260,7 +278,8 @@ static void write_all_marks(const struct tally *tally, const struct link_map *ma
     _exit(0);
 }
 
-void take_over_counters(void *code)
+/* For the module that holds `code`, before its constructors run. */
+static void take_over_counters(void *code)
 {
     int saved_errno = errno;
     struct tally *tally = active_tally();
@@ -275,7 +294,7 @@ void take_over_counters(void *code)
     errno = saved_errno;
 }
 
-void forget_unloaded_modules(void)
+static void forget_unloaded_modules(void)
 {
     Dl_info found;
     for (size_t i = loaded_count; i--;)
@@ -312,7 +331,8 @@ void flush_counters(void)
         add_to_tally(&loaded[i], 0);
 }
 
-void flush_counters_of(pid_t process)
+/* For another process, if it is a fork of this one or of its parent. */
+static void flush_counters_of(pid_t process)
 {
     int saved_errno = errno;
     struct loaded theirs;
@@ -321,4 +341,49 @@ void flush_counters_of(pid_t process)
             theirs.module == loaded[i].module && theirs.header == loaded[i].header)
             add_to_tally(&theirs, process);
     errno = saved_errno;
+}
+
+/* A server that calls __AFL_INIT() sets this, although no fork server starts. AFL++'s runtime then
+ * aborts at an instrumented plug-in, as its map could no longer grow. Ours has room. */
+extern uint32_t __afl_already_initialized_forkserver __attribute__((weak, visibility("default")));
+
+/* Meant for gprof. Every program and library calls it before its constructors, plug-ins too. A hook
+ * on dlopen would not do, as it changes where plug-ins are searched for. */
+HOOK void __gmon_start__(void)
+{
+    if (&__afl_already_initialized_forkserver)
+        __afl_already_initialized_forkserver = 0;
+    take_over_counters(__builtin_return_address(0));
+}
+
+/* The hooks below flush the counters wherever a process would lose them. The worker reads those of
+ * the processes that outlive a case. In a build without counters the hooks only pass calls on. */
+
+__attribute__((destructor)) static void flush_at_exit(void)
+{
+    flush_counters();
+}
+
+/* A handler often ends by putting the default action back, and raising its signal again. */
+HOOK int raise(int number)
+{
+    flush_counters();
+    return NEXT(raise)(number);
+}
+
+HOOK int kill(pid_t process, int number)
+{
+    if (number && (process <= 0 || (active_tally() && process == getpid())))
+        flush_counters();
+    else if (number == SIGKILL || number == SIGTERM)
+        flush_counters_of(process);
+    return NEXT(kill)(process, number);
+}
+
+HOOK int dlclose(void *handle)
+{
+    flush_counters();
+    int result = NEXT(dlclose)(handle);
+    forget_unloaded_modules();
+    return result;
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <stdint.h>
-#include <sys/types.h>
 
 #define PAGE_WORDS 512
 #define PAGE_BYTES (PAGE_WORDS * sizeof(uint64_t))
@@ -31,16 +30,5 @@ struct tally {
 /* NULL unless coverage is being measured. */
 struct tally *active_tally(void);
 
-/* For the module that holds `code`, before its constructors run. */
-void take_over_counters(void *code);
-
 /* Adds this process's counters to the tally. Safe in a signal handler, and makes no system call. */
 void flush_counters(void);
-
-/* Likewise for another process, if it is a fork of this one or of its parent. */
-void flush_counters_of(pid_t process);
-
-void forget_unloaded_modules(void);
-
-/* Has each signal that would end the process unnoticed flush the counters first. */
-void flush_before_signals(void);

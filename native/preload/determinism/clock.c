@@ -1,11 +1,14 @@
 /* A clock that reads the same in every run of a case.
  *
  * It moves by a tick at each reading, and to the end of each wait that times out (waits.c) and
- * each timer that expires (timers.c). A server that waits in some other way would find it
- * standing still, so it also catches up with real time whenever it lags too far. */
+ * each timer that expires. A server that waits in some other way would find it standing still, so
+ * it also catches up with real time whenever it lags too far. */
 #include "determinism/determinism.h"
 
+#include <sys/socket.h>
 #include <sys/time.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
 #define TICK_NS 1000
 #define MONOTONIC_ORIGIN_NS (100000ll * SECOND_NS)
@@ -13,7 +16,20 @@
 #define LONGEST_S (1ll << 32)
 #define ENDLESS INT64_MIN
 
-static int64_t to_ns(const struct timespec *time)
+struct determinism *fixed_clock(void)
+{
+    struct shared *shared = shared_memory();
+    return shared && shared->determinism.fix_clock ? &shared->determinism : NULL;
+}
+
+int64_t real_time_ns(clockid_t clock)
+{
+    struct timespec now = {0};
+    NEXT(clock_gettime)(clock, &now);
+    return now.tv_sec * SECOND_NS + now.tv_nsec;
+}
+
+int64_t to_ns(const struct timespec *time)
 {
     return time->tv_sec * SECOND_NS + time->tv_nsec;
 }
@@ -49,6 +65,64 @@ static int64_t origin_ns(const struct determinism *state, clockid_t clock)
     default:
         return 0;
     }
+}
+
+/* The grain of file times, as on a kernel that ticks a hundred times a second. */
+#define GRAIN_NS (SECOND_NS / 100)
+
+uint32_t count_periods(const struct file_times *times, int64_t elapsed_ns)
+{
+    uint32_t count = times->period_count < MAX_PERIODS ? times->period_count : MAX_PERIODS;
+    while (count && times->periods[count - 1].elapsed_ns > elapsed_ns)
+        count--;
+    return count;
+}
+
+/* The fixed clock has jumped, for a wait that began at `real_start_ns` (zero if that is unknown).
+ * file_times.c explains periods. */
+static void begin_period(int64_t before_ns, int64_t after_ns, int64_t real_start_ns)
+{
+    if (before_ns / GRAIN_NS == after_ns / GRAIN_NS)
+        return;
+    struct file_times *times = &shared_memory()->file_times;
+    uint32_t index = count_periods(times, before_ns);
+    index -= index == MAX_PERIODS;
+    /* Stamps move only at the kernel's ticks, so a sleep that was cut short must last until the
+     * next. That takes milliseconds, and is given up for a server that never looks. */
+    int64_t stamp_ns = real_time_ns(CLOCK_REALTIME_COARSE);
+    if (real_start_ns >= stamp_ns && (index < times->periods_seen || times->trial_waits)) {
+        times->trial_waits -= times->trial_waits > 0;
+        while (stamp_ns <= real_start_ns && real_start_ns - stamp_ns < 4 * GRAIN_NS)
+            stamp_ns = real_time_ns(CLOCK_REALTIME_COARSE);
+    }
+    /* After a wait that was not seen, the files of its second half count as new. */
+    if (!real_start_ns)
+        stamp_ns -= (after_ns - before_ns) / 2;
+    times->periods[index] = (struct period){.first_stamp_ns = stamp_ns, .elapsed_ns = after_ns};
+    times->period_count = index + 1;
+}
+
+#define MAX_TIMERS 16
+
+/* Timers beyond these share a place, and the clock follows the one set last. */
+static struct {
+    int64_t due_ns, interval_ns;
+} timers[MAX_TIMERS];
+
+/* When the last of the timers that have newly expired was due, or zero. */
+static int64_t take_due_timers(int64_t real_elapsed_ns)
+{
+    int64_t latest_ns = 0;
+    for (int i = 0; i < MAX_TIMERS; i++) {
+        int64_t due_ns = timers[i].due_ns, interval_ns = timers[i].interval_ns;
+        if (due_ns <= 0 || due_ns > real_elapsed_ns)
+            continue;
+        if (interval_ns)
+            due_ns += (real_elapsed_ns - due_ns) / interval_ns * interval_ns;
+        timers[i].due_ns = interval_ns ? due_ns + interval_ns : 0;
+        latest_ns = due_ns > latest_ns ? due_ns : latest_ns;
+    }
+    return latest_ns;
 }
 
 static void advance_to(struct determinism *state, int64_t elapsed_ns, int64_t real_start_ns)
@@ -150,4 +224,88 @@ HOOK time_t time(time_t *copy)
     if (copy)
         *copy = now.tv_sec;
     return now.tv_sec;
+}
+
+/* Keeps the kernel's timers true to the fixed clock. Their expiry is not seen here, so the clock
+ * is told when each is due, and moves there once real time has. */
+
+/* Returns the setting to give the kernel. */
+static struct itimerspec follow(uintptr_t timer, struct itimerspec setting, int is_absolute)
+{
+    if (!fixed_clock())
+        return setting;
+    /* A reading, so that an expiry of this timer is not lost with its old setting. */
+    overwrite_time(CLOCK_MONOTONIC, &(struct timespec){0});
+    const struct timespec *due = &setting.it_value;
+    struct wait wait = wait_for(due);
+    if (is_absolute)
+        wait_until(&wait, EITHER_CLOCK, &due);
+    timers[timer % MAX_TIMERS].due_ns = due->tv_sec || due->tv_nsec ? wait.end_ns : 0;
+    timers[timer % MAX_TIMERS].interval_ns = finite_ns(&setting.it_interval);
+    return (struct itimerspec){.it_interval = setting.it_interval, .it_value = *due};
+}
+
+HOOK int timerfd_settime(int fd, int flags, const struct itimerspec *new, struct itimerspec *old)
+{
+    struct itimerspec moved = follow((uintptr_t)fd, *new, flags & TFD_TIMER_ABSTIME);
+    return NEXT(timerfd_settime)(fd, flags, &moved, old);
+}
+
+HOOK int timer_settime(timer_t timer, int flags, const struct itimerspec *new,
+                       struct itimerspec *old)
+{
+    struct itimerspec moved = follow(~(uintptr_t)timer, *new, flags & TIMER_ABSTIME);
+    return NEXT(timer_settime)(timer, flags, &moved, old);
+}
+
+HOOK int setitimer(__itimer_which_t which, const struct itimerval *new, struct itimerval *old)
+{
+    if (which == ITIMER_REAL && new) {
+        struct itimerspec setting;
+        TIMEVAL_TO_TIMESPEC(&new->it_value, &setting.it_value);
+        TIMEVAL_TO_TIMESPEC(&new->it_interval, &setting.it_interval);
+        follow(0, setting, 0);
+    }
+    return NEXT(setitimer)(which, new, old);
+}
+
+HOOK unsigned alarm(unsigned seconds)
+{
+    follow(0, (struct itimerspec){.it_value.tv_sec = seconds}, 0);
+    return NEXT(alarm)(seconds);
+}
+
+/* Stamps received packets by the fixed clock. A time server compares the two. */
+
+static void restamp(struct msghdr *message)
+{
+    for (struct cmsghdr *each = CMSG_FIRSTHDR(message); each; each = CMSG_NXTHDR(message, each)) {
+        if (each->cmsg_level != SOL_SOCKET || each->cmsg_len < CMSG_LEN(sizeof(struct timespec)))
+            continue;
+        struct timespec *exact = (struct timespec *)CMSG_DATA(each), now;
+        /* The first of SCM_TIMESTAMPING's times is the kernel's, and zero if it took none. */
+        if (each->cmsg_type == SCM_TIMESTAMPNS ||
+            (each->cmsg_type == SCM_TIMESTAMPING && exact->tv_sec)) {
+            overwrite_time(CLOCK_REALTIME, exact);
+        } else if (each->cmsg_type == SCM_TIMESTAMP) {
+            overwrite_time(CLOCK_REALTIME, &now);
+            TIMESPEC_TO_TIMEVAL((struct timeval *)CMSG_DATA(each), &now);
+        }
+    }
+}
+
+HOOK ssize_t recvmsg(int fd, struct msghdr *message, int flags)
+{
+    ssize_t size = NEXT(recvmsg)(fd, message, flags);
+    if (size >= 0 && fixed_clock())
+        restamp(message);
+    return size;
+}
+
+HOOK int recvmmsg(int fd, struct mmsghdr *messages, unsigned room, int flags, struct timespec *span)
+{
+    int count = NEXT(recvmmsg)(fd, messages, room, flags, span);
+    for (int i = 0; i < count && fixed_clock(); i++)
+        restamp(&messages[i].msg_hdr);
+    return count;
 }

@@ -1,9 +1,9 @@
+/* The fixed clock and the fixed random stream, which make a case run the same way each time. */
 #pragma once
 
 #include "hooks/hooks.h"
 
 #include <stddef.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <time.h>
 
@@ -16,20 +16,14 @@ struct determinism *fixed_clock(void);
 /* Writes the next bytes of the fixed stream. Does nothing if randomness is left real. */
 void overwrite_random(void *buffer, size_t size);
 
-/* Tells the random devices' part that a file has been opened, unless `fd` is negative. */
-void note_opened(int fd, const char *path);
-
-/* The stream itself, or for a random device one that reads the fixed bytes. */
-FILE *fix_stream(FILE *real, const char *mode);
-
 /* Replaces a real reading, if the clock is fixed and is one that tells the time. */
 void overwrite_time(clockid_t clock, struct timespec *time);
 
 /* The time that has elapsed on the fixed clock. Unlike a reading, this does not make it tick. */
 int64_t catch_up(struct determinism *state);
 
-/* The fixed clock has jumped, for a wait that began at `real_start_ns`, or at zero if unknown. */
-void begin_period(int64_t before_ns, int64_t after_ns, int64_t real_start_ns);
+/* The periods that have begun by `elapsed_ns`. Any later ones are left from an earlier case. */
+uint32_t count_periods(const struct file_times *times, int64_t elapsed_ns);
 
 /* These do nothing if the clock is left real. */
 void fix_stat(struct stat *status);
@@ -37,13 +31,11 @@ void fix_statx(struct statx *status);
 void note_chosen_times(const struct timespec times[2]);
 
 int64_t real_time_ns(clockid_t clock);
+int64_t to_ns(const struct timespec *time);
 struct timespec from_ns(int64_t ns);
 
 /* Zero for a time that is null, invalid or as good as endless. */
 int64_t finite_ns(const struct timespec *time);
-
-/* When the last of the timers that have newly expired was due, or zero. */
-int64_t take_due_timers(int64_t real_elapsed_ns);
 
 /* A wait with a timeout: on the fixed clock, it ends at `end_ns`. */
 struct wait {

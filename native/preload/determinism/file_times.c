@@ -9,40 +9,6 @@
 #include <sys/time.h>
 #include <utime.h>
 
-/* The grain of file times, as on a kernel that ticks a hundred times a second. */
-#define GRAIN_NS (SECOND_NS / 100)
-
-/* The periods after `elapsed_ns` are an earlier case's. */
-static uint32_t count_periods(const struct file_times *times, int64_t elapsed_ns)
-{
-    uint32_t count = times->period_count < MAX_PERIODS ? times->period_count : MAX_PERIODS;
-    while (count && times->periods[count - 1].elapsed_ns > elapsed_ns)
-        count--;
-    return count;
-}
-
-void begin_period(int64_t before_ns, int64_t after_ns, int64_t real_start_ns)
-{
-    if (before_ns / GRAIN_NS == after_ns / GRAIN_NS)
-        return;
-    struct file_times *times = &shared_memory()->file_times;
-    uint32_t index = count_periods(times, before_ns);
-    index -= index == MAX_PERIODS;
-    /* Stamps move only at the kernel's ticks, so a sleep that was cut short must last until the
-     * next. That takes milliseconds, and is given up for a server that never looks. */
-    int64_t stamp_ns = real_time_ns(CLOCK_REALTIME_COARSE);
-    if (real_start_ns >= stamp_ns && (index < times->periods_seen || times->trial_waits)) {
-        times->trial_waits -= times->trial_waits > 0;
-        while (stamp_ns <= real_start_ns && real_start_ns - stamp_ns < 4 * GRAIN_NS)
-            stamp_ns = real_time_ns(CLOCK_REALTIME_COARSE);
-    }
-    /* After a wait that was not seen, the files of its second half count as new. */
-    if (!real_start_ns)
-        stamp_ns -= (after_ns - before_ns) / 2;
-    times->periods[index] = (struct period){.first_stamp_ns = stamp_ns, .elapsed_ns = after_ns};
-    times->period_count = index + 1;
-}
-
 static int64_t *place_among_chosen(int64_t ns)
 {
     uint64_t hash = (uint64_t)ns * 0x9e3779b97f4a7c15 >> 40;

@@ -3,8 +3,24 @@
 #include "determinism/determinism.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <link.h>
+#include <netinet/in.h>
+#include <pthread.h>
+#include <string.h>
 #include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
+
+#include "sandbox/refusals.h"
+
+struct determinism *fixed_randomness(void)
+{
+    struct shared *shared = shared_memory();
+    return shared && shared->determinism.fix_randomness ? &shared->determinism : NULL;
+}
 
 /* SplitMix64's output function (Steele, Lea and Flood, 2014). */
 static uint64_t word_at(uint64_t position)
@@ -88,11 +104,11 @@ static int replaces_seeds(void)
 static unsigned fixed_seed(unsigned long seed)
 {
     static unsigned long last_seed;
-    static unsigned stand_in;
-    if (!stand_in || seed != last_seed)
-        stand_in = arc4random() | 1;
+    static unsigned replacement;
+    if (!replacement || seed != last_seed)
+        replacement = arc4random() | 1;
     last_seed = seed;
-    return stand_in;
+    return replacement;
 }
 
 HOOK void srand(unsigned seed)
@@ -108,4 +124,155 @@ HOOK void srandom(unsigned seed)
 HOOK void srand48(long seed)
 {
     NEXT(srand48)(replaces_seeds() ? (long)fixed_seed((unsigned long)seed) : seed);
+}
+
+/* Hides process ids from the libraries that stir them into their random generators.
+ *
+ * They also start afresh when the id changes, which our forks must not make them do. The server
+ * itself gets the real id, as it signals and waits by it. */
+
+static const char *const GENERATORS[] = {"/libcrypto.so", "/libgcrypt.so"};
+#define GENERATOR_COUNT (sizeof GENERATORS / sizeof *GENERATORS)
+
+static struct {
+    uintptr_t start, size;
+} code[GENERATOR_COUNT];
+static pid_t fake_pid = 2;
+
+HOOK pid_t getpid(void)
+{
+    for (size_t i = 0; i < GENERATOR_COUNT; i++)
+        if ((uintptr_t)__builtin_return_address(0) - code[i].start < code[i].size)
+            return fake_pid;
+    return NEXT(getpid)();
+}
+
+static int note_code(struct dl_phdr_info *module, size_t size, void *unused)
+{
+    (void)size, (void)unused;
+    for (size_t i = 0; i < GENERATOR_COUNT; i++)
+        for (int j = 0; strstr(module->dlpi_name, GENERATORS[i]) && j < module->dlpi_phnum; j++)
+            if (module->dlpi_phdr[j].p_type == PT_LOAD && module->dlpi_phdr[j].p_flags & PF_X) {
+                code[i].start = module->dlpi_addr + module->dlpi_phdr[j].p_vaddr;
+                code[i].size = module->dlpi_phdr[j].p_memsz;
+            }
+    return 0;
+}
+
+/* The server's own forks run this, and ours do not. */
+static void change_fake_pid(void)
+{
+    fake_pid++;
+}
+
+__attribute__((constructor)) static void find_generators(void)
+{
+    if (fixed_randomness()) {
+        dl_iterate_phdr(note_code, NULL);
+        pthread_atfork(NULL, NULL, change_fake_pid);
+    }
+}
+
+/* glibc draws the names of temporary files from a source that cannot be hooked. */
+
+#define BLANKS "XXXXXX"
+#define BLANK_COUNT (sizeof BLANKS - 1)
+
+/* NULL if glibc is to do it: randomness is real, or the pattern is one for it to reject. */
+static char *blanks_to_fill(char *pattern, int suffix_length)
+{
+    if (!fixed_randomness() || suffix_length < 0 || strlen(pattern) < BLANK_COUNT + suffix_length)
+        return NULL;
+    char *blanks = pattern + strlen(pattern) - suffix_length - BLANK_COUNT;
+    return strncmp(blanks, BLANKS, BLANK_COUNT) ? NULL : blanks;
+}
+
+static void fill(char *blanks)
+{
+    overwrite_random(blanks, BLANK_COUNT);
+    for (size_t i = 0; i < BLANK_COUNT; i++)
+        blanks[i] = (char)('a' + (uint8_t)blanks[i] % 26);
+}
+
+HOOK int mkostemps(char *pattern, int suffix_length, int flags)
+{
+    char *blanks = blanks_to_fill(pattern, suffix_length);
+    if (!blanks)
+        return note_if_refused(NEXT(mkostemps)(pattern, suffix_length, flags), AT_FDCWD, pattern);
+    for (;;) {
+        fill(blanks);
+        int fd = open(pattern, (flags & ~O_ACCMODE) | O_RDWR | O_CREAT | O_EXCL, 0600);
+        if (fd >= 0 || errno != EEXIST)
+            return fd;
+    }
+}
+
+HOOK char *mkdtemp(char *pattern)
+{
+    char *blanks = blanks_to_fill(pattern, 0);
+    if (!blanks) {
+        int result = NEXT(mkdtemp)(pattern) ? 0 : -1;
+        return note_if_refused(result, AT_FDCWD, pattern) ? NULL : pattern;
+    }
+    for (;;) {
+        fill(blanks);
+        if (mkdir(pattern, 0700) == 0)
+            return pattern;
+        if (errno != EEXIST)
+            return NULL;
+    }
+}
+
+#define SHORT_FORMS(bits)                                                                          \
+    HOOK int mkstemp##bits(char *pattern) { return mkostemps(pattern, 0, 0); }                     \
+    HOOK int mkostemp##bits(char *pattern, int flags) { return mkostemps(pattern, 0, flags); }     \
+    HOOK int mkstemps##bits(char *pattern, int suffix) { return mkostemps(pattern, suffix, 0); }
+
+SHORT_FORMS()
+SHORT_FORMS(64)
+
+HOOK int mkostemps64(char *pattern, int suffix_length, int flags)
+{
+    return mkostemps(pattern, suffix_length, flags);
+}
+
+/* Gives out ports in turn where the kernel would draw one at random, as for a data connection. */
+
+/* Above the sandbox's own range for clients, and below that of the clients that seeds record. */
+#define FIRST_PORT 30000
+#define PORT_COUNT 2000
+#define MAX_TRIES 16
+
+static int bind_next_port(int fd, const struct sockaddr *wanted, socklen_t size)
+{
+    struct determinism *state = fixed_randomness();
+    struct sockaddr_in6 address; /* the port is at the same place in both families */
+    if (!state || !state->fix_ports || !wanted || size < sizeof(struct sockaddr_in) ||
+        (wanted->sa_family != AF_INET && wanted->sa_family != AF_INET6))
+        return -1;
+    size = size < sizeof address ? size : sizeof address;
+    memcpy(&address, wanted, size);
+    if (address.sin6_port)
+        return -1;
+    int saved_errno = errno, result = -1;
+    for (int i = 0; result && i < MAX_TRIES; i++) {
+        uint32_t turn = __atomic_fetch_add(&state->ports_given, 1, __ATOMIC_RELAXED);
+        address.sin6_port = htons(FIRST_PORT + turn % PORT_COUNT);
+        result = NEXT(bind)(fd, (struct sockaddr *)&address, size);
+    }
+    errno = saved_errno;
+    return result;
+}
+
+HOOK int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
+{
+    if (bind_next_port(fd, address.__sockaddr__, size) == 0)
+        return 0;
+    int result = NEXT(bind)(fd, address, size);
+    if (result < 0 && errno == EROFS) { /* so it is a Unix socket, whose path may lack its zero */
+        char path[sizeof(struct sockaddr_un)] = "";
+        memcpy(path, address.__sockaddr_un__->sun_path, size - sizeof(sa_family_t));
+        note_if_refused(result, AT_FDCWD, path);
+    }
+    return result;
 }

@@ -1,4 +1,5 @@
-/* The same hooks, for the libraries that make their system calls by number. */
+/* Fixes the clock and randomness for libraries that make their system calls through `syscall`, and
+ * follows their execs. */
 #include "determinism/determinism.h"
 
 #include <errno.h>

@@ -2,13 +2,18 @@
  *
  * An exit status is not enough: a master reaps its own workers, and many servers catch SIGSEGV,
  * log it and exit. So our handler stays first, and the server's runs after it. */
+#include "hooks/hooks.h"
+
 #include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "coverage/counters.h"
-#include "hooks/hooks.h"
-#include "fork_server/restore.h"
 #include "faults/faults.h"
 
 static const int FATAL_SIGNALS[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
@@ -17,9 +22,20 @@ static struct crash *crash;
 static struct sigaction server_actions[NSIG];
 static char overflow_stack[64 << 10];
 
+#define BIT(signal) (1ull << ((signal) - 1))
+#define FAULTS (BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGILL) | BIT(SIGFPE) | BIT(SIGTRAP) | BIT(SIGSYS))
+#define RESERVED_BY_GLIBC (BIT(32) | BIT(33))
+#define SPARE_STACK_BYTES (32 << 10)
+
+/* Takes the signals that faults raise out of a mask. */
+static void allow_faults(sigset_t *mask)
+{
+    *(uint64_t *)mask &= ~FAULTS;
+}
+
 static int is_watched(int number)
 {
-    for (size_t i = 0; crash && i < sizeof FATAL_SIGNALS / sizeof *FATAL_SIGNALS; i++)
+    for (size_t i = 0; crash && i < COUNT(FATAL_SIGNALS); i++)
         if (FATAL_SIGNALS[i] == number)
             return 1;
     return 0;
@@ -70,7 +86,7 @@ static int install_before(int number, const struct sigaction *action)
     return __sigaction(number, &ours, NULL);
 }
 
-EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *old)
+HOOK int sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
     if (!is_watched(number)) {
         struct sigaction adjusted;
@@ -96,14 +112,14 @@ static sighandler_t set_handler(int number, sighandler_t handler, int flags)
 /* glibc's bsd_signal is its signal under another name, and honours siginterrupt. */
 sighandler_t bsd_signal(int number, sighandler_t handler);
 
-EXPORT sighandler_t signal(int number, sighandler_t handler)
+HOOK sighandler_t signal(int number, sighandler_t handler)
 {
     return is_watched(number) ? set_handler(number, handler, SA_RESTART)
                               : bsd_signal(number, handler);
 }
 
 /* What signal() becomes under strict ISO C. */
-EXPORT sighandler_t __sysv_signal(int number, sighandler_t handler)
+HOOK sighandler_t __sysv_signal(int number, sighandler_t handler)
 {
     return set_handler(number, handler, (int)(SA_RESETHAND | SA_NODEFER));
 }
@@ -118,11 +134,104 @@ __attribute__((constructor)) static void watch_for_crashes(void)
         if (sigaltstack(NULL, &stack) == 0 && stack.ss_flags & SS_DISABLE)
             sigaltstack(&(stack_t){.ss_sp = overflow_stack, .ss_size = sizeof overflow_stack}, NULL);
         crash = &shared->crash;
-        for (size_t i = 0; i < sizeof FATAL_SIGNALS / sizeof *FATAL_SIGNALS; i++) {
+        for (size_t i = 0; i < COUNT(FATAL_SIGNALS); i++) {
             struct sigaction existing;
             if (__sigaction(FATAL_SIGNALS[i], NULL, &existing) == 0)
                 install_before(FATAL_SIGNALS[i], &existing);
         }
     }
     errno = saved_errno;
+}
+
+/* Keeps the crash handler able to run: no thread may block a fault, or lack a stack to take it on.
+ *
+ * The kernel would end the process either way, but a master that reaps it tells nobody. */
+
+struct start {
+    void *(*function)(void *);
+    void *argument;
+};
+
+HOOK int sigprocmask(int how, const sigset_t *mask, sigset_t *old)
+{
+    uint64_t bits = mask ? *(const uint64_t *)mask & ~(FAULTS | RESERVED_BY_GLIBC) : 0;
+    return (int)syscall(SYS_rt_sigprocmask, how, mask ? &bits : NULL, old, sizeof bits);
+}
+
+HOOK int pthread_sigmask(int how, const sigset_t *mask, sigset_t *old)
+{
+    int saved_errno = errno;
+    int error = sigprocmask(how, mask, old) ? errno : 0;
+    errno = saved_errno;
+    return error;
+}
+
+/* The spare stack lies at the near end of the thread's own, which an overflow never reaches. */
+static void *run_with_spare_stack(void *allocated)
+{
+    char spare[SPARE_STACK_BYTES];
+    struct start start = *(struct start *)allocated;
+    free(allocated);
+    stack_t stack;
+    int lent = sigaltstack(NULL, &stack) == 0 && stack.ss_flags & SS_DISABLE &&
+               sigaltstack(&(stack_t){.ss_sp = spare, .ss_size = sizeof spare}, NULL) == 0;
+    void *result = start.function(start.argument);
+    if (lent && sigaltstack(NULL, &stack) == 0 && stack.ss_sp == spare)
+        sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL);
+    return result;
+}
+
+HOOK int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                          void *(*function)(void *), void *argument)
+{
+    __typeof__(pthread_create) *create = NEXT(pthread_create);
+    size_t stack_bytes = SIZE_MAX;
+    if (attributes)
+        pthread_attr_getstacksize(attributes, &stack_bytes);
+    /* A small stack has nothing to spare. */
+    struct start *start = stack_bytes >= 8 * SPARE_STACK_BYTES ? malloc(sizeof *start) : NULL;
+    if (!start)
+        return create(thread, attributes, function, argument);
+    *start = (struct start){function, argument};
+    int error = create(thread, attributes, run_with_spare_stack, start);
+    if (error)
+        free(start);
+    return error;
+}
+
+/* Sees the crash of a helper that this library cannot enter, such as a static program or one in a
+ * chroot, when the server waits for it. There is no stack to record. */
+
+/* Not SIGSYS: a seccomp filter may have killed it for a call that only a hook or sanitizer makes. */
+static void note_death_by(int number)
+{
+    struct shared *shared = shared_memory();
+    int is_fault = number == SIGSEGV || number == SIGBUS || number == SIGILL || number == SIGFPE ||
+                   number == SIGABRT || number == SIGTRAP;
+    if (shared && is_fault && __sync_bool_compare_and_swap(&shared->crash.signal, 0, number))
+        shared->crash.frame_count = 0;
+}
+
+#define WAITS(name, parameters, ...)                                                               \
+    HOOK pid_t name parameters                                                                     \
+    {                                                                                              \
+        int unwanted;                                                                              \
+        status = status ? status : &unwanted;                                                      \
+        pid_t child = NEXT(name)(__VA_ARGS__);                                                     \
+        if (child > 0 && WIFSIGNALED(*status))                                                     \
+            note_death_by(WTERMSIG(*status));                                                      \
+        return child;                                                                              \
+    }
+
+WAITS(wait, (int *status), status)
+WAITS(waitpid, (pid_t which, int *status, int flags), which, status, flags)
+WAITS(wait3, (int *status, int flags, struct rusage *usage), status, flags, usage)
+WAITS(wait4, (pid_t which, int *status, int flags, struct rusage *usage), which, status, flags, usage)
+
+HOOK int waitid(idtype_t kind, id_t which, siginfo_t *info, int flags)
+{
+    int result = NEXT(waitid)(kind, which, info, flags);
+    if (result == 0 && info && (info->si_code == CLD_KILLED || info->si_code == CLD_DUMPED))
+        note_death_by(info->si_status);
+    return result;
 }

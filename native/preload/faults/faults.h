@@ -1,4 +1,4 @@
-/* Writing the stack that a signal has interrupted into the shared crash record. */
+/* Recording the stack of a crash or a hang in shared memory, and looking for leaks. */
 #pragma once
 
 #include <signal.h>
@@ -13,3 +13,6 @@ void record_stack(struct crash *record);
 
 /* Returns 1 if this signal was for a sample of a hanging task's stack, and so is no fault. */
 int take_sample(struct crash *record, const siginfo_t *info, void *context);
+
+/* In the handler of the worker's signal. Aborts if it is to look for leaks, and finds any. */
+void obey_leak_order(int order);

@@ -1,11 +1,12 @@
-/* Has LeakSanitizer look for leaks at the end of a case, as a server is killed before it would.
+/* Has LeakSanitizer look for leaks at the end of a case. It would look at exit, but we kill the
+ * server before that.
  *
  * What is allocated until the server is ready does not count: it is lost once, not by each client,
  * and would make every case a finding. _target/server/leaks.py sends the orders. */
+#include "faults/faults.h"
+
 #include <errno.h>
 #include <stdlib.h>
-
-#include "fork_server/restore.h"
 
 extern int __lsan_do_recoverable_leak_check(void) __attribute__((weak, visibility("default")));
 extern void __lsan_disable(void) __attribute__((weak, visibility("default")));
@@ -29,7 +30,7 @@ void obey_leak_order(int order)
     errno = saved_errno;
 }
 
-__attribute__((constructor)) static void overlook_start_up(void)
+__attribute__((constructor)) static void ignore_start_up_leaks(void)
 {
     if (__lsan_disable && getenv("BACKTALK_LEAKS")) {
         is_disabled = 1;

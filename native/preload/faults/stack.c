@@ -128,7 +128,7 @@ static void record_exit(int status, void *record)
     }
 }
 
-/* Registered after rewind.c's handler, which may not return, and so run before it. */
+/* It must run before the handler in fork_server/rewind.c, which may not return. */
 __attribute__((constructor)) static void watch_for_exits(void)
 {
     struct shared *shared = shared_memory();

@@ -1,12 +1,13 @@
 /* Turns a blocked thread into a fork server, at the worker's signal.
  *
  * The worker sees from /proc where the server waits, so no I/O call needs a hook, and no descriptor
- * is held until then. The handler stays parked and forks once for each case. Each child returns
- * from the handler into the system call that was interrupted, and the server never learns of it.
+ * is held until then. The fork server runs in the signal handler, and forks once for each case.
+ * Each child returns into the system call that was interrupted, and the server never learns of it.
  * _target/executors/fork_server.py is the other end. */
+#include "hooks/hooks.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <stdarg.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,11 +19,12 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "faults/faults.h"
 #include "fork_server/restore.h"
 #include "fork_server/rewind.h"
 
 /* glibc reserves this signal for pthread_cancel, so no program can block, ignore or reset it. */
-#define PARK_SIGNAL 32
+#define WORKER_SIGNAL 32
 #define MAX_REPAIRS 4096
 /* As si_errno, beside the orders about leaks. */
 #define END_CASE 3
@@ -63,7 +65,7 @@ static struct sockaddr_un worker_address = {.sun_family = AF_UNIX};
 static socklen_t worker_address_size;
 static struct kernel_sigaction displaced;
 static struct plan plan;
-static volatile int parked;
+static volatile int is_fork_server;
 
 /* Whether the thread was still in the system call in which the worker saw it. */
 static int was_blocked_at(const ucontext_t *context, uint64_t stack_pointer)
@@ -71,7 +73,7 @@ static int was_blocked_at(const ucontext_t *context, uint64_t stack_pointer)
     return (int64_t)context->RESULT == -EINTR && (uint64_t)context->STACK_POINTER == stack_pointer;
 }
 
-static int rewind_syscall(ucontext_t *context)
+static int restart_syscall(ucontext_t *context)
 {
     if (!was_blocked_at(context, plan.stack_pointer) ||
         (uint64_t)context->PROGRAM_COUNTER != plan.program_counter)
@@ -106,14 +108,6 @@ static void report(int channel, int32_t first, int32_t second)
     syscall(SYS_write, channel, (int32_t[]){first, second}, 2 * sizeof(int32_t));
 }
 
-void close_link(const struct link *link)
-{
-    const int fds[] = {link->channel, link->listener, link->proc, link->parent_memory};
-    for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
-        if (fds[i] >= 0)
-            syscall(SYS_close, fds[i]);
-}
-
 /* The child reports (its id, an errno) once it is ready, for each case that it runs. */
 static void begin_case(struct link link, struct order order, int error)
 {
@@ -140,7 +134,7 @@ static void serve_forks(struct link link)
         int error = restore_shared_maps();
         pid_t child = _Fork ? _Fork() : fork();
         if (child == 0) {
-            parked = 0;
+            is_fork_server = 0;
             if (on_child.sa_handler != SIG_DFL || on_child.sa_flags & SA_NOCLDWAIT)
                 __sigaction(SIGCHLD, &on_child, NULL);
             begin_case(link, order, error);
@@ -154,15 +148,15 @@ static void serve_forks(struct link link)
     }
 }
 
-static void park(ucontext_t *context)
+static void start_fork_server(ucontext_t *context)
 {
     int channel = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), given[2] = {-1, -1};
     int has_plan = syscall(SYS_connect, channel, &worker_address, worker_address_size) == 0 &&
                    transfer(SYS_recvmsg, channel, &plan, sizeof plan, given, 2) > 0;
     struct link link = {channel, .proc = given[0], .listener = given[1], .parent_memory = -1};
-    int32_t answer[2] = {getpid(), has_plan ? rewind_syscall(context) : EPIPE};
+    int32_t answer[2] = {getpid(), has_plan ? restart_syscall(context) : EPIPE};
     if (!answer[1]) {
-        parked = 1;
+        is_fork_server = 1;
         record_state(plan.repairs, plan.repair_count);
         record_shared_maps(plan.repairs, plan.repair_count);
         record_determinism();
@@ -176,7 +170,7 @@ static void park(ucontext_t *context)
         serve_forks(link);
 }
 
-static void on_park_signal(int number, siginfo_t *info, void *context)
+static void on_worker_signal(int number, siginfo_t *info, void *context)
 {
     if (info->si_code == SI_QUEUE && info->si_errno == END_CASE) {
         try_to_rewind(0);
@@ -190,7 +184,7 @@ static void on_park_signal(int number, siginfo_t *info, void *context)
         }
         return;
     }
-    if (info->si_code == SI_QUEUE) { /* not to park, but to end a sleep as if its time were up */
+    if (info->si_code == SI_QUEUE) { /* ends a sleep as if its time were up */
         if (was_blocked_at(context, (uintptr_t)info->si_ptr))
             ((ucontext_t *)context)->RESULT = 0;
         return;
@@ -201,22 +195,18 @@ static void on_park_signal(int number, siginfo_t *info, void *context)
         return;
     }
     /* The other threads stop here for good, or they would take the children's connections. */
-    while (parked)
+    while (is_fork_server)
         syscall(SYS_ppoll, NULL, 0, NULL, NULL, 0);
     int saved_errno = errno;
-    park(context);
+    start_fork_server(context);
     errno = saved_errno;
 }
 
 /* A process that is not dumpable hides its descriptors and system calls from an ordinary user. */
-EXPORT int prctl(int option, ...)
+HOOK int prctl(int option, ...)
 {
-    va_list list;
-    va_start(list, option);
-    unsigned long arguments[4];
-    for (int i = 0; i < 4; i++)
-        arguments[i] = va_arg(list, unsigned long);
-    va_end(list);
+    long arguments[4];
+    READ_ARGUMENTS(option, arguments);
     if (option == PR_SET_DUMPABLE && worker_address_size)
         return 0;
     if (option != PR_SET_NAME && option != PR_GET_NAME && option != PR_CAPBSET_READ)
@@ -224,7 +214,7 @@ EXPORT int prctl(int option, ...)
     return (int)syscall(SYS_prctl, option, arguments[0], arguments[1], arguments[2], arguments[3]);
 }
 
-__attribute__((constructor)) static void await_parking(void)
+__attribute__((constructor)) static void await_worker_signal(void)
 {
     /* Empty for a server that is only to be woken from its sleeps. */
     const char *name = getenv("BACKTALK_PARK_SOCKET");
@@ -236,10 +226,10 @@ __attribute__((constructor)) static void await_parking(void)
     /* glibc refuses this signal, so borrow another to learn what it would tell the kernel. */
     struct kernel_sigaction lent, ours;
     syscall(SYS_rt_sigaction, SIGWINCH, NULL, &lent, sizeof lent.mask);
-    __sigaction(SIGWINCH, &(struct sigaction){.sa_sigaction = on_park_signal, .sa_flags = SA_SIGINFO},
-                NULL);
+    struct sigaction action = {.sa_sigaction = on_worker_signal, .sa_flags = SA_SIGINFO};
+    __sigaction(SIGWINCH, &action, NULL);
     syscall(SYS_rt_sigaction, SIGWINCH, &lent, &ours, sizeof ours.mask);
-    /* Nothing may be handled in the parked parent: it would change every later child. */
+    /* Nothing may be handled in the fork server: it would change every later child. */
     ours.mask = ~0ull;
-    syscall(SYS_rt_sigaction, PARK_SIGNAL, &ours, &displaced, sizeof ours.mask);
+    syscall(SYS_rt_sigaction, WORKER_SIGNAL, &ours, &displaced, sizeof ours.mask);
 }

@@ -1,4 +1,6 @@
-/* Gives each child of a parked server the kernel state that the server had when it was parked. */
+/* Gives each child of the fork server the state that the server had when the fork server started. */
+#include "hooks/hooks.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -6,17 +8,17 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "determinism/determinism.h"
 #include "fork_server/restore.h"
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 #define MAX_LEFTOVERS 4096
-#define NANOSECONDS 1000000000
 
 /* The options that change what a server's reads and writes do, and are zero by default. */
 static struct {
@@ -37,16 +39,6 @@ static int is_readable(int fd)
     struct pollfd wanted = {.fd = fd, .events = POLLIN};
     return syscall(SYS_ppoll, &wanted, 1, &(struct timespec){0}, NULL, 0) == 1 &&
            wanted.revents & POLLIN;
-}
-
-static uint64_t to_nanoseconds(struct timespec time)
-{
-    return (uint64_t)time.tv_sec * NANOSECONDS + (uint64_t)time.tv_nsec;
-}
-
-static struct timespec from_nanoseconds(uint64_t time)
-{
-    return (struct timespec){(time_t)(time / NANOSECONDS), (long)(time % NANOSECONDS)};
 }
 
 static void record_connection(int fd)
@@ -72,8 +64,8 @@ void record_state(struct repair *repairs, int count)
         } else if (repair->kind == REPAIR_QUEUE && is_readable(repair->fd)) {
             repair->kind = 0; /* what it holds is the server's own, not a leftover */
         } else if (repair->kind == REPAIR_TIMER && !timerfd_gettime(repair->fd, &timer)) {
-            repair->a = to_nanoseconds(timer.it_value);
-            repair->b = to_nanoseconds(timer.it_interval);
+            repair->a = (uint64_t)to_ns(&timer.it_value);
+            repair->b = (uint64_t)to_ns(&timer.it_interval);
         }
     }
 }
@@ -161,8 +153,8 @@ static int apply(const struct repair *repair, int connection)
         return 0;
     case REPAIR_TIMER: /* past our own hook, which would move the fixed clock's due time */
         return (int)syscall(SYS_timerfd_settime, repair->fd, 0,
-                            &(struct itimerspec){.it_value = from_nanoseconds(repair->a),
-                                                 .it_interval = from_nanoseconds(repair->b)},
+                            &(struct itimerspec){.it_value = from_ns((int64_t)repair->a),
+                                                 .it_interval = from_ns((int64_t)repair->b)},
                             NULL);
     case REPAIR_CONNECTION:
         return dup3(connection, repair->fd, repair->a ? O_CLOEXEC : 0);
@@ -194,4 +186,103 @@ int restore_state(const struct repair *repairs, int count, int listener, uint16_
         if (timerisset(&alarms[i].it_value))
             syscall(SYS_setitimer, i, &alarms[i], NULL);
     return 0;
+}
+
+static struct determinism at_start;
+
+void record_determinism(void)
+{
+    struct shared *shared = shared_memory();
+    if (shared)
+        at_start = shared->determinism;
+}
+
+void restore_determinism(void)
+{
+    struct shared *shared = shared_memory();
+    if (shared) {
+        shared->determinism = at_start;
+        shared->determinism.real_origin_ns = real_time_ns(CLOCK_MONOTONIC) - at_start.elapsed_ns;
+    }
+}
+
+/* Puts back the memory that the fork server shares with its children, before each fork.
+ *
+ * All of it lives in the kernel's shared memory, where a page that is not resident holds zeros. */
+
+#define MAX_MAPS 64
+/* Comparing more for each case would cost more than a fork saves. */
+#define MAX_SAVED_BYTES (16 << 20)
+
+static struct saved_map {
+    uint64_t *live, *saved;
+    size_t size;
+    unsigned char *was_resident, *is_resident;
+} maps[MAX_MAPS];
+static int map_count, failure;
+static size_t page_size;
+
+/* Not memcmp or memcpy, as a sanitizer's may object to what lies here. */
+static void put_page(uint64_t *restrict to, const uint64_t *restrict from)
+{
+    typedef uint64_t words __attribute__((vector_size(16)));
+    words differs = {0};
+    for (size_t i = 0; i < page_size / sizeof differs; i += 2)
+        differs |= (((words *)to)[i] ^ ((const words *)from)[i]) |
+                   (((words *)to)[i + 1] ^ ((const words *)from)[i + 1]);
+    if (differs[0] | differs[1])
+        for (size_t i = 0; i < page_size / sizeof *to; i++)
+            ((volatile uint64_t *)to)[i] = from[i];
+}
+
+static int save(struct saved_map *map, size_t *saved_bytes)
+{
+    size_t pages = map->size / page_size, room = map->size + 2 * pages;
+    map->saved = (void *)syscall(SYS_mmap, NULL, room, PROT_READ | PROT_WRITE,
+                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (map->saved == MAP_FAILED)
+        return errno;
+    syscall(SYS_madvise, map->saved, room, MADV_DONTFORK);
+    map->was_resident = (unsigned char *)map->saved + map->size;
+    map->is_resident = map->was_resident + pages;
+    if (syscall(SYS_mincore, map->live, map->size, map->was_resident))
+        return errno;
+    for (size_t page = 0, at = 0; page < pages; page++, at += page_size / sizeof *map->live) {
+        if (!(map->was_resident[page] & 1))
+            continue;
+        if ((*saved_bytes += page_size) > MAX_SAVED_BYTES)
+            return EFBIG;
+        put_page(map->saved + at, map->live + at);
+    }
+    return 0;
+}
+
+void record_shared_maps(const struct repair *repairs, int count)
+{
+    size_t saved_bytes = 0;
+    page_size = (size_t)getpagesize();
+    map_count = failure = 0;
+    for (const struct repair *repair = repairs; repair < repairs + count && !failure; repair++) {
+        if (repair->kind != REPAIR_SHARED_MAP)
+            continue;
+        if (map_count == MAX_MAPS) {
+            failure = EFBIG;
+        } else {
+            maps[map_count] = (struct saved_map){.live = (void *)repair->a, .size = repair->b};
+            failure = save(&maps[map_count++], &saved_bytes);
+        }
+    }
+}
+
+int restore_shared_maps(void)
+{
+    for (struct saved_map *map = maps; map < maps + map_count && !failure; map++) {
+        if (syscall(SYS_mincore, map->live, map->size, map->is_resident))
+            return errno;
+        size_t pages = map->size / page_size;
+        for (size_t page = 0, at = 0; page < pages; page++, at += page_size / sizeof *map->live)
+            if ((map->was_resident[page] | map->is_resident[page]) & 1)
+                put_page(map->live + at, map->saved + at);
+    }
+    return failure;
 }

@@ -1,22 +1,7 @@
+/* The state that a fork server shares with its children, and that each case must find as it was. */
 #pragma once
 
-#include <signal.h>
 #include <stdint.h>
-
-#define EXPORT __attribute__((visibility("default")))
-
-/* glibc's own name for sigaction, which reaches it past our hook and any sanitizer's. */
-int __sigaction(int signal, const struct sigaction *action, struct sigaction *old);
-
-/* Takes the signals that faults raise out of a mask. */
-void allow_faults(sigset_t *mask);
-
-/* In the handler of the worker's signal. Aborts if it is to look for leaks, and finds any. */
-void obey_leak_order(int order);
-
-/* The random stream and the clock: noted in the process being parked, put back in each child. */
-void record_determinism(void);
-void restore_determinism(void);
 
 /* What a fork shares with its parent, and so must be put right in each child.
  * _target/server/proc/descriptors.py writes these. */
@@ -39,13 +24,17 @@ struct repair {
     uint64_t a, b;
 };
 
-/* In the process being parked: note what each child must start from. */
+/* As the fork server starts: note what each child must start from. */
 void record_state(struct repair *repairs, int count);
 
-/* In the parked process: note the contents of its shared maps, and put them back before each fork.
+/* In the fork server: note the contents of its shared maps, and put them back before each fork.
  * Returns 0, or an errno. */
 void record_shared_maps(const struct repair *repairs, int count);
 int restore_shared_maps(void);
+
+/* The random stream and the clock: noted as the fork server starts, and put back in each child. */
+void record_determinism(void);
+void restore_determinism(void);
 
 /* In each child. `listener` holds the client's new connection, if there is a REPAIR_CONNECTION.
  * Returns 0, or an errno. */

@@ -1,4 +1,5 @@
-/* The course of a rewind. See rewind.h; _target/executors/fork_server.py is the other end. */
+/* Sets the rewind point, and returns to it when a case ends.
+ * See rewind.h; _target/executors/fork_server.py is the other end. */
 #include "hooks/hooks.h"
 
 #include <fcntl.h>
@@ -81,6 +82,14 @@ static void catch_thread_end(void)
         pthread_setspecific(thread_end, &thread_end);
 }
 
+void close_link(const struct link *link)
+{
+    const int fds[] = {link->channel, link->listener, link->proc, link->parent_memory};
+    for (size_t i = 0; i < COUNT(fds); i++)
+        if (fds[i] >= 0)
+            syscall(SYS_close, fds[i]);
+}
+
 static int prepare(struct link *link, int highest_fd)
 {
     int proc = link->proc, threads = open_hidden(proc, "self/task", O_PATH);
@@ -117,6 +126,19 @@ int set_rewind_point(struct link *link, int highest_fd, struct order *order)
         run_on_own_stack(record);
     *order = rewinder->order;
     return 1;
+}
+
+HOOK void _exit(int status)
+{
+    flush_counters();
+    try_to_rewind(status);
+    NEXT(_exit)(status);
+    __builtin_unreachable();
+}
+
+HOOK void _Exit(int status)
+{
+    _exit(status);
 }
 
 /* Registered before the program starts, so it runs after all its handlers and destructors. */

@@ -1,4 +1,5 @@
-/* A snapshot's child that puts itself back as it began, and runs the next case too.
+/* Rewinding: after a case, a child of the fork server puts itself back as it began, and runs the
+ * next case too.
  *
  * That saves the fork, the page faults after it and the exit, which cost more than most requests.
  * A child that has done anything that cannot be undone ends, and its parent forks another. */
@@ -13,7 +14,7 @@ struct order {
     uint16_t may_rewind;
 };
 
-/* backtalk's own descriptors in a parked process. Those that it lacks are -1. */
+/* backtalk's own descriptors in the fork server. Those that it lacks are -1. */
 struct link {
     int channel, listener;
     int proc;          /* the sandbox's /proc, which a chroot may have hidden */
@@ -29,7 +30,7 @@ int set_rewind_point(struct link *link, int highest_fd, struct order *order);
 /* Ends the case. A process that cannot be rewound returns from this, or exits with `status`. */
 void try_to_rewind(int status);
 
-/* The case has changed the process for good. */
+/* The case has changed the process in a way that cannot be undone. */
 void forbid_rewinding(void);
 
 /* Below, each step that returns an int gives 0 if the process cannot be rewound. */

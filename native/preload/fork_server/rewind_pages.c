@@ -35,7 +35,7 @@ static int pagemap_fd, statm_fd, parent_fd;
 static size_t page_size;
 static long heap_end;
 
-static struct ledger {
+static struct page_log {
     struct sizes at_first, at_last;
     long faults;
     size_t changed_count;
@@ -43,7 +43,7 @@ static struct ledger {
     uint64_t entries[ENTRIES_AT_ONCE];
     unsigned char states[MAX_WRITABLE_BYTES / SMALLEST_PAGE];
     _Alignas(SMALLEST_PAGE) char originals[MAX_CHANGED_BYTES];
-} *ledger;
+} *page_log;
 
 static int is_writable(const struct mapping *mapping)
 {
@@ -59,7 +59,7 @@ int prepare_pages(int pagemap, int statm, int parent_memory)
     heap_end = syscall(SYS_brk, 0);
     pagemap_fd = pagemap, statm_fd = statm, parent_fd = parent_memory;
     return bytes <= MAX_WRITABLE_BYTES && pagemap >= 0 && statm >= 0 && parent_memory >= 0 &&
-           (ledger = spare_memory(sizeof *ledger));
+           (page_log = spare_memory(sizeof *page_log));
 }
 
 static int read_sizes(struct sizes *sizes)
@@ -93,33 +93,34 @@ static int note_page(char *page, uint64_t entry, unsigned char *state, int has_f
     /* An inherited page that has gone was given back to the kernel. */
     if (is_private ? !(entry & (EXCLUSIVE | SWAPPED)) : *state == BLANK)
         return 1;
-    if ((ledger->changed_count + 1) * page_size > MAX_CHANGED_BYTES)
+    if ((page_log->changed_count + 1) * page_size > MAX_CHANGED_BYTES)
         return 0;
-    char *original = ledger->originals + ledger->changed_count * page_size;
+    char *original = page_log->originals + page_log->changed_count * page_size;
     if (at_first)
         memcpy(original, page, page_size);
     else if (*state == INHERITED || has_file) /* else it held zeros, as `original` does */
         if (syscall(SYS_pread64, parent_fd, original, page_size, page) != (long)page_size)
             return 0;
-    ledger->changed[ledger->changed_count++] = page;
+    page_log->changed[page_log->changed_count++] = page;
     *state = CHANGED;
     return 1;
 }
 
 static int scan(int at_first)
 {
-    unsigned char *state = ledger->states;
+    unsigned char *state = page_log->states;
     for (const struct mapping *each = mappings; each < mappings + mapping_count; each++)
         for (uintptr_t page = each->start; page < each->end && is_writable(each);) {
             size_t count = (each->end - page) / page_size;
             count = count < ENTRIES_AT_ONCE ? count : ENTRIES_AT_ONCE;
             long bytes = (long)(count * sizeof(uint64_t));
             size_t offset = page / page_size * sizeof(uint64_t);
-            if (syscall(SYS_pread64, pagemap_fd, ledger->entries, bytes, offset) != bytes)
+            if (syscall(SYS_pread64, pagemap_fd, page_log->entries, bytes, offset) != bytes)
                 return 0;
             for (size_t i = 0; i < count; i++, state++, page += page_size)
-                if (*state != CHANGED && (ledger->entries[i] || *state == INHERITED) &&
-                    !note_page((char *)page, ledger->entries[i], state, each->inode != 0, at_first))
+                if (*state != CHANGED && (page_log->entries[i] || *state == INHERITED) &&
+                    !note_page((char *)page, page_log->entries[i], state, each->inode != 0,
+                               at_first))
                     return 0;
         }
     return 1;
@@ -127,21 +128,22 @@ static int scan(int at_first)
 
 int record_pages(void)
 {
-    return scan(1) && read_sizes(&ledger->at_first);
+    return scan(1) && read_sizes(&page_log->at_first);
 }
 
 int restore_pages(void)
 {
-    struct sizes now, *first = &ledger->at_first;
+    struct sizes now, *first = &page_log->at_first;
     if (syscall(SYS_brk, heap_end) != heap_end || !read_sizes(&now))
         return 0;
     /* Reading the mappings takes as long as a request, so their sizes stand in for them. */
     if ((now.total != first->total || now.data != first->data) && !restore_mappings())
         return 0;
-    if ((now.resident != ledger->at_last.resident || count_faults() != ledger->faults) && !scan(0))
+    if ((now.resident != page_log->at_last.resident || count_faults() != page_log->faults) &&
+        !scan(0))
         return 0;
-    for (size_t i = 0; i < ledger->changed_count; i++)
-        memcpy(ledger->changed[i], ledger->originals + i * page_size, page_size);
-    ledger->faults = count_faults();
-    return read_sizes(&ledger->at_last);
+    for (size_t i = 0; i < page_log->changed_count; i++)
+        memcpy(page_log->changed[i], page_log->originals + i * page_size, page_size);
+    page_log->faults = count_faults();
+    return read_sizes(&page_log->at_last);
 }

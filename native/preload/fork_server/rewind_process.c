@@ -1,4 +1,4 @@
-/* What the kernel holds for a process and a new fork would have afresh: put back, or found intact. */
+/* A child's kernel state, such as descriptors and signals: put back, or checked for changes. */
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <signal.h>
@@ -22,15 +22,15 @@
 #define MAX_HIDDEN 120
 #define SIGNALS 64
 
-/* What cannot be put back, as it may be given up only. */
-struct standing {
+/* A process can give these up but cannot take them back, so a change rules out a rewind. */
+struct privileges {
     uint32_t users[3], groups[3];
     struct __user_cap_data_struct capabilities[2];
     long session, group, priority;
     struct rlimit limits[RLIM_NLIMITS];
 };
 
-static struct standing at_first;
+static struct privileges at_first;
 static struct {
     int fd, copy, flags;
 } descriptors[MAX_HIDDEN];
@@ -66,18 +66,18 @@ void close_hidden(void)
     syscall(SYS_close_range, FIRST_HIDDEN, ~0u, 0);
 }
 
-static void read_standing(struct standing *standing)
+static void read_privileges(struct privileges *privileges)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    *standing = (struct standing){0};
-    syscall(SYS_getresuid, standing->users, standing->users + 1, standing->users + 2);
-    syscall(SYS_getresgid, standing->groups, standing->groups + 1, standing->groups + 2);
-    syscall(SYS_capget, &header, standing->capabilities);
-    standing->session = syscall(SYS_getsid, 0);
-    standing->group = syscall(SYS_getpgid, 0);
-    standing->priority = syscall(SYS_getpriority, PRIO_PROCESS, 0);
+    *privileges = (struct privileges){0};
+    syscall(SYS_getresuid, privileges->users, privileges->users + 1, privileges->users + 2);
+    syscall(SYS_getresgid, privileges->groups, privileges->groups + 1, privileges->groups + 2);
+    syscall(SYS_capget, &header, privileges->capabilities);
+    privileges->session = syscall(SYS_getsid, 0);
+    privileges->group = syscall(SYS_getpgid, 0);
+    privileges->priority = syscall(SYS_getpriority, PRIO_PROCESS, 0);
     for (int i = 0; i < RLIM_NLIMITS; i++)
-        syscall(SYS_prlimit64, 0, i, NULL, &standing->limits[i]);
+        syscall(SYS_prlimit64, 0, i, NULL, &privileges->limits[i]);
 }
 
 /* Timers are numbered in order, so a gap shows that the case has made one. */
@@ -111,7 +111,7 @@ int record_process(int highest_fd, int threads_folder)
         !(next_timer = spare_memory(sizeof *next_timer)))
         return 0;
     *next_timer = take_timer_number() + 1;
-    read_standing(&at_first);
+    read_privileges(&at_first);
     return 1;
 }
 
@@ -124,10 +124,10 @@ static int is_alone(void)
 
 int process_is_restorable(void)
 {
-    struct standing now;
+    struct privileges now;
     if (!is_alone() || take_timer_number() != (*next_timer)++)
         return 0;
-    read_standing(&now);
+    read_privileges(&now);
     /* Not memcmp, which has a hook. */
     const volatile long *one = (const long *)&now, *other = (const long *)&at_first;
     for (size_t i = 0; i < sizeof now / sizeof *one; i++)

@@ -9,6 +9,7 @@
 #undef _FILE_OFFSET_BITS
 #undef _TIME_BITS
 
+#include <signal.h>
 #include <stdarg.h>
 
 #include "shared.h"
@@ -38,12 +39,17 @@ int is_relocated(void);
 /* Defines a function that hides libc's. Its name needs parentheses if libc has a macro of it. */
 #define HOOK __attribute__((visibility("default")))
 
+/* glibc's own name for sigaction, which reaches it past our hook and any sanitizer's. */
+int __sigaction(int signal, const struct sigaction *action, struct sigaction *old);
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
 /* Fills an array of longs with a variadic call's arguments, whether or not all were given. */
 #define READ_ARGUMENTS(last_named, array)                                                          \
     do {                                                                                           \
         va_list list_;                                                                             \
         va_start(list_, last_named);                                                               \
-        for (size_t i_ = 0; i_ < sizeof(array) / sizeof *(array); i_++)                            \
+        for (size_t i_ = 0; i_ < COUNT(array); i_++)                                               \
             (array)[i_] = va_arg(list_, long);                                                     \
         va_end(list_);                                                                             \
     } while (0)

@@ -1,7 +1,7 @@
 /* Follows the server into each program that it runs, whatever environment it gives that program.
  *
- * The variables that bring this library along are put back. _target/server/environment.py lists them.
- * All this may run after vfork, so it uses only the stack. */
+ * The variables that bring this library along are put back. _target/server/environment.py lists
+ * them. The hooks may run after vfork, so they use only the stack. */
 #include "hooks/hooks.h"
 
 #include <alloca.h>
@@ -197,4 +197,11 @@ HOOK FILE *popen(const char *command, const char *mode)
 {
     command = EXPORTING(command);
     return NEXT(popen)(command, mode);
+}
+
+/* To a pipe, printf's lines would come out only cases later, or never. */
+__attribute__((constructor)) static void print_lines_at_once(void)
+{
+    if (getenv("BACKTALK_LINE_BUFFERED"))
+        setvbuf(stdout, NULL, _IOLBF, 0);
 }

@@ -1,4 +1,7 @@
-"""The counters of a coverage build, summed over all processes. See native/preload/counters.h."""
+"""The counters of a coverage build, summed over all processes.
+
+native/preload/coverage/counters.h has the same layout.
+"""
 
 import ctypes
 import os
