@@ -11,7 +11,6 @@ from backtalk._campaign.findings.reproducer.source import Script
 from backtalk._model.case import Case, Close, Echo, Length, Message, Open, Reference, Segment, Send
 from backtalk._model.events import Finding, Kind, Reproducer
 from backtalk._model.outcome import Exchange, Outcome
-from backtalk._model.protocol import Dialogue
 from backtalk._protocols.echoes.learning import learn
 from backtalk._target.client.connection import Address
 from backtalk._target.interface import Server
@@ -138,7 +137,7 @@ def _obstacle(server: Server, finding: Finding, exchanges: Sequence[Exchange]) -
     if finding.kind not in _VISIBLE_KINDS:
         return "A client cannot see a fault of this kind."
     # Exchanges hold the plain text, and only a trial would show whether that is what was sent.
-    may_encrypt = server.target.remote and type(protocol.start()).key_log is not Dialogue.key_log
+    may_encrypt = server.target.remote and protocol.encrypts
     if may_encrypt or protocol.is_in_tls or not said.isdisjoint(protocol.tls_upgrades):
         return "The conversation is in TLS."
     if server.determinism_settings.intersection(finding.needs):
