@@ -14,7 +14,7 @@ from backtalk._model.roles import (
     Scheduler,
 )
 from backtalk._model.settings.search import Keep, MutatorKind, Search, SeedSelector, StateSelector
-from backtalk._search.methods.aflnet import RegionMutator
+from backtalk._search.methods.aflnet.mutator import RegionMutator
 from backtalk._search.methods.legion.scheduler import TreeScheduler
 from backtalk._search.methods.satfuzz.priorities import Priorities
 from backtalk._search.methods.satfuzz.sequences import SequencePool

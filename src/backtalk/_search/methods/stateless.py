@@ -9,7 +9,7 @@ from backtalk._model.outcome import START, Outcome
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Choice, Seed
 from backtalk._model.settings.target import Transport
-from backtalk._search.methods.aflnet import MAX_DATAGRAM
+from backtalk._search.methods.aflnet.mutator import MAX_DATAGRAM
 from backtalk._search.mutate.afl_havoc import MAX_BYTES, afl_edits
 from backtalk._search.mutate.havoc import below
 from backtalk._search.schedule.seed_pools import Candidate, FavorPool

@@ -1,0 +1,1 @@
+"""AFLNet: its ways to select a state and a seed, and its mutation of regions."""
