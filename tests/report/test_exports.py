@@ -9,7 +9,7 @@ import pytest
 
 from backtalk._model.errors import SetupError
 from backtalk._model.outcome import Location
-from backtalk._report.sources import Sources
+from backtalk._report.sarif import Sources
 from tests.support import BACKTALK, backtalk, tree
 from tests.support.stored_campaigns import SHOWN, exported, finding, hostile, run, start, write
 

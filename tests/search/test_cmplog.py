@@ -16,8 +16,8 @@ def number(seen, wanted, size=4, kind=Operands.CONSTANT):
     return kind, *((each % 256**size).to_bytes(size, "little") for each in (seen, wanted))
 
 
-def edited(request, *comparisons, dye=None):
-    found = guesses(request, comparisons, dye)
+def edited(request, *comparisons, color=None):
+    found = guesses(request, comparisons, color)
     return {request[: each.start] + each.replacement + request[each.end :] for each in found}
 
 
@@ -46,11 +46,11 @@ def test_the_other_operand_takes_the_place_of_the_one_in_the_request(sent, compa
     assert expected in edited(sent, comparison)
 
 
-def test_what_is_not_in_the_request_or_its_dye_gives_no_guess():
+def test_what_is_not_in_the_request_or_its_colorized_part_gives_no_guess():
     assert not edited(b"GET name", (Operands.BYTES, b"left", b"right"), number(99999, 5))
     assert not edited(b"\1\2", number(0x0102, 0x30405)), "it does not fit"
     both = (Operands.BYTES, b"GET", b"PUT"), (Operands.BYTES, b"4711\0junk", b"index")
-    assert edited(b"GET 4711", *both, dye=(4, 8)) == {b"GET index"}
+    assert edited(b"GET 4711", *both, color=(4, 8)) == {b"GET index"}
 
 
 def test_any_log_gives_guesses_within_the_request():
@@ -58,8 +58,8 @@ def test_any_log_gives_guesses_within_the_request():
     for _ in range(400):
         request = bytes(rng.choices(b"\0\xff1a- ", k=rng.randrange(12)))
         operands = (bytes(rng.choices(b"\0\xff1a- ", k=rng.randrange(3))) for _ in range(2))
-        dye = tuple(sorted(rng.randint(0, len(request)) for _ in range(2)))
-        for each in guesses(request, [(rng.randrange(5), *operands)], rng.choice((dye, None))):
+        color = tuple(sorted(rng.randint(0, len(request)) for _ in range(2)))
+        for each in guesses(request, [(rng.randrange(5), *operands)], rng.choice((color, None))):
             assert 0 <= each.start <= each.end <= len(request)
             count += 1
     assert count > 100

@@ -24,8 +24,7 @@ from backtalk._model.roles import PROBE, Choice, Seed
 from backtalk._model.settings.search import Search
 from backtalk._model.settings.target import ExecutorKind, Limits
 from backtalk._model.worker_messages import WorkerRole
-from backtalk._search.feedback.statistics import SearchCounters
-from backtalk._search.feedback.validity import is_valid
+from backtalk._search.feedback.statistics import SearchCounters, is_valid
 from backtalk._search.methods.build import Parts, build_parts
 from backtalk._target.health_probe import Replies
 from backtalk._target.interface import Server

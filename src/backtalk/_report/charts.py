@@ -1,22 +1,41 @@
-"""A campaign's figures over time. No text of a server or a seed goes into a chart."""
+"""A campaign's figures over time, and the style of all charts. No server's text goes into one."""
 
 import io
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib import style
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from backtalk._model.events import Status
-from backtalk._report.chart_style import STYLE, time_unit
+
+_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
+
+STYLE: dict[str, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "backtalk",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#8c959f",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "grid.color": "#e6eaee",
+}
+"""Settings of matplotlib's."""
 
 _Points = list[tuple[float, float]]
 
 # A rate over a single second is mostly noise.
 _RATE_WINDOWS = 60
+
+
+def time_unit(end_s: float) -> tuple[str, int]:
+    """Its name and its seconds, for an axis that ends there."""
+    return next((each for each in _UNITS if end_s >= 3 * each[1]), _UNITS[-1])
 
 
 class Chart(NamedTuple):
@@ -37,7 +56,7 @@ def charts_of(timeline: Sequence[Status], findings_s: Sequence[float]) -> list[C
         "Cases a second": _ratio(ends, lambda each: (each.execs, each.elapsed_s)),
         "Invalid mutants, %": _ratio(ends, lambda each: (100 * each.invalid, each.mutants)),
     }
-    # Or the user's own matplotlibrc would apply, which may ask for TeX.
+    # "default" keeps out the user's own matplotlibrc, which may ask for TeX.
     with style.context(["default", STYLE]):
         return [
             Chart(title, _plot(points, timeline[-1].elapsed_s, findings_s))

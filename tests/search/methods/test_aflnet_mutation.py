@@ -6,7 +6,7 @@ import pytest
 
 from backtalk._model.case import Length, Message, Reconnect, Reference, Send, Transfer
 from backtalk._model.roles import Choice, Seed
-from backtalk._search.methods.aflnet import mutator as aflnet_mutator
+from backtalk._search.methods.aflnet import mutator as regions
 from backtalk._search.methods.aflnet.mutator import RegionMutator, region_of
 from backtalk._search.mutate.afl_havoc import afl_edits
 from tests.support import PROTOCOLS, case
@@ -65,9 +65,7 @@ def test_havoc_has_fifteen_edits_and_two_for_the_users_dictionary_alone():
 
 
 def test_the_four_region_edits(monkeypatch):
-    monkeypatch.setattr(
-        aflnet_mutator, "afl_edits", lambda dictionary: [lambda data, rng: None] * 12
-    )
+    monkeypatch.setattr(regions, "afl_edits", lambda dictionary: [lambda data, rng: None] * 12)
     seen = {wire(each[:-1]) for each in mutants(Choice(answered(case("a", "b")), 0), count=2000)}
     assert {b"b\r\n", b"b\r\na\r\n", b"a\r\nb\r\n", b"a\r\na\r\n"} <= seen
     assert {line for each in seen for line in each.split()} == {b"a", b"b"}

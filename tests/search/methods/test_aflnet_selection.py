@@ -7,8 +7,8 @@ import pytest
 from backtalk._model.roles import Choice
 from backtalk._model.settings.search import SeedSelector, StateSelector
 from backtalk._search.feedback.favoured import Favourites
-from backtalk._search.schedule.seed_pools import every_visit, first_visit
-from backtalk._search.schedule.states import favor_score
+from backtalk._search.methods.aflnet.selectors import favor_score, first_visit
+from backtalk._search.schedule.states import every_visit
 from tests.support.methods import outcome, places, scheduler_with, seed
 
 

@@ -21,7 +21,7 @@ from backtalk._model.settings.search import (
     StateSelector,
     Variant,
 )
-from backtalk._search.feedback.validity import is_valid
+from backtalk._search.feedback.statistics import is_valid
 from backtalk._search.methods.build import build_parts
 from backtalk._store.writer import CampaignWriter
 from tests.store.test_store import write_sample

@@ -16,7 +16,7 @@ from backtalk._model.text import printable
 from backtalk._report.destination import require_unused_folder, save
 from backtalk._report.exports import FILE_FORMATS, FOLDER_FORMATS
 from backtalk._report.masked_reader import MaskedReader
-from backtalk._report.sources import usual_root
+from backtalk._report.sarif import usual_root
 
 _STANDARD_OUTPUT = Path("-")
 _FORMATS = ", ".join([*FILE_FORMATS, *FOLDER_FORMATS])

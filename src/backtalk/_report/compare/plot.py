@@ -7,7 +7,7 @@ from matplotlib import colormaps, style
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from backtalk._report.chart_style import STYLE, time_unit
+from backtalk._report.charts import STYLE, time_unit
 from backtalk._report.compare.summary import Comparison
 from backtalk._report.compare.trial import MAIN_MEASURE
 

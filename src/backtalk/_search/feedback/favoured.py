@@ -7,9 +7,9 @@ import numpy as np
 from backtalk._model.roles import Seed
 from backtalk._search.feedback.coverage import Words
 
-# Work instead of measured time, so that a campaign with a fixed random seed repeats itself.
+# Cost is counted in bytes, not measured in time, so that a campaign with --seed repeats itself.
 _BYTES_PER_STEP = 64
-# A large cover is made anew only every few rounds, so that its cost for each stays the same.
+# A large cover is computed only every few rounds, so that the cost per round stays the same.
 _FAVOURED_PER_ROUND = 128
 
 

@@ -14,9 +14,10 @@ from backtalk._model.roles import (
     Scheduler,
 )
 from backtalk._model.settings.search import Keep, MutatorKind, Search, SeedSelector, StateSelector
+from backtalk._search.methods.aflnet import selectors as aflnet
 from backtalk._search.methods.aflnet.mutator import RegionMutator
 from backtalk._search.methods.legion.scheduler import TreeScheduler
-from backtalk._search.methods.satfuzz.priorities import Priorities
+from backtalk._search.methods.satfuzz.priorities import Priorities, PriorityStates
 from backtalk._search.methods.satfuzz.sequences import SequencePool
 from backtalk._search.methods.spfuzz.levels import Weights
 from backtalk._search.methods.spfuzz.mutator import SpfuzzMutator
@@ -25,36 +26,29 @@ from backtalk._search.methods.stateless import BlobMutator, QueueScheduler
 from backtalk._search.mutate.cmplog import ComparingMutator
 from backtalk._search.mutate.default import CaseMutator
 from backtalk._search.mutate.material import Tokens
-from backtalk._search.schedule import states
 from backtalk._search.schedule.frontier import FrontierFirst
-from backtalk._search.schedule.seed_pools import (
-    FavorPool,
-    RandomPool,
-    SeedPool,
-    every_visit,
-    first_visit,
-)
+from backtalk._search.schedule.states import SeedPool, StatePolicy, StateScheduler, every_visit
 
 _POOLS: dict[SeedSelector, Callable[[], SeedPool]] = {
-    SeedSelector.RANDOM: RandomPool,
+    SeedSelector.RANDOM: aflnet.RandomPool,
     SeedSelector.ROUND_ROBIN: SeedPool,
-    SeedSelector.FAVOR: FavorPool,
+    SeedSelector.FAVOR: aflnet.FavorPool,
 }
 
 
-def state_scheduler(search: Search, protocol: Protocol) -> states.StateScheduler:
+def state_scheduler(search: Search, protocol: Protocol) -> StateScheduler:
     priorities = Priorities(protocol, search.priorities)
-    policies: dict[StateSelector, states.StatePolicy] = {
-        StateSelector.RANDOM: states.RandomStates(),
-        StateSelector.ROUND_ROBIN: states.RoundRobinStates(),
-        StateSelector.FAVOR: states.FavorStates(),
-        StateSelector.HIGH_PRIORITY: states.PriorityStates(priorities.is_high),
-        StateSelector.LOW_PRIORITY: states.PriorityStates(priorities.is_low),
+    policies: dict[StateSelector, StatePolicy] = {
+        StateSelector.RANDOM: aflnet.RandomStates(),
+        StateSelector.ROUND_ROBIN: aflnet.RoundRobinStates(),
+        StateSelector.FAVOR: aflnet.FavorStates(),
+        StateSelector.HIGH_PRIORITY: PriorityStates(priorities.is_high),
+        StateSelector.LOW_PRIORITY: PriorityStates(priorities.is_low),
     }
-    return states.StateScheduler(
+    return StateScheduler(
         policies[search.state_selector],
         _POOLS.get(search.seed_selector, lambda: SequencePool(priorities, search.seed_selector)),
-        first_visit if search.mutator is MutatorKind.AFLNET else every_visit,
+        aflnet.first_visit if search.mutator is MutatorKind.AFLNET else every_visit,
         priorities.add,
     )
 
@@ -79,7 +73,7 @@ class Parts:
     first_turns: bool = True
     """Each of the user's seeds gets a round before the scheduler is asked."""
     persistent: Mapping[str, Persistent] = field(default_factory=dict)
-    """By the name that their state is stored under, which no other kind of part shares."""
+    """The parts to save, by the name that campaigns store them under. Never reuse such a name."""
 
 
 def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes]) -> Parts:

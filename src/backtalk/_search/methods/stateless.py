@@ -10,9 +10,10 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Choice, Seed
 from backtalk._model.settings.target import Transport
 from backtalk._search.methods.aflnet.mutator import MAX_DATAGRAM
+from backtalk._search.methods.aflnet.selectors import FavorPool
 from backtalk._search.mutate.afl_havoc import MAX_BYTES, afl_edits
 from backtalk._search.mutate.havoc import below
-from backtalk._search.schedule.seed_pools import Candidate, FavorPool
+from backtalk._search.schedule.states import Candidate
 
 # AFL's own proportions: 256 havoc mutants of a seed, then 15 splices of 32.
 _SPLICE_SHARE = 480 / 736

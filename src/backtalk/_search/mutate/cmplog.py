@@ -39,7 +39,7 @@ _SURE_BYTES, _PROBE_ANYWAY = 3, 0.25
 _MAX_REMEMBERED = 50_000
 _MAX_PROBED_BYTES = 2048
 _PLAIN_SHARE, _OWN_STEP_SHARE, _LETTERS_SHARE = 0.15, 0.7, 0.25
-_BINARY_DYE_BYTES = 8
+_BINARY_COLOR_BYTES = 8
 _NAME = re.compile(rb"[A-Za-z_]{1,16}|.?", re.S)
 
 _Kind = tuple[bytes, int, bytes]
@@ -57,10 +57,10 @@ class Guess(NamedTuple):
 
 
 def guesses(
-    request: bytes, comparisons: Iterable[Comparison], dye: Span | None = None
+    request: bytes, comparisons: Iterable[Comparison], color: Span | None = None
 ) -> set[Guess]:
-    """If part of the request was dyed with random bytes, only the guesses at that part."""
-    finder, found = _Finder(request, dye), set[Guess]()
+    """If part of the request was colorized with random bytes, only the guesses at that part."""
+    finder, found = _Finder(request, color), set[Guess]()
     for kind, first, second in comparisons:
         if first == second:
             continue
@@ -76,14 +76,14 @@ def guesses(
 
 
 class _Finder:
-    def __init__(self, request: bytes, dye: Span | None) -> None:
+    def __init__(self, request: bytes, color: Span | None) -> None:
         self._request = request
         self._folded = request.lower()  # servers change the case before they compare
-        self._start, self._end = dye or (0, len(request))
-        self._dye = self._folded[self._start : self._end] if dye else None
+        self._start, self._end = color or (0, len(request))
+        self._color = self._folded[self._start : self._end] if color else None
 
     def _places(self, seen: bytes) -> Iterator[Span]:
-        """Where it overlaps the dye, if there is one."""
+        """Where those bytes are in the request. With colorization, only where they overlap it."""
         seen = seen.lower()
         position = max(0, self._start - len(seen) + 1)
         for _ in range(_MAX_PLACES if seen else 0):
@@ -95,7 +95,7 @@ class _Finder:
 
     def for_bytes(self, seen: bytes, wanted: bytes) -> Iterator[Guess]:
         places = list(self._places(seen))
-        if self._dye and not places and seen.lower().startswith(self._dye):
+        if self._color and not places and seen.lower().startswith(self._color):
             places = [(self._start, self._end)]  # the rest is whatever lay in the server's buffer
         for start, end in places:
             is_token = end - start > 2 and len(wanted) > 1
@@ -109,8 +109,8 @@ class _Finder:
         if not sought or sought in searched:
             return
         places = list(self._places(searched))
-        if self._dye:
-            places = [(self._start, self._end)] if self._dye in searched.lower() else places
+        if self._color:
+            places = [(self._start, self._end)] if self._color in searched.lower() else places
         for start, end in places:
             word = _WORD_REST.match(self._request, start, end)
             word_end = word.end() if word else end
@@ -185,7 +185,8 @@ class ComparingMutator:
     """Gives a share of another mutator's turns to probes, and to the guesses that they lead to.
 
     A probe is a case whose comparisons are logged. Most have a word or a few bytes of one request
-    dyed with random ones, so that an operand which holds those can have come from nowhere else.
+    replaced by random ones, which REDQUEEN calls colorization. An operand that holds those bytes
+    can have come from nowhere else.
     """
 
     def __init__(self, other: Mutator, protocol: Protocol, tokens: Tokens) -> None:
@@ -193,9 +194,9 @@ class ComparingMutator:
         self._other = other
         self._protocol = protocol
         self._tokens = tokens
-        self._yields = TimeShares({_GUESS: 1, _OTHER: 4})
+        self._time_shares = TimeShares({_GUESS: 1, _OTHER: 4})
         self._choice: Choice | None = None
-        self._dyes: dict[Case, Span | None] = {}
+        self._colored_spans: dict[Case, Span | None] = {}
         self._waiting: list[_Waiting] = []
         """The most promising last."""
         self._tries: Counter[_Kind] = Counter()
@@ -205,12 +206,12 @@ class ComparingMutator:
         self._other.add(seed)
 
     def credit(self, choice: Choice, mutation: str, gain: float, cost: float) -> None:
-        self._yields.credit(_GUESS if mutation in (_GUESS, PROBE) else _OTHER, gain, cost)
+        self._time_shares.credit(_GUESS if mutation in (_GUESS, PROBE) else _OTHER, gain, cost)
 
     def mutate(self, choice: Choice, rng: Random) -> Case:
         if choice is not self._choice:
-            self._choice, self._waiting, self._dyes = choice, [], {}
-        if self._yields.draw(rng) == _GUESS:
+            self._choice, self._waiting, self._colored_spans = choice, [], {}
+        if self._time_shares.draw(rng) == _GUESS:
             has_guess = bool(self._waiting) and (
                 self._waiting[-1].promise >= _SURE_BYTES or rng.random() > _PROBE_ANYWAY
             )
@@ -237,28 +238,28 @@ class ComparingMutator:
         if len(request) > _MAX_PROBED_BYTES:
             return None
         if rng.random() < _PLAIN_SHARE:
-            self._dyes[case] = None
+            self._colored_spans[case] = None
             return case
-        start, end, gap, dye = self._dye(request, rng)
-        if probe := _replaced(case, index, start, end, gap + dye):
-            self._dyes[probe] = start + len(gap), start + len(gap + dye)
+        start, end, gap, color = self._colorize(request, rng)
+        if probe := _replaced(case, index, start, end, gap + color):
+            self._colored_spans[probe] = start + len(gap), start + len(gap + color)
         return probe
 
-    def _dye(self, request: bytes, rng: Random) -> tuple[int, int, bytes, bytes]:
-        """What to replace, and with which separator and dye."""
+    def _colorize(self, request: bytes, rng: Random) -> tuple[int, int, bytes, bytes]:
+        """The start and end of what to replace, a separator, and the random bytes."""
         last = len(request) - self._protocol.margins(request)[1]
         if not self._protocol.is_text and last == len(request):
             start = below(rng, last)
-            end = min(last, start + 1 + below(rng, _BINARY_DYE_BYTES))
+            end = min(last, start + 1 + below(rng, _BINARY_COLOR_BYTES))
             return start, end, b"", rng.randbytes(max(1, end - start))
         length = 4 + below(rng, 5)
         if rng.random() < _LETTERS_SHARE:
-            dye = bytes(rng.choices(ascii_lowercase.encode(), k=length))
+            color = bytes(rng.choices(ascii_lowercase.encode(), k=length))
         else:  # a word, a decimal and a hex number all at once
-            dye = b"%d" % rng.randrange(10 ** (length - 1), 10**length)
+            color = b"%d" % rng.randrange(10 ** (length - 1), 10**length)
         words = [match.span() for match in WORD.finditer(request, 0, last)]
         number = below(rng, len(words) + 1)
-        return (*words[number], b"", dye) if number < len(words) else (last, last, b" ", dye)
+        return (*words[number], b"", color) if number < len(words) else (last, last, b" ", color)
 
     def study(
         self, choice: Choice, probe: Case, comparisons: Sequence[Comparison], rng: Random
@@ -269,7 +270,7 @@ class ComparingMutator:
             self._matched_once.clear()
         waiting = self._waiting
         kinds = {each.kind for each in waiting}
-        for guess in sorted(guesses(request, comparisons, self._dyes.get(probe))):
+        for guess in sorted(guesses(request, comparisons, self._colored_spans.get(probe))):
             if guess.is_token:
                 self._note_token(guess.replacement, request[guess.start : guess.end])
             kind = self._kind_of(guess, request)
@@ -287,7 +288,7 @@ class ComparingMutator:
         return name, place, guess.replacement
 
     def _note_token(self, token: bytes, matched: bytes) -> None:
-        """One that different inputs were compared with is the server's own, and no leftover."""
+        """Keep a token once two different inputs were compared with it: it is then a constant."""
         if self._matched_once.setdefault(token, matched) != matched:
             self._tokens.add(token)
 

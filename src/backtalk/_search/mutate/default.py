@@ -1,4 +1,4 @@
-"""Makes a new case: edits to the bytes of a message, and to the order of messages."""
+"""backtalk's own mutator: it edits the bytes of a message, and the order of messages."""
 
 from collections.abc import Callable, Sequence
 from random import Random
@@ -35,27 +35,6 @@ _BY_FIELD = 0.35
 _CUT_TAIL, _TAIL_LENGTHS = 0.95, (0, 0, 0, 0, 1, 1, 2)
 _ANOTHER_EDIT = 0.25
 _SWEEP, _SWEEP_WEIGHT, _SWEEP_SHARE = "sweep", 3, 0.5
-# Each names a method, and gives its share of the time before anything is known of its yield.
-_GROWING_EDITS = {
-    "insert": 1.0,
-    "insert edited": 2,
-    "insert tweaked": 3,
-    "insert lengthened": 1,
-    "insert with earlier arguments": 2,
-    "insert fruitful": 3,
-    "take from other seed": 1,
-}
-_EDITS_OF_A_STEP = {
-    "tweak": 12.0,
-    "edit bytes": 8,
-    "lengthen": 3,
-    "rename": 3,
-    "precede": 4,
-    "replace": 1,
-    "drop": 1,
-    "repeat": 1,
-    "swap": 1,
-}
 _NEAR_END = 4
 _KEEP_LAST = {"precede": 1.0, "tweak": 0.6, "edit bytes": 0.5, "rename": 0.5, "replace": 0.5}
 
@@ -74,18 +53,37 @@ class CaseMutator:
         self._sweeps = 0
         self._havoc = Havoc(self._material.token)
         self._words = WordEdits(self._material.token)
-        growing = dict(_GROWING_EDITS)
+        # Each edit has its share of the time before anything is known of what it finds.
+        growing: dict[str, tuple[_Edit, float]] = {
+            "insert": (self._insert, 1.0),
+            "insert edited": (self._insert_edited, 2),
+            "insert tweaked": (self._insert_tweaked, 3),
+            "insert lengthened": (self._insert_lengthened, 1),
+            "insert with earlier arguments": (self._insert_with_earlier_arguments, 2),
+            "insert fruitful": (self._insert_fruitful, 3),
+            "take from other seed": (self._take_from_other_seed, 1),
+        }
+        of_a_step: dict[str, tuple[_Edit, float]] = {
+            "tweak": (self._tweak, 12.0),
+            "edit bytes": (self._edit_bytes, 8),
+            "lengthen": (self._lengthen, 3),
+            "rename": (self._rename, 3),
+            "precede": (self._precede, 4),
+            "replace": (self._replace, 1),
+            "drop": (self._drop, 1),
+            "repeat": (self._repeat, 1),
+            "swap": (self._swap, 1),
+        }
         self._described: DescribedEdits | None = None
         if description := description_of(protocol):
             self._described = DescribedEdits(protocol, description, self._havoc)
-            growing["insert described"] = 2
+            growing["insert described"] = self._insert_described, 2
             for request in self._described.requests.values():
                 self._material.learn(request)
-        weights = growing, growing | _EDITS_OF_A_STEP
-        self._edits: dict[str, _Edit] = {
-            name: getattr(self, "_" + name.replace(" ", "_")) for name in weights[1]
-        }
-        # Each pair is for the end of a case, and for a place that a step follows.
+        every = growing | of_a_step
+        self._edits = {name: edit for name, (edit, _) in every.items()}
+        # The first of each pair is for the end of a case, where there is no step to change.
+        weights = [{name: share for name, (_, share) in each.items()} for each in (growing, every)]
         self._first_edits = [TimeShares({_SWEEP: _SWEEP_WEIGHT} | each) for each in weights]
         self._further_edits = [TimeShares(each) for each in weights]
 
@@ -108,7 +106,7 @@ class CaseMutator:
         return self._edit(seed.case, start, name, rng)
 
     def _next_in_sweep(self, seed: Seed, start: int) -> Case:
-        """Where it matters most, every well-formed request is tried once, not left to chance."""
+        """Try each well-formed request once after a user's seed, or a seed with new edges."""
         requests = self._material.well_formed
         # Each place goes on from where the last stopped, as few get through the whole list.
         first, tried = self._swept.get((seed.id, start), (self._sweeps, 0))
@@ -121,7 +119,7 @@ class CaseMutator:
     def _edit(self, case: Case, start: int, name: str, rng: Random) -> Case:
         steps = list(case)
         position = edited_end = start
-        # What a case was kept for is mostly in its last step.
+        # The new coverage that a case was kept for mostly comes from its last step.
         keeps_end = len(case) - start <= _NEAR_END and rng.random() < _KEEP_LAST.get(name, 0)
         while True:
             length = len(steps)
@@ -158,7 +156,7 @@ class CaseMutator:
             self._lengthen(steps, position, rng)
 
     def _lengthen(self, steps: list[Step], position: int, rng: Random) -> None:
-        """No edge leads up to an overflow, so this cannot be left to what finds edges."""
+        """A longer word reaches no new edge until it overflows, so this edit is tried blindly."""
         step = steps[position]
         segments = list(step.message.segments)
         sizable = [
@@ -189,7 +187,7 @@ class CaseMutator:
             self._give_arguments(steps, position, steps[-1])
 
     def _rename(self, steps: list[Step], position: int, rng: Random) -> None:
-        """Arguments that one request makes much of may mean as much to another."""
+        """Keep the arguments, and give them to another request."""
         old = steps[position]
         self._replace(steps, position, rng)
         self._give_arguments(steps, position, old)

@@ -23,7 +23,7 @@ _GENERAL_TOKENS = (
     b"\xff",
 )
 _WORD = re.compile(rb"[^\s,;:=|]{2,64}")
-_SPOKEN_WORD = re.compile(rb"[A-Za-z][\w.-]{1,30}\w")
+_REPLY_WORD = re.compile(rb"[A-Za-z][\w.-]{1,30}\w")
 _MAX_TOKENS = 2000
 _ORDINARY_BYTES = 256
 
@@ -39,7 +39,7 @@ def _longest_message(steps: Case) -> int:
 
 
 class Tokens(list[bytes]):
-    """Distinct, and no more than a bound."""
+    """A list without duplicates, which takes no more once it is full."""
 
     def __init__(self) -> None:
         self._known: set[bytes] = set()
@@ -55,7 +55,7 @@ class Material:
     def __init__(
         self, protocol: Protocol, dictionary: Sequence[bytes], compared: Sequence[bytes] = ()
     ) -> None:
-        """`compared` may grow."""
+        """`compared` holds the tokens that CmpLog finds, and grows during the campaign."""
         self._protocol = protocol
         self._seeds: list[Seed] = []
         # Mutants crowd the corpus, so requests known to be well-formed are also kept apart,
@@ -80,11 +80,11 @@ class Material:
             self._fruitful_words.add(*self._words_of(end[-1].message.with_defaults()))
         if seed.heard and self._protocol.is_text:
             said = b"".join(step.message.with_defaults() for step in seed.case).lower()
-            words = _SPOKEN_WORD.findall(seed.heard)
+            words = _REPLY_WORD.findall(seed.heard)
             self._heard.add(*(word for word in words if word.lower() not in said))
 
     def learn(self, case: Case) -> None:
-        """Take its requests for well-formed."""
+        """Remember its requests as well-formed."""
         for index, step in enumerate(case):
             request = request_at(case, index)
             if isinstance(step, Send) and request not in self._known_requests:

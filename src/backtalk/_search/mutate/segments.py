@@ -8,7 +8,7 @@ from backtalk._model.case import Close, Length, Open, Segment
 from backtalk._search.mutate.havoc import below
 
 _BREAK_LENGTH, _BREAK_REFERENCE = 0.08, 0.05
-# Or one long payload would take nearly all edits from the short fields around it.
+# Without this limit, one long payload would take nearly all edits.
 _MAX_WEIGHT = 64
 _WRONG_SIZES = (0, 0, 1, 127, 128, 255, 256, 2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, -1, -1)
 

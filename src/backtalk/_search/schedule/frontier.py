@@ -16,7 +16,7 @@ from backtalk._model.time_shares import TimeShares
 
 # Counting every outcome would take as long as making its case.
 _COUNT_EVERY = 16
-# Or a seed whose edge never comes again would be drawn for ever.
+# Visits count as hits. Otherwise a seed whose edge never comes again would be drawn for ever.
 _HITS_PER_VISIT = 4
 
 _NEW, _RARE, _OTHER = "new", "rare", "other"
@@ -29,7 +29,7 @@ class Rarity:
         self._seeds: list[Seed] = []
         self._visits = np.zeros(0, np.int64)
         self._hits = np.zeros(1, np.int64)
-        """By edge, and in the last place those past all the seeds' edges."""
+        """By edge. The last item counts all the edges that are above those of the seeds."""
         self._edges = np.zeros(0, np.intp)
         self._owners = np.zeros(0, np.intp)
         self._outcomes = 0
@@ -69,10 +69,11 @@ class Rarity:
 
 
 class FrontierFirst:
-    """Most seeds are kept for a hit count or a transition, and hide the few with new edges.
+    """Prefers the few seeds with new edges to the many kept for a hit count or a transition.
 
-    Each of those gets turns at its newest steps, and the user's seeds at every step. They are
-    revisited by the rarity of those edges. Another scheduler has the remaining rounds.
+    A seed with new edges gets a round at each of its last steps, and a user's seed at every step.
+    Later, the rarer a seed's edges, the more often it is revisited. The `other` scheduler has the
+    remaining rounds.
     """
 
     def __init__(self, other: Scheduler) -> None:
@@ -80,7 +81,7 @@ class FrontierFirst:
         self._waiting: list[Choice] = []
         self._rarity = Rarity()
         self._seeds: dict[int, Seed] = {}
-        self._yields = TimeShares({_NEW: 3, _RARE: 2, _OTHER: 1})
+        self._time_shares = TimeShares({_NEW: 3, _RARE: 2, _OTHER: 1})
         self._strategy = _NEW
 
     def add(self, seed: Seed, origin: Choice | None) -> None:
@@ -99,7 +100,7 @@ class FrontierFirst:
         self._waiting += [Choice(seed, start) for start in starts]
 
     def choose(self, rng: Random) -> Choice:
-        self._strategy = self._yields.draw(rng)
+        self._strategy = self._time_shares.draw(rng)
         if self._strategy == _NEW and self._waiting:
             return self._waiting.pop(rng.randrange(len(self._waiting)))
         if self._strategy != _OTHER and (seed := self._rarity.draw(rng)):
@@ -115,10 +116,10 @@ class FrontierFirst:
         self._rarity.count(outcome.features)
 
     def credit(self, choice: Choice, mutation: str, gain: float, cost: float) -> None:
-        self._yields.credit(self._strategy, gain, cost)
+        self._time_shares.credit(self._strategy, gain, cost)
 
     def save(self) -> bytes:
-        """Those waiting, and the seeds' revisits. Rarity and yields are soon learned again."""
+        """The waiting choices and the revisits. The rest is soon learned again after a resume."""
         waiting = [(each.seed.id, each.start) for each in self._waiting]
         return json.dumps([waiting, self._rarity.visits_by_id()]).encode()
 

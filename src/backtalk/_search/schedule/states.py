@@ -1,24 +1,83 @@
-"""Choosing a state and then a seed that reaches it, as AFLNet and SATFuzz do."""
+"""Choosing a state, and then a seed that reaches it.
+
+A `StatePolicy` chooses the state, and that state's `SeedPool` chooses the seed. The papers' own
+policies and pools are in methods/aflnet and methods/satfuzz.
+"""
 
 import json
-import math
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from random import Random
+from typing import Any
 
 from backtalk._model.outcome import START, Outcome, State
 from backtalk._model.roles import Choice, Seed
-from backtalk._search.schedule.seed_pools import Candidate, Positions, SeedPool
 
-_WARM_UP_PASSES = 5
-_RANDOM_DRAWS_PER_STATE = 5
+Positions = Callable[[Seed], dict[State, list[int]]]
+"""For each state, the lengths of the seed's prefixes that leave the server in it."""
 
 
-def favor_score(visits: int, selections: int, finds: int) -> int:
-    """High for a state that is rarely visited or chosen, or has been fruitful."""
-    rarity = 2 ** -math.log10(math.log10(visits + 1) * selections + 1)
-    return math.ceil(1000 * rarity * 2 ** math.log(finds + 1))
+def every_visit(seed: Seed) -> dict[State, list[int]]:
+    """Every prefix, even the whole seed. That suits a mutator that can add requests to the end."""
+    positions: dict[State, list[int]] = {}
+    for length, states in enumerate(seed.replies[: len(seed.replies) - seed.is_final]):
+        # An unanswered request leaves no state to aim at.
+        if states or not length:
+            positions.setdefault(states[-1] if states else START, []).append(length)
+    return positions
+
+
+@dataclass(slots=True)
+class Candidate:
+    seed: Seed
+    positions: list[int]
+    found_here: bool
+    fuzzed: bool = False
+
+
+class SeedPool:
+    """The seeds that reach one state. This pool takes them in turn."""
+
+    def __init__(self) -> None:
+        self._candidates: list[Candidate] = []
+        self._turn = self._cycles = 0
+
+    def add(self, candidate: Candidate) -> None:
+        self._candidates.append(candidate)
+
+    def choose(self, state: State, rng: Random) -> Choice:
+        candidate = self._pick(rng)
+        candidate.fuzzed = True
+        # A seed may visit the state several times. Try the late visits too: one reply code can
+        # stand for many real states, and what made the seed new is mostly at its end.
+        positions = candidate.positions
+        start = rng.choice((positions[0], positions[-1], rng.choice(positions)))
+        return Choice(candidate.seed, start, state)
+
+    def _pick(self, rng: Random) -> Candidate:
+        return self._next_of(self._candidates)
+
+    def _next_of(self, candidates: list[Candidate]) -> Candidate:
+        if self._turn >= len(candidates):
+            self._turn, self._cycles = 0, self._cycles + 1
+        self._turn += 1
+        return candidates[self._turn - 1]
+
+    def save(self) -> dict[str, object]:
+        return {
+            "turn": self._turn,
+            "cycles": self._cycles,
+            "fuzzed": [each.seed.id for each in self._candidates if each.fuzzed],
+            "found_here": [each.seed.id for each in self._candidates if each.found_here],
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._turn, self._cycles = int(saved["turn"]), int(saved["cycles"])
+        fuzzed, found_here = set(saved["fuzzed"]), set(saved["found_here"])
+        for each in self._candidates:
+            each.fuzzed = each.seed.id in fuzzed
+            each.found_here |= each.seed.id in found_here
 
 
 @dataclass
@@ -34,57 +93,10 @@ Records = Mapping[State, StateRecord]
 
 class StatePolicy(typing.Protocol):
     progress: list[int]
-    """All that it must remember."""
+    """All that must be saved for a resume. It is stored under the name of the policy's class."""
 
     def choose(self, records: Records, rng: Random) -> State:
         """`records` is in order of discovery."""
-
-
-class RandomStates:
-    def __init__(self) -> None:
-        self.progress: list[int] = []
-
-    def choose(self, records: Records, rng: Random) -> State:
-        return rng.choice(list(records))
-
-
-class RoundRobinStates:
-    def __init__(self) -> None:
-        self.progress = [0, 0]
-
-    def choose(self, records: Records, rng: Random) -> State:
-        passes, turn = self.progress
-        states = list(records)
-        self.progress = [passes, turn + 1] if turn + 1 < len(states) else [passes + 1, 0]
-        return states[turn % len(states)]
-
-
-class FavorStates(RoundRobinStates):
-    def choose(self, records: Records, rng: Random) -> State:
-        if self.progress[0] < _WARM_UP_PASSES:
-            return super().choose(records, rng)
-        return _draw_by_score(records, rng)
-
-
-class PriorityStates:
-    """SATFuzz's two phases, over the states that are wanted, or over all while none is."""
-
-    def __init__(self, is_wanted: Callable[[State], bool]) -> None:
-        self._is_wanted = is_wanted
-        self.progress = [0]
-
-    def choose(self, records: Records, rng: Random) -> State:
-        wanted = {state: each for state, each in records.items() if self._is_wanted(state)}
-        records = wanted or records
-        if self.progress[0] < _RANDOM_DRAWS_PER_STATE * len(records):
-            self.progress[0] += 1
-            return rng.choice(list(records))
-        return _draw_by_score(records, rng)
-
-
-def _draw_by_score(records: Records, rng: Random) -> State:
-    scores = [favor_score(each.visits, each.selections, each.finds) for each in records.values()]
-    return rng.choices(list(records), scores)[0]
 
 
 class StateScheduler:

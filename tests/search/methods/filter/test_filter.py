@@ -156,8 +156,6 @@ def test_the_figures_of_a_worked_example():
 
 
 def test_nothing_loads_it_until_it_is_used():
-    code = (
-        "import sys, backtalk._cli.campaign_commands, backtalk._campaign.loop; print(*sys.modules)"
-    )
+    code = "import sys, backtalk._commands.fuzz, backtalk._campaign.loop; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"autograd", "backtalk._search.methods.satfuzz.filter"} & set(modules)

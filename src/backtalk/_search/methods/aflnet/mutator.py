@@ -102,7 +102,7 @@ class RegionMutator:
 
 
 def _with_references(data: bytes, sources: Sequence[Message]) -> Message:
-    """Make live again each value of the server's that havoc left whole, with what precedes it."""
+    """Turn each value that the server issued back into a reference, if havoc left it whole."""
     found: dict[int, Reference | Echo] = {}
     for segments in (each.segments for each in sources if len(each.segments) > 1):
         parts = None

@@ -12,7 +12,7 @@ from backtalk._model.roles import Choice, Seed
 from backtalk._model.settings.search import MutatorKind, Search, SeedSelector, StateSelector
 from backtalk._search.methods.legion.tree import Arm, Node, Prefix, Trace, Tree
 
-# Of more than so many, a random stretch is scored, so that a selection's cost has a bound.
+# Of more arms than this, only a random stretch is scored, to bound the cost of a selection.
 _MAX_SCORED = 256
 _RUNS_TO_JUDGE, _MOST_STRAYS = 32, 0.9
 
@@ -22,8 +22,8 @@ AnyArm = TypeVar("AnyArm", bound=Arm)
 def uct(arm: Arm, parent_selections: int, exploration: float) -> float:
     if not arm.selections:
         return math.inf
-    doubt = math.sqrt(2 * math.log(parent_selections) / arm.selections)
-    return arm.discoveries / arm.selections + exploration * doubt
+    uncertainty = math.sqrt(2 * math.log(parent_selections) / arm.selections)
+    return arm.discoveries / arm.selections + exploration * uncertainty
 
 
 class TreeScheduler:

@@ -1,12 +1,17 @@
-"""SATFuzz's division of states into high and low priority."""
+"""SATFuzz's division of states into high and low priority, and its selection of a state."""
 
 import re
+from collections.abc import Callable
+from random import Random
 
 from backtalk._model.outcome import START, State
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Seed
 from backtalk._model.settings.search import PriorityTable
+from backtalk._search.methods.aflnet.selectors import draw_by_score
+from backtalk._search.schedule.states import Records
 
+_RANDOM_DRAWS_PER_STATE = 5
 _LOW_IN_THE_PAPER = re.compile(r"[345][23]\d")
 # Only where the second digit means what it does in FTP: connections, and authentication.
 _WITH_FTP_DIGITS = frozenset({"ftp", "smtp", "lines"})
@@ -42,7 +47,7 @@ class Priorities:
         return self._listed_high[state]
 
     def add(self, seed: Seed) -> None:
-        """Promote the low states that lead to a good one, which no seed reaches without them."""
+        """Promote a low state if no seed reaches some high state without it, as 331 before 230."""
         if not self._promotes:
             return
         passed: set[State] = set()
@@ -66,3 +71,22 @@ class Priorities:
                 for low in lows
                 if (low, good) in self._steps
             )
+
+
+class PriorityStates:
+    """Draws among the wanted states: first at random, then by AFLNet's score.
+
+    While no state is wanted, it draws among all.
+    """
+
+    def __init__(self, is_wanted: Callable[[State], bool]) -> None:
+        self._is_wanted = is_wanted
+        self.progress = [0]
+
+    def choose(self, records: Records, rng: Random) -> State:
+        wanted = {state: each for state, each in records.items() if self._is_wanted(state)}
+        records = wanted or records
+        if self.progress[0] < _RANDOM_DRAWS_PER_STATE * len(records):
+            self.progress[0] += 1
+            return rng.choice(list(records))
+        return draw_by_score(records, rng)

@@ -10,8 +10,9 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Choice, Seed
 from backtalk._model.settings.search import Search, SeedSelector
 from backtalk._model.text import printable
+from backtalk._search.methods.aflnet.selectors import first_visit
 from backtalk._search.methods.satfuzz.priorities import Priorities
-from backtalk._search.schedule.seed_pools import Candidate, SeedPool, first_visit
+from backtalk._search.schedule.states import Candidate, SeedPool
 
 MAX_SUFFIX = 8
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from backtalk._model.case import Case
 from backtalk._model.roles import Choice
-from backtalk._search.feedback.validity import mutated_steps
+from backtalk._search.feedback.statistics import mutated_steps
 
 _HEAD_BYTES, _TAIL_BYTES, _SURPLUS_BYTES = 80, 24, 16
 _POSITIONS_PER_DOUBLING, _MOST_SURPLUS = 4, 36
