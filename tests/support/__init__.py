@@ -72,7 +72,7 @@ class _Call:
     arguments: tuple
 
     def run(self, server, link):
-        return self.function(getattr(server, "process", None) or server, *self.arguments)
+        return self.function(server.process or server, *self.arguments)
 
 
 def in_worker(target, function, *arguments):

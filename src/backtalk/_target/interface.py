@@ -11,13 +11,8 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import Target
 from backtalk._target.client.connection import Address
-from backtalk._target.executors.remote import RemoteEndpoint
-from backtalk._target.local import LocalServer
-from backtalk._target.remote import RemoteServer
 from backtalk._target.server.process import ServerProcess
 from backtalk._triage.frames import Stack
-
-ProcessOrEndpoint = ServerProcess | RemoteEndpoint
 
 
 class Server(typing.Protocol):
@@ -50,13 +45,16 @@ class Server(typing.Protocol):
         """The one to fuzz with."""
 
     def reference(self, keeping: Set[str] = frozenset()) -> Executor:
-        """Where a finding is tried: on a fresh server, with only these steadiers."""
+        """Where a finding is tried: on a fresh server, keeping only these settings on."""
 
     def trace(self, case: Case, keeping: Set[str]) -> Stack:
         """gdb's stack at the crash that this case brings about there, if that can be had."""
 
     def serve(self, client: Callable[[Address], None], until_rest: bool) -> Outcome | None:
         """How a fresh server fares with another client than ours. None if that cannot be tried."""
+
+    def require_same_build(self) -> None:
+        """Raises Rebuilt if the server's code has changed on disk."""
 
     def instrumentation(self) -> frozenset[str]:
         """The sanitizers that the server is built with, such as "ASan", and perhaps `PRELOADED`."""
@@ -78,7 +76,3 @@ class Server(typing.Protocol):
 
     def functions_at(self, edges: Sequence[int]) -> list[str]:
         """The functions that hold these edges, those with most first."""
-
-
-def server_of(process: ProcessOrEndpoint) -> Server:
-    return RemoteServer(process) if isinstance(process, RemoteEndpoint) else LocalServer(process)

@@ -1,4 +1,4 @@
-"""A server that backtalk starts, as a subject."""
+"""A server that backtalk starts. It implements `Server`."""
 
 import os
 from collections import Counter
@@ -14,13 +14,11 @@ from backtalk._model.roles import Executor
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._target.client.connection import Address
 from backtalk._target.executors import gdb
-from backtalk._target.executors.auto import AutoExecutor
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.sandbox.overlays import pipes_in_use
 from backtalk._target.server import startup_errors
 from backtalk._target.server.process import ServerLost, ServerProcess, Start, has_preload
 from backtalk._target.server.symbols.addr2line import symbolize
-from backtalk._target.server.symbols.edge_locations import locate_edges, record_places
 from backtalk._triage.crash_reports import read_stack
 from backtalk._triage.frames import Stack
 
@@ -55,7 +53,6 @@ class LocalServer:
         self.determinism_settings = frozenset(
             name for name in ("fix_randomness", "fix_clock") if getattr(self.target, name)
         )
-        self._sandbox_refusal: tuple[str, str] | None = None
         self._pipes: list[str] = []
 
     @property
@@ -86,20 +83,22 @@ class LocalServer:
         try:
             return RestartExecutor(self.process, start).run(case)
         except startup_errors.DidNotStart as error:
-            if not (refused := self._refused()):
+            if not (refused := self.sandbox_refusal()):
                 raise
             problem, fix = f"{error.problem} {refused[0]}", refused[1]
             raise SetupError(problem, fix + startup_errors.OR_ELSE, error.server_output) from None
         finally:
             tasks.before_kill = None
-            self._sandbox_refusal = self._sandbox_refusal or self._refused()
 
-    def _refused(self) -> tuple[str, str] | None:
-        refusals, files = self.process.memory.refusals(), self.process.files
+    def sandbox_refusal(self) -> tuple[str, str] | None:
+        refusals, files = self.process.refusals(), self.process.files
         peers = dict.fromkeys([*refusals.peers, *self._pipes])
         return startup_errors.refused(self.target, refusals, list(filter(files.cuts_off, peers)))
 
     def executor(self, seeds: list[Case], notify: Callable[[Notice], None]) -> Executor:
+        # Imported late, as it loads NumPy, which the jobs that only replay do without.
+        from backtalk._target.executors.auto import AutoExecutor
+
         return AutoExecutor(self.process, seeds, notify)
 
     def reference(self, keeping: Set[str] = frozenset()) -> Executor:
@@ -149,9 +148,6 @@ class LocalServer:
                             found.add(name)
         process.stop()
         return frozenset(found)
-
-    def sandbox_refusal(self) -> tuple[str, str] | None:
-        return self._sandbox_refusal
 
     def other_endpoints(self) -> str:
         ports = self._other_ports()
@@ -209,8 +205,10 @@ class LocalServer:
         return fields
 
     def watch_edges(self) -> None:
-        record_places(self.process)
+        self.process.memory.control.records_places = True
 
     def functions_at(self, edges: Sequence[int]) -> list[str]:
+        from backtalk._target.server.symbols.edge_locations import locate_edges  # loads NumPy
+
         places = locate_edges(self.process, edges).values() if edges else ()
         return [name for name, _ in Counter(p.function for p in places).most_common() if name]

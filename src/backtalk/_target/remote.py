@@ -1,4 +1,4 @@
-"""A server that is running already, as a subject."""
+"""A server that is running already. It implements `Server`."""
 
 from collections.abc import Callable, Sequence, Set
 from contextlib import AbstractContextManager
@@ -26,29 +26,32 @@ class RemoteServer:
     takes_both_transports = False
 
     def __init__(self, server: RemoteEndpoint) -> None:
-        self._server = server
+        self.endpoint = server
         self.target = server.target
         self.protocol = server.protocol
         self.address = server.address
         self.can_restart = bool(server.remote.restart_command)
 
     def learning(self, longest_s: float) -> AbstractContextManager[None]:
-        return self._server.deadlines.learning(longest_s)
+        return self.endpoint.deadlines.learning(longest_s)
 
     def play(self, case: Case, untouched: bool = False) -> Outcome:
-        return self._server.run(case, then_probe=True)
+        return self.endpoint.run(case, then_probe=True)
 
     def executor(self, seeds: list[Case], notify: Callable[[Notice], None]) -> Executor:
-        return RemoteExecutor(self._server)
+        return RemoteExecutor(self.endpoint)
 
     def reference(self, keeping: Set[str] = frozenset()) -> Executor:
-        return RemoteExecutor(self._server, afresh=True)
+        return RemoteExecutor(self.endpoint, afresh=True)
 
     def trace(self, case: Case, keeping: Set[str]) -> Stack:
         return ()
 
     def serve(self, client: Callable[[Address], None], until_rest: bool) -> Outcome | None:
         return None
+
+    def require_same_build(self) -> None:
+        pass
 
     def instrumentation(self) -> frozenset[str]:
         return frozenset()
@@ -57,18 +60,19 @@ class RemoteServer:
         return None
 
     def other_endpoints(self) -> str:
-        is_udp = self.address.transport is Transport.UDP
-        return "Or correct --connect: over UDP, a missing host is just as silent." * is_udp
+        if self.address.transport is Transport.UDP:
+            return "Or correct --connect: over UDP, a missing host is just as silent."
+        return ""
 
     def observations(self, outcomes: Sequence[Outcome]) -> list[Notice]:
         notices = [Notice(_UNCONFINED, warning=True)]
-        if self._server.remote.max_rate is None and not is_loopback(self.address.host):
-            text = f"At most {self._server.rate:g} cases a second are sent; --rate changes that."
+        if self.endpoint.remote.max_rate is None and not is_loopback(self.address.host):
+            text = f"At most {self.endpoint.rate:g} cases a second are sent; --rate changes that."
             notices.append(Notice(text))
         return notices
 
     def setting(self, executor: str) -> dict[str, str]:
-        server, remote = self._server, self._server.remote
+        server, remote = self.endpoint, self.endpoint.remote
         deadline_ms = server.deadlines.reply_s * 1000
         return {
             "sandbox": "none, as backtalk did not start the server",

@@ -127,7 +127,7 @@ _ASK = """
 import sys
 from backtalk._target.executors.remote import permitted
 from backtalk._model.errors import SetupError
-from backtalk._model.target import Remote
+from backtalk._model.settings.target import Remote
 for host in sys.argv[2:]:
     try:
         print(permitted(Remote(host=host, port=4242, allow_remote=sys.argv[1] == "yes")).host)

@@ -11,7 +11,8 @@ from backtalk._model.events import Finding, Notice, Progress
 from backtalk._model.settings.target import Limits, Remote
 from backtalk._store.reader import CampaignReader
 from backtalk._target.executors.remote import RemoteEndpoint
-from backtalk._target.interface import server_of
+from backtalk._target.local import LocalServer
+from backtalk._target.remote import RemoteServer
 from backtalk._target.server.process import Start
 from testbed.examples import Example
 from tests.support import backtalk, in_worker
@@ -22,14 +23,14 @@ EXECS = 40
 
 def from_inside_and_outside(server, seeds):
     def paths(each):
-        played = calibrate(server_of(each), seeds, lambda notice: None).played
+        played = calibrate(each, seeds, lambda notice: None).played
         return [outcome.path for _, outcome in played]
 
-    watched = paths(server)
+    watched = paths(LocalServer(server))
     server.start(Start(untouched=True))
     endpoint = Remote(host=server.addresses[0].host, port=server.port)
     target = replace(server.target, command=(), remote=endpoint)
-    remote, events = RemoteEndpoint(target, endpoint, server.protocol, {}), []
+    remote, events = RemoteServer(RemoteEndpoint(target, endpoint, server.protocol, {})), []
     unwatched = paths(remote)
     link = SimpleNamespace(emit=events.append, stop_requested=lambda: False)
     FuzzJob(entries=seeds, limits=Limits(execs=EXECS), random_seed=1).run(remote, link)

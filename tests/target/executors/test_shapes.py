@@ -21,7 +21,7 @@ BUDGET = 400
 
 class ReconnectingJob(FuzzJob):
     def run(self, server, link):
-        server.protocol = Reconnecting()
+        server.protocol = server.process.protocol = Reconnecting()
         return super().run(server, link)
 
 

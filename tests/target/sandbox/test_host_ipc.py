@@ -142,7 +142,7 @@ class _AfterTheStart:
         link.emit("built")
         while not (self.folder / "ready").read_text():
             os.sched_yield()
-        return replies(RestartExecutor(server).run(case(*requests_to(self.folder))))
+        return replies(RestartExecutor(server.process).run(case(*requests_to(self.folder))))
 
 
 @pytest.mark.parametrize("is_shared", [False, True])

@@ -6,7 +6,7 @@ import pytest
 
 from backtalk._search.feedback.coverage import Coverage, edges_of
 from backtalk._target.executors.fork import ForkExecutor
-from backtalk._target.server.symbols.edge_locations import locate_edges, record_places
+from backtalk._target.server.symbols.edge_locations import locate_edges
 from tests.native.test_instrumentation import build, needs
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 
@@ -23,7 +23,7 @@ BUILDS = {
 
 
 def _places(server):
-    record_places(server)
+    server.memory.control.records_places = True
     executor, coverage = ForkExecutor(server), Coverage()
     first = executor.run(case("HELLO")).features
     for _ in range(8):

@@ -10,7 +10,7 @@ from backtalk._model.outcome import Verdict
 from backtalk._target.client import reply_timeouts
 from backtalk._target.executors.auto import AutoExecutor
 from backtalk._target.executors.player import Conversation
-from backtalk._target.interface import server_of
+from backtalk._target.local import LocalServer
 from backtalk._target.sandbox.libc import IS_ARM
 from backtalk._target.server.proc import idleness, sockets
 from backtalk._target.server.process import Start
@@ -34,7 +34,7 @@ def calibrate_and_run(server, seed, hidden=()):
     if "sock_diag" in hidden:
         sockets._ask_kernel = no_sock_diag
     notices = []
-    calibrate(server_of(server), [Entry(1, seed)], notices.append)
+    calibrate(LocalServer(server), [Entry(1, seed)], notices.append)
     executor = AutoExecutor(server, [seed], lambda notice: None)
     states = [[each.states for each in executor.run(seed, 1).exchanges] for _ in range(3)]
     return states, " ".join(notice.text for notice in notices), executor.name

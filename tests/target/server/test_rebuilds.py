@@ -19,7 +19,7 @@ class AcrossRebuild:
         self.executor, self.changed = executor, changed
 
     def run(self, server, link):
-        executor, size = self.executor(server), self.changed.stat().st_size
+        executor, size = self.executor(server.process), self.changed.stat().st_size
         before = executor.run(case("COUNT"))
         link.emit("rebuild")
         wait_until(link.stop_requested)

@@ -123,7 +123,6 @@ class Adjustments:
     ) -> None:
         """Call just before the server is run, with the environment that it will get."""
         target, state = self._target, self._state
-        self._memory.forget_refusals()
         state.fix_randomness = target.fix_randomness and (
             not untouched or "fix_randomness" in keeping
         )
@@ -176,7 +175,7 @@ class Adjustments:
         return self.random_key * _RANDOM_KEY_STRIDE % (1 << 63)
 
     def _set_clock(self, elapsed_ns: int, timeout_s: float) -> None:
-        """A server that waits on the clock is let go well before our patience ends."""
+        """A server that waits on the clock is let go well before the timeout."""
         self._state.elapsed_ns = elapsed_ns
         self._state.real_origin_ns = time.monotonic_ns() - elapsed_ns
         self._state.max_lag_ns = int(timeout_s * _SECOND_NS / 2)

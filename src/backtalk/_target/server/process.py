@@ -42,7 +42,7 @@ from backtalk._target.server.proc.sockets import (
 from backtalk._target.server.proc.stopwatch import Stopwatch
 from backtalk._target.server.proc.syscalls import SIGNAL_WAITS
 from backtalk._target.server.rebuilds import Build
-from backtalk._target.server.shared_memory import SharedMemory
+from backtalk._target.server.shared_memory import Refusals, SharedMemory
 
 FATAL_SIGNALS = frozenset(
     signal.Signals[f"SIG{name}"] for name in ("SEGV", "BUS", "ILL", "FPE", "ABRT", "TRAP", "SYS")
@@ -105,10 +105,11 @@ class ServerProcess:
         self.timeout_s = target.timeout_s
         self.teardown_sleep_s = _TEARDOWN_SLEEP_S
 
-        self._environment = environment
+        self._environment = {**environment, **dict(target.env)}
         # At the end of its input, a server with a console would quit or spin.
         self._silent_input, self._never_written = os.pipe()
         self._root: subprocess.Popen[bytes] | None = None
+        self._earlier_refusals = Refusals()
         self._fatal_signal = 0
         self._exits = Exits()
         self._shows_acceptor = self._may_try_client = True
@@ -135,6 +136,8 @@ class ServerProcess:
             environment["BACKTALK_PARK_SOCKET"] = how.park_socket
         if how.park_socket:
             environment.setdefault("LD_BIND_NOW", "1")  # once, instead of in every child
+        self._earlier_refusals = self.refusals()
+        self.memory.forget_refusals()
         self.adjustments.before_start(environment, how.untouched, how.keeping)
         command, directory = self.target.command, self.target.directory
         try:
@@ -260,6 +263,10 @@ class ServerProcess:
                 self._exits.watch(process)
         elif self._root and self.service.process != self._root.pid:
             self._exits.watch(self.service.process)
+
+    def refusals(self) -> Refusals:
+        """What the sandbox has refused the server, over all its starts."""
+        return self._earlier_refusals.joined(self.memory.refusals())
 
     def awaits_clients(self) -> bool:
         """Whether it listens, and waits there if it did so at the start."""

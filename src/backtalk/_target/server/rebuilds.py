@@ -21,6 +21,10 @@ _SYSTEM_FOLDERS = ("/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/")
 _MAX_FOLDERS, _MAX_SOURCES = 50, 300
 
 
+class Rebuilt(SetupError):
+    """The server's code has changed on disk, so no new worker would fare better."""
+
+
 class Build:
     """The sandbox's copies are left out: no rebuild reaches them."""
 
@@ -40,10 +44,10 @@ class Build:
                 self._add(p for p in paths if not p.startswith((own_folder, *_SYSTEM_FOLDERS)))
 
     def check(self) -> None:
-        """Raises SetupError if any of it has changed."""
+        """Raises Rebuilt if any of it has changed."""
         for path, version in self._versions.items():
             if _version_of(path) != version:
-                raise SetupError(
+                raise Rebuilt(
                     f"The server was rebuilt while backtalk ran it: {path} has changed.",
                     "Nothing that the new build did has been counted. When it is ready, run"
                     " backtalk again: a campaign is saved, and goes on with --resume.",

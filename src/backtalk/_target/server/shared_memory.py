@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import Structure, c_char, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
-from dataclasses import dataclass
 from struct import Struct
+from typing import NamedTuple
 
 from backtalk._model.outcome import Comparison, Crash, Features, Frame
 from backtalk._native import map_library
@@ -115,8 +115,7 @@ class Control(Structure):
     )
 
 
-@dataclass(frozen=True)
-class Refusals:
+class Refusals(NamedTuple):
     """The first few things of each kind that the sandbox did not let the server do."""
 
     paths: tuple[str, ...] = ()
@@ -126,6 +125,10 @@ class Refusals:
     gids: tuple[int, ...] = ()
     peers: tuple[str, ...] = ()
     """Absolute paths of the Unix sockets and named pipes at which it found nobody."""
+
+    def joined(self, later: "Refusals") -> "Refusals":
+        kinds = (dict.fromkeys((*a, *b)) for a, b in zip(self, later, strict=True))
+        return self._make(tuple(each)[:_MAX_REFUSALS] for each in kinds)
 
 
 class _Usage(ctypes.Structure):

@@ -90,11 +90,6 @@ def _readers(content: bytes, code: _Section, guards: _Section) -> dict[int, int]
     return dict(zip(indexes.tolist()[::-1], addresses.tolist()[::-1], strict=True))
 
 
-def record_places(server: ServerProcess) -> None:
-    """Have `backtalk-cc` builds note where each edge is, from the server's next start on."""
-    server.memory.control.records_places = True
-
-
 def locate_edges(server: ServerProcess, edges: Collection[int]) -> dict[int, Location]:
     """Those whose place is unknown are left out. This may start the server, and stop it again."""
     frames = _recorded(server, edges)
