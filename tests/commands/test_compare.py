@@ -13,8 +13,8 @@ from backtalk._cli.main import main
 from backtalk._model.errors import SetupError
 from backtalk._report.compare import summary
 from backtalk._store.reader import CampaignReader
-from tests.report.coverage.test_counts import build
 from tests.support import BACKTALK, PROGRAMS, backtalk, compile_program, wait_until, write_seeds
+from tests.support.compilers import build_counted as build
 
 START = 1_700_000_000
 STATS = f"""\

@@ -5,8 +5,8 @@ import struct
 import pytest
 
 from backtalk._report.coverage.series import TimedCase, equal_steps, in_batches
-from tests.report.coverage.test_counts import build
 from tests.support import backtalk, write_seeds
+from tests.support.compilers import build_counted as build
 
 
 @pytest.fixture(scope="module")

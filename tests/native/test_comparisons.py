@@ -14,8 +14,8 @@ from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.executors.snapshot import SnapshotExecutor
 from backtalk._target.server.shared_memory import logged_comparisons
 from backtalk._workers.process import run_job
-from tests.native.test_instrumentation import COMPILERS, build
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
+from tests.support.compilers import COMPILERS, build
 
 SECRET = PROGRAMS / "secret.c"
 TEXT = b"some input"

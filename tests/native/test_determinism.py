@@ -4,12 +4,11 @@ import time
 
 import pytest
 
-from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.executors.restart import RestartExecutor
-from backtalk._target.executors.snapshot import SnapshotExecutor
 from backtalk._target.server.process import Start
-from tests.native.test_instrumentation import COMPILERS, build
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
+from tests.support.compilers import COMPILERS, build
+from tests.support.determinism import LONG_TIMEOUTS, twice_on_each_executor
 
 SOURCE = PROGRAMS / "chance.c"
 SOURCES = (
@@ -17,8 +16,6 @@ SOURCES = (
     *("open", "openat", "dup", "fopen", "fdopen", "fileno", "port"),
 )
 DRAWS = case(*(f"DRAW {source}" for source in ("start", "address", *SOURCES, *SOURCES)))
-# The clock catches up with real time after half the timeout, which a loaded machine must not reach.
-PATIENT = {"timeout_s": 60, "startup_s": 60}
 
 
 @pytest.fixture(scope="module")
@@ -27,38 +24,27 @@ def chance(tmp_path_factory):
     return compile_program(folder / "chance", SOURCE, "-D_FORTIFY_SOURCE=2", compiler="cc")
 
 
-def _twice_on_each_executor(server, requests):
-    answers = []
-    for executor in (
-        RestartExecutor(server),
-        ForkExecutor(server),
-        snapshot := SnapshotExecutor(ForkExecutor(server)),
-    ):
-        answers += [replies(executor.run(requests, 3)) for _ in range(2)]
-        executor.stop()
-    assert snapshot.cases_resumed == 2, snapshot.obstacle
-    return answers
-
-
 def _twice(server, requests, start):
     return [replies(RestartExecutor(server, start).run(requests)) for _ in range(2)]
 
 
 def assert_same_everywhere_and_never_repeated(target, requests):
-    first, *others = in_worker(target, _twice_on_each_executor, requests)
+    first, *others = in_worker(target, twice_on_each_executor, requests)
     assert others == [first] * 5
     assert len(set(first)) == len(requests)
 
 
 def test_every_executor_sees_the_same_randomness_and_time(chance, tmp_path):
     requests = case("TIME", "DRAW getrandom", "DRAW stack") + DRAWS + case("TIME")
-    assert_same_everywhere_and_never_repeated(target_for(chance, tmp_path, **PATIENT), requests)
+    assert_same_everywhere_and_never_repeated(
+        target_for(chance, tmp_path, **LONG_TIMEOUTS), requests
+    )
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_also_under_a_sanitizer(tmp_path, compiler):
     program = build(tmp_path, compiler, SOURCE, "-fsanitize=address")
-    target = target_for(program, tmp_path, "condition", fake_ids=True, **PATIENT)
+    target = target_for(program, tmp_path, "condition", fake_ids=True, **LONG_TIMEOUTS)
     assert_same_everywhere_and_never_repeated(target, DRAWS + case("TIME"))
 
 
@@ -76,7 +62,9 @@ def test_also_in_openssl_and_gnutls(tmp_path):
         "gnutls",
     )
     requests = case(*(f"DRAW {source}" for source in sources))
-    assert_same_everywhere_and_never_repeated(target_for(program, tmp_path, **PATIENT), requests)
+    assert_same_everywhere_and_never_repeated(
+        target_for(program, tmp_path, **LONG_TIMEOUTS), requests
+    )
 
 
 @pytest.mark.parametrize(
@@ -89,7 +77,7 @@ def test_also_in_openssl_and_gnutls(tmp_path):
     ],
 )
 def test_each_can_be_turned_off(chance, tmp_path, settings, start, fixed):
-    target = target_for(chance, tmp_path, **settings, **PATIENT)
+    target = target_for(chance, tmp_path, **settings, **LONG_TIMEOUTS)
     first, second = in_worker(target, _twice, case("TIME") + DRAWS, start)
     same_time, same_start, _, *same_draws = (a == b for a, b in zip(first, second, strict=True))
     assert same_time == ("clock" in fixed)
@@ -109,13 +97,13 @@ def test_a_certificate_made_for_a_day_just_now_is_valid(chance, tmp_path):
 
 
 def test_packets_are_stamped_by_the_same_clock(chance, tmp_path):
-    (outcome,) = run_cases(target_for(chance, tmp_path, **PATIENT), "fork", [case("PACKETS")])
+    (outcome,) = run_cases(target_for(chance, tmp_path, **LONG_TIMEOUTS), "fork", [case("PACKETS")])
     assert replies(outcome) == ["200 1 1"]
 
 
 @pytest.mark.parametrize("executor", ["restart", "fork", "snapshot"])
 def test_a_sleep_that_is_cut_short_moves_the_clock(chance, tmp_path, executor):
-    target = target_for(chance, tmp_path, **PATIENT)
+    target = target_for(chance, tmp_path, **LONG_TIMEOUTS)
     for outcome in run_cases(target, executor, [case("TIME", "SLEEP")] * 2, prefix=1):
         assert replies(outcome)[1] == "200 100"
 
@@ -128,13 +116,13 @@ def waits(target):
 
 def test_a_timeout_takes_its_real_time_and_is_then_seen_to_be_over(chance, tmp_path):
     means = ("poll", "until", "futex", "semaphore", "condition")
-    rows = waits(target_for(chance, tmp_path, *means, **PATIENT))
+    rows = waits(target_for(chance, tmp_path, *means, **LONG_TIMEOUTS))
     assert [row[:2] for row in rows] == [(each, 1) for each in means for _clock in range(2)]
     assert min(real_ms for _, _, real_ms in rows) >= 19
 
 
 def test_a_kernel_timer_neither_fires_at_once_nor_holds_the_clock_still(chance, tmp_path):
-    rows = waits(target_for(chance, tmp_path, "timerfd", "alarm", **PATIENT))
+    rows = waits(target_for(chance, tmp_path, "timerfd", "alarm", **LONG_TIMEOUTS))
     assert len(rows) == 4
     assert all(tries == 1 and real_ms >= 19 for _, tries, real_ms in rows), rows
 
@@ -142,7 +130,7 @@ def test_a_kernel_timer_neither_fires_at_once_nor_holds_the_clock_still(chance, 
 @pytest.mark.servers
 def test_a_deadline_is_also_kept_under_the_thread_sanitizer(tmp_path):
     program = build(tmp_path, "clang", SOURCE, "-fsanitize=thread")
-    rows = waits(target_for(program, tmp_path, "condition", **PATIENT))
+    rows = waits(target_for(program, tmp_path, "condition", **LONG_TIMEOUTS))
     assert [row[:2] for row in rows] == [("condition", 1)] * 2
 
 

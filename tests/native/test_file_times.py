@@ -6,8 +6,8 @@ import time
 import pytest
 
 from backtalk._target.executors.fork import ForkExecutor
-from tests.native.test_determinism import PATIENT, _twice_on_each_executor
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
+from tests.support.determinism import LONG_TIMEOUTS, twice_on_each_executor
 
 READERS = ("stat", "lstat", "fstat", "fstatat", "stat64", "statx", "newfstatat", "raw-statx")
 SETTERS = (
@@ -30,15 +30,15 @@ def test_a_new_file_is_new_and_then_ages_with_the_clock(ages, tmp_path, fake_ids
     requests = ["write early", "stat early", "sleep 100", "write late"]
     requests += [f"{reader} {file}" for reader in READERS for file in ("early", "late")]
     requests += ["sleep 20", "touch early", "stat early", "stat late", "stat started"]
-    target = target_for(ages, tmp_path, fake_ids=fake_ids, **PATIENT)
-    for answers in in_worker(target, _twice_on_each_executor, case(*requests)):
+    target = target_for(ages, tmp_path, fake_ids=fake_ids, **LONG_TIMEOUTS)
+    for answers in in_worker(target, twice_on_each_executor, case(*requests)):
         assert numbers(answers) == [0, *[100, 0] * len(READERS), 0, 20, 120]
 
 
 def test_times_are_the_same_in_every_run_and_show_a_change_since_the_start(ages, tmp_path):
     requests = case("exact started", "write started", "exact started", "exact started")
     first, *others = in_worker(
-        target_for(ages, tmp_path, **PATIENT), _twice_on_each_executor, requests
+        target_for(ages, tmp_path, **LONG_TIMEOUTS), twice_on_each_executor, requests
     )
     assert others == [first] * 5
     before, after, again = numbers(first)
@@ -64,5 +64,7 @@ def _once_real_time_is_ahead(server, requests):
 
 def test_a_time_that_the_server_sets_reads_back(ages, tmp_path):
     requests = case("write new", "stat new", *(f"{setter} new" for setter in SETTERS))
-    answers = in_worker(target_for(ages, tmp_path, **PATIENT), _once_real_time_is_ahead, requests)
+    answers = in_worker(
+        target_for(ages, tmp_path, **LONG_TIMEOUTS), _once_real_time_is_ahead, requests
+    )
     assert numbers(answers) == [0] * (1 + len(SETTERS))

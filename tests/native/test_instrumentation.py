@@ -1,26 +1,13 @@
 """Coverage and sanitizers. What needs clang or AFL++ runs with the real-server tests."""
 
-import shutil
 import subprocess
 
 import pytest
 
 from backtalk._campaign.findings.faults import describe
 from backtalk._search.feedback.coverage import edges_of
-from tests.support import PROGRAMS, SCRIPTS, case, compile_program, run_cases, target_for
-
-SERVER = PROGRAMS / "server.c"
-COMPILERS = ["cc", pytest.param("clang", marks=pytest.mark.servers)]
-
-
-def needs(tool):
-    if not shutil.which(tool):
-        pytest.skip(f"{tool} is not installed")
-
-
-def build(tmp_path, compiler, *arguments, name="server"):
-    needs(compiler)
-    return compile_program(tmp_path / name, *arguments, environment={"BACKTALK_CC": compiler})
+from tests.support import SCRIPTS, case, compile_program, run_cases, target_for
+from tests.support.compilers import COMPILERS, SERVER, build, needs
 
 
 def edge_set(outcome):

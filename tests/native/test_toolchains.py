@@ -6,7 +6,6 @@ import subprocess
 import pytest
 
 from backtalk._campaign.findings.faults import describe
-from tests.native.test_instrumentation import COMPILERS, SERVER, build, needs
 from tests.support import (
     CHECKOUT,
     PROGRAMS,
@@ -19,6 +18,7 @@ from tests.support import (
     target_for,
     write_seeds,
 )
+from tests.support.compilers import COMPILERS, SERVER, build, needs
 
 RESOLVING = PROGRAMS / "resolving.c"
 # The functions that C23 makes macros of, so that they keep their argument's const.

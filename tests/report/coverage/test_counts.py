@@ -1,7 +1,6 @@
 """The counts of tests/programs/counted.c, however its processes end."""
 
 import os
-import shutil
 import signal
 import subprocess
 
@@ -15,7 +14,8 @@ from backtalk._report.coverage.figures import as_lcov
 from backtalk._report.coverage.series import TimedCase
 from backtalk._target.executors.player import Conversation
 from backtalk._target.server.process import Start
-from tests.support import PROGRAMS, case, in_worker, target_for, tree
+from tests.support import case, in_worker, target_for, tree
+from tests.support.compilers import build_counted
 
 BUILDS = {
     "gcc": ("gcc", "--coverage"),
@@ -40,17 +40,6 @@ PARTS = {
 }
 
 
-def build(folder, compiler=BUILDS["gcc"]):
-    shutil.copy(PROGRAMS / "counted.c", folder)
-    (folder / "idle.c").write_text("int idle(int n)\n{\n  if (n)\n    return 1;\n  return 2;\n}\n")
-    (folder / "plug.c").write_text("int twice(int n)\n{\n  return 2 * n;\n}\n")
-    for arguments in ("-c counted.c idle.c", "-o server counted.o idle.o"):
-        subprocess.run([*compiler, *arguments.split()], cwd=folder, check=True)
-    plug_in = [*compiler, "-shared", "-fPIC", "-o", "plug-in.so", "plug.c"]
-    subprocess.run(plug_in, cwd=folder, check=True)
-    return folder
-
-
 def measured(folder, *cases, steps=0, notices=None, **settings):
     """The cases were found a second apart."""
     target = target_for("./server", folder, **settings)
@@ -71,7 +60,7 @@ def kind(request):
 
 @pytest.fixture(scope="module")
 def built(kind, tmp_path_factory):
-    return build(tmp_path_factory.mktemp(kind), BUILDS[kind])
+    return build_counted(tmp_path_factory.mktemp(kind), BUILDS[kind])
 
 
 def test_exact_counts_against_the_whole_program(kind, built):
@@ -131,23 +120,23 @@ def test_lcov_reads_the_same_totals(built, tmp_path):
 
 def test_forking_and_restarting_give_the_same_counts(tmp_path):
     cases = case("sign 1", "other"), case("jail ", "stay "), case("quit 0")
-    forked = measured(build(tmp_path), *cases)
+    forked = measured(build_counted(tmp_path), *cases)
     assert forked.files == measured(tmp_path, *cases, executor=ExecutorKind.RESTART).files
 
 
 def test_a_build_without_counters_is_refused(tmp_path):
     with pytest.raises(SetupError, match="server has no coverage counters"):
-        measured(build(tmp_path, ["gcc"]), case("sign 1"))
+        measured(build_counted(tmp_path, ["gcc"]), case("sign 1"))
 
 
 @pytest.mark.servers
 def test_counters_without_a_mapping_are_refused(tmp_path):
     with pytest.raises(SetupError, match="no map from them to its source"):
-        measured(build(tmp_path, BUILDS["clang-source"][:2]), case("sign 1"))
+        measured(build_counted(tmp_path, BUILDS["clang-source"][:2]), case("sign 1"))
 
 
 def test_notes_that_are_newer_or_missing_are_refused(tmp_path):
-    subprocess.run([*BUILDS["gcc"], "-c", "idle.c"], cwd=build(tmp_path), check=True)
+    subprocess.run([*BUILDS["gcc"], "-c", "idle.c"], cwd=build_counted(tmp_path), check=True)
     with pytest.raises(SetupError, match=r"idle\.gcno is from another build"):
         measured(tmp_path, case("sign 1"))
     (tmp_path / "idle.gcno").unlink()
@@ -156,7 +145,7 @@ def test_notes_that_are_newer_or_missing_are_refused(tmp_path):
 
 
 def test_a_missing_or_mismatched_gcov_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setenv("GCOV", str(tool := build(tmp_path) / "old-gcov"))
+    monkeypatch.setenv("GCOV", str(tool := build_counted(tmp_path) / "old-gcov"))
     with pytest.raises(SetupError, match=r"There is no .*old-gcov"):
         measured(tmp_path, case("sign 1"))
     tool.write_text("#!/bin/sh\necho 'gcov (Debian 8.3.0-6) 8.3.0'\n")

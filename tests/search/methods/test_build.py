@@ -7,8 +7,6 @@ from random import Random
 import pytest
 
 from backtalk._campaign.checkpoint import Checkpointer
-from backtalk._cli.config import Config
-from backtalk._cli.options.search import SearchOptions
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Count, Progress, Status, Topic
 from backtalk._model.roles import Choice
@@ -19,7 +17,6 @@ from backtalk._model.settings.search import (
     Search,
     SeedSelector,
     StateSelector,
-    Variant,
 )
 from backtalk._search.feedback.statistics import is_valid
 from backtalk._search.methods.build import build_parts
@@ -31,46 +28,9 @@ from tests.support.methods import outcome, places, seed
 FTP, LEGION = PROTOCOLS["ftp"], PRESETS[Method.LEGION]
 
 
-def search_from(tmp_path, text, **flags):
-    (tmp_path / "backtalk.toml").write_text(text)
-    return SearchOptions(**flags).over(Config.find(tmp_path).fill(SearchOptions()))
-
-
-def test_flags_win_over_the_file_and_another_method_sets_its_parts_aside(tmp_path):
-    text = 'method = "Legion"\nvariant = "UR"\nexploration = 1\nmutate-rest = true'
-    tuned = replace(LEGION, seed_selector=SeedSelector.RANDOM, exploration=1, mutate_rest=True)
-    assert search_from(tmp_path, text) == tuned
-    assert search_from(tmp_path, text, exploration=2) == replace(tuned, exploration=2)
-    assert search_from(tmp_path, text, method=Method.AFLNET) == PRESETS[Method.AFLNET]
-    random_nodes = search_from(
-        tmp_path, 'method = "legion"\nvariant = "ur"', state_selector=StateSelector.TREE_RANDOM
-    )
-    assert random_nodes == LEGION.changed(variant=Variant.RR)
-
-
 def test_a_seed_selector_that_was_not_asked_for_follows_the_state_selector():
     assert Search().changed(state_selector=StateSelector.TREE_UCT).seed_selector == "uct"
     assert LEGION.changed(state_selector=StateSelector.RANDOM).seed_selector == "favor"
-
-
-@pytest.mark.parametrize(
-    ("text", "complaint"),
-    [
-        ('seed-selector = "uct"', "Only the tree"),
-        ('method = "legion"\nseed-selector = "favor"', "uct or random"),
-        ('variant = "uu"\nseed-selector = "random"', "either it or them"),
-        ('seed-selector = "worst-suffix"', "Give --mutator aflnet"),
-        ('variant = "rr"\nexploration = 1', "--exploration has no effect"),
-        ('method = "aflnet"\npriorities = "literal"', "--priorities has no effect"),
-        ("mutate-rest = true", "--mutate-rest has no effect"),
-        ('method = "satfuzz"\nno-filter = true\nhidden-size = 2', "without --filter"),
-        ('method = "spfuzz"\nstate-selector = "favor"', "SPFuzz selects"),
-        ("exploration = nan", "a number from 0"),
-    ],
-)
-def test_what_makes_no_sense_is_refused(tmp_path, text, complaint):
-    with pytest.raises(SetupError, match=complaint):
-        search_from(tmp_path, text)
 
 
 def _allowed():

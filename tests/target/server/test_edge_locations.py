@@ -7,8 +7,8 @@ import pytest
 from backtalk._search.feedback.coverage import Coverage, edges_of
 from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.server.symbols.edge_locations import locate_edges
-from tests.native.test_instrumentation import build, needs
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
+from tests.support.compilers import build, needs
 
 SOURCE = PROGRAMS / "fickle.c"
 COMPILERS = [
