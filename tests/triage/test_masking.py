@@ -94,7 +94,7 @@ def leaks(content):
 
 @pytest.mark.parametrize(("protocol", "requests"), LOGINS, ids=[name for name, _ in LOGINS])
 def test_a_password_is_in_no_shared_output(tmp_path, monkeypatch, protocol, requests):
-    monkeypatch.setattr("backtalk._report.page.charts_of", lambda *_: [])  # they take a second
+    monkeypatch.setattr("backtalk._report.html.charts_of", lambda *_: [])  # they take a second
     word, folder = PASSWORD.decode(), tmp_path / "out"
     source = _OWN.get(protocol, "")
     target = Target(

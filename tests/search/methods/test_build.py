@@ -20,9 +20,9 @@ from backtalk._model.settings.search import (
 )
 from backtalk._search.feedback.statistics import is_valid
 from backtalk._search.methods.build import build_parts
+from backtalk._store.codec import Settings
 from backtalk._store.writer import CampaignWriter
-from tests.store.test_store import write_sample
-from tests.support import PROTOCOLS, case
+from tests.support import PROTOCOLS, case, target_for
 from tests.support.methods import outcome, places, seed
 
 FTP, LEGION = PROTOCOLS["ftp"], PRESETS[Method.LEGION]
@@ -96,9 +96,9 @@ def test_a_mutant_is_judged_by_the_replies_to_its_mutated_requests_alone(replies
 
 
 def test_a_store_adds_up_counters_and_keeps_a_bounded_timeline(tmp_path):
-    write_sample(tmp_path)
+    folder, settings = tmp_path / "out", Settings(target_for("server", tmp_path), (), 1)
     visits = Count(Topic.TRANSITION, ("220", "331"), "visits")
-    with CampaignWriter(tmp_path) as store:
+    with CampaignWriter.create(folder, settings, []) as store:
         for second in range(1, 5001):
             status = Status(execs=second, elapsed_s=second, phase="fuzzing")
             store.record(Progress(status, counts={visits: 2}, saved={"part": b"%d" % second}))
