@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from backtalk._model.errors import SetupError
-from backtalk._protocols.describe.dialogue import with_description
 from backtalk._protocols.describe.load import run_program
 from backtalk._protocols.registry import builtin_protocol
 
@@ -63,7 +62,7 @@ def load(text):
 
 
 def converse(description, *names):
-    dialogue, sent = with_description(builtin_protocol("lines"), description).start(), []
+    dialogue, sent = builtin_protocol("lines").with_description(description).start(), []
     for name in names:
         sent.append(dialogue.send(description.message(name))[1])
         dialogue.receive(b"331 c0ffee\r\n")

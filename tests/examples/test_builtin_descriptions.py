@@ -3,7 +3,7 @@
 import pytest
 
 from backtalk._model.case import Message, Send
-from backtalk._protocols.describe.dialogue import steps_of
+from backtalk._protocols.describe.description import steps_of
 from backtalk._protocols.registry import builtin_description, protocol_of
 from backtalk._store.reader import CampaignReader
 from testbed.examples import Example

@@ -3,7 +3,6 @@
 import pytest
 
 from backtalk._model.settings.target import Transport
-from backtalk._protocols.describe.dialogue import with_description
 from backtalk._protocols.describe.fields import HeadClass
 from backtalk._protocols.registry import builtin_description, builtin_protocol
 
@@ -25,7 +24,7 @@ NO_COMMANDS = {"TEXT_MAIL": "(mail)", "MIME_MAIL": "(mail)", "RESPONSE": "(respo
 def start(name, transport=None):
     protocol, description = builtin_protocol(name), builtin_description(name)
     protocol = protocol.over(transport or protocol.transport)
-    return with_description(protocol, description).start(), description
+    return protocol.with_description(description).start(), description
 
 
 @pytest.mark.parametrize("name", REQUIRED)

@@ -1,7 +1,6 @@
 import re
 from pathlib import Path
 
-from backtalk._protocols.describe.dialogue import with_description
 from backtalk._protocols.describe.load import load_description
 from tests.support import PROTOCOLS
 
@@ -45,7 +44,7 @@ def load(text, name="a.spec"):
 
 
 def described(description, protocol="lines"):
-    return with_description(PROTOCOLS[protocol], description)
+    return PROTOCOLS[protocol].with_description(description)
 
 
 def converse(description, *turns):

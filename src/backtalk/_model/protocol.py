@@ -80,6 +80,13 @@ class Dialogue(ABC):
 _CONTAINERS = frozenset({list, dict, set, bytearray})
 
 
+class DialogueWrapper(ABC):
+    """What a protocol needs to know of a description, which is defined in a higher layer."""
+
+    @abstractmethod
+    def wrap(self, dialogue: Dialogue) -> Dialogue: ...
+
+
 class Protocol(ABC):
     name: str
     transports: Sequence[Transport] = (Transport.TCP,)
@@ -104,6 +111,7 @@ class Protocol(ABC):
     sample_requests: Sequence[bytes] = ()
     """Valid requests to insert into any conversation."""
     tokens: Sequence[bytes] = ()
+    description: DialogueWrapper | None = None
     _transport: Transport | None = None
 
     @property
@@ -114,6 +122,11 @@ class Protocol(ABC):
         """The same protocol on one of its transports. Extend it where the seeds differ."""
         twin = copy(self)
         twin._transport = transport
+        return twin
+
+    def with_description(self, description: DialogueWrapper) -> Self:
+        twin = copy(self)
+        twin.description = description
         return twin
 
     def in_tls(self) -> Self:
@@ -130,8 +143,13 @@ class Protocol(ABC):
     def server_speaks_first(self) -> bool:
         return type(self).recognises_greeting is not Protocol.recognises_greeting
 
+    def start(self) -> Dialogue:
+        """Begin a conversation, in which the description computes the fields of its messages."""
+        dialogue = self.new_dialogue()
+        return self.description.wrap(dialogue) if self.description else dialogue
+
     @abstractmethod
-    def start(self) -> Dialogue: ...
+    def new_dialogue(self) -> Dialogue: ...
 
     @abstractmethod
     def frame(self, stream: bytes) -> list[bytes]:

@@ -16,7 +16,6 @@ from backtalk._protocols import builtin
 from backtalk._protocols.custom import from_python, from_toml
 from backtalk._protocols.custom.protocol import Custom, Rules
 from backtalk._protocols.describe.description import Description
-from backtalk._protocols.describe.dialogue import with_description
 from backtalk._protocols.describe.load import load_description
 
 RAW = "raw"
@@ -51,7 +50,7 @@ def protocol_of(target: Target) -> Protocol:
     protocol = load_protocol(target.protocol, target.protocol_source, target.transport)
     protocol = protocol.in_tls() if target.tls else protocol
     description = load_description(target.specs) or builtin_description(protocol.name)
-    return with_description(protocol, description) if description else protocol
+    return protocol.with_description(description) if description else protocol
 
 
 def protocol_without_code(target: Target) -> Protocol:

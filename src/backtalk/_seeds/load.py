@@ -9,8 +9,12 @@ from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
 from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Boundaries, Recording, Turn
-from backtalk._protocols.describe.description import Description, flattened
-from backtalk._protocols.describe.dialogue import description_of, steps_of
+from backtalk._protocols.describe.description import (
+    Description,
+    description_of,
+    flattened,
+    steps_of,
+)
 from backtalk._protocols.describe.matching import Matcher
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import framed, requests_in

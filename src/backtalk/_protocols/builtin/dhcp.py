@@ -165,7 +165,7 @@ class Dhcp(DatagramProtocol):
     sample_requests = _SAMPLES
     tokens = _TOKENS
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return DhcpDialogue()
 
     def _end_of_request(self, stream: bytes, start: int) -> int | None:

@@ -282,7 +282,7 @@ class Dns(DatagramProtocol):
         twin.seeds, twin.sample_requests = tuple(map(spell, _SEEDS)), spell(_SAMPLES)
         return twin
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return DnsStreamDialogue() if self._prefix_bytes else DnsDialogue()
 
     def _end_of_request(self, stream: bytes, start: int) -> int | None:

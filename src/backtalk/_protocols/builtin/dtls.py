@@ -181,7 +181,7 @@ class Dtls(Protocol):
     sample_requests = _SAMPLES
     tokens = samples.TOKENS
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return DtlsDialogue()
 
     def frame(self, stream: bytes) -> list[bytes]:

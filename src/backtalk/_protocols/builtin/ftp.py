@@ -145,7 +145,7 @@ class Ftp(Lines):
     def sample_requests(self) -> Sequence[bytes]:  # type: ignore[override]
         return description().samples
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return FtpDialogue()
 
     def frame_typed(self, raw: bytes) -> list[bytes]:

@@ -169,7 +169,7 @@ class Http(HeadProtocol):
     sample_requests: Sequence[bytes] = _SAMPLES
     tokens: Sequence[bytes] = _TOKENS
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return HttpDialogue()
 
     def _next_body(self, cursor: LineReader, head: bytes) -> bytes:

@@ -186,7 +186,7 @@ class Imap(CutProtocol):
     sample_requests = _SAMPLES
     tokens = _TOKENS
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return ImapDialogue()
 
     def next_request(self, cursor: LineReader) -> bytes:

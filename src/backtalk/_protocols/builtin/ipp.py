@@ -206,7 +206,7 @@ class Ipp(Http):
     sample_requests = _SAMPLES
     tokens = _TOKENS
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return IppDialogue()
 
     def _mark_body(self, marks: Marks, request: bytes, start: int) -> None:

@@ -55,7 +55,7 @@ class Lines(Protocol):
     transports: Sequence[Transport] = (Transport.TCP, Transport.UDP)
     is_text = True
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return LinesDialogue()
 
     def frame(self, stream: bytes) -> list[bytes]:

@@ -167,7 +167,7 @@ class Mqtt(Protocol):
     def sample_requests(self) -> Sequence[bytes]:  # type: ignore[override]
         return description().samples
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return MqttDialogue()
 
     def frame(self, stream: bytes) -> list[bytes]:

@@ -177,7 +177,7 @@ class Ntp(DatagramProtocol):
     sample_requests: Sequence[bytes] = _SAMPLES
     tokens: Sequence[bytes] = _TOKENS
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return NtpDialogue()
 
     def _end_of_request(self, stream: bytes, start: int) -> int | None:

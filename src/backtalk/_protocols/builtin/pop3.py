@@ -105,7 +105,7 @@ class Pop3(CutProtocol):
     sample_requests = _SAMPLES
     tokens = (b"*", b"=", b"@", b" 0", b" 2", b" 4294967296", b"PLAIN", b"EXTERNAL", b"dGVzdGVy")
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return Pop3Dialogue()
 
     def next_request(self, cursor: LineReader) -> bytes:

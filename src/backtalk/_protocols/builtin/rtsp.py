@@ -109,7 +109,7 @@ class Rtsp(HeadProtocol):
     sample_requests = _SAMPLES
     tokens = _TOKENS
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return RtspDialogue()
 
     def next_request(self, cursor: LineReader) -> bytes:

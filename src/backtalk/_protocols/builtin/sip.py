@@ -283,7 +283,7 @@ class Sip(HeadProtocol):
         twin.sample_requests = carried(_SAMPLES)
         return twin
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return SipDatagramDialogue() if self.transport is Transport.UDP else SipDialogue()
 
     def _next_body(self, cursor: LineReader, head: bytes) -> bytes:

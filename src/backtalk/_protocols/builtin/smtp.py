@@ -145,7 +145,7 @@ class Smtp(CutProtocol):
     def sample_requests(self) -> Sequence[bytes]:  # type: ignore[override]
         return description().samples
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return SmtpDialogue()
 
     def next_request(self, cursor: LineReader) -> bytes:

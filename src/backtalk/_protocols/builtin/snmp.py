@@ -191,7 +191,7 @@ class Snmp(DatagramProtocol):
     sample_requests = _SAMPLES
     tokens = _TOKENS
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return SnmpDialogue()
 
     def _end_of_request(self, stream: bytes, start: int) -> int | None:

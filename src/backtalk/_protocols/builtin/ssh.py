@@ -271,7 +271,7 @@ class Ssh(Protocol):
     sample_requests = _SAMPLES
     tokens = _TOKENS
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return SshDialogue()
 
     def frame(self, stream: bytes) -> list[bytes]:

@@ -126,7 +126,7 @@ class Tftp(Protocol):
     sample_requests = _SAMPLES
     tokens = _TOKENS
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return TftpDialogue()
 
     def frame(self, stream: bytes) -> list[bytes]:

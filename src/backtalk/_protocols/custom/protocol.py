@@ -142,7 +142,7 @@ class Custom(Protocol):
         self.reconnects, self.seeds, self.tokens = rules.reconnects, rules.seeds, rules.tokens
         self._states = _BoundedStates()
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return CustomDialogue(self.rules, self._states, self.transport)
 
     def frame(self, stream: bytes) -> list[bytes]:

@@ -4,15 +4,30 @@ from collections.abc import Iterable
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
 
-from backtalk._model.case import Close, Message, Open, Reference, Segment, resolve
+from backtalk._model.case import (
+    Case,
+    Close,
+    Message,
+    Open,
+    Reference,
+    Segment,
+    Send,
+    Transfer,
+    resolve,
+)
 from backtalk._model.errors import SetupError
+from backtalk._model.outcome import State
+from backtalk._model.protocol import Dialogue, DialogueWrapper, Protocol
 from backtalk._protocols.describe.fields import Callback, Field, HeadClass, Rule, unknown
 from backtalk._protocols.describe.request import RULE_MARK, Request, is_computed
-from backtalk._protocols.describe.resolve import DialogueHistory, Sending
+from backtalk._protocols.describe.resolve import DialogueHistory, Sending, call_for_bytes
 
 Path = tuple[str, ...]
+_KEPT_REPLY_BYTES = 64 << 10
+_PLAIN = frozenset({bytes, Open, Close})
 
 
 class Edge(NamedTuple):
@@ -30,7 +45,7 @@ def path(*requests: Request | str) -> list[Edge]:
     return [Edge(source, target) for source, target in zip([None, *names], names, strict=False)]
 
 
-class Description:
+class Description(DialogueWrapper):
     """A message that no path leads to is taken to open a conversation."""
 
     def __init__(self, requests: Iterable[Request], edges: Iterable[Edge] = ()) -> None:
@@ -47,6 +62,10 @@ class Description:
         self._messages: dict[str, Message] = {}
         self._linked: set[str] = {name for pair in self.callbacks for name in pair if name}
         self._check_dependencies()
+
+    def wrap(self, dialogue: Dialogue) -> Dialogue:
+        """Without dependencies there is nothing to compute, so the dialogue stays as it is."""
+        return _DescribedDialogue(dialogue, self, DialogueHistory()) if self._linked else dialogue
 
     def request(self, name: str) -> Request:
         if name not in self.requests:
@@ -110,7 +129,8 @@ class Description:
             found |= {start: [()]} if start else {}
             for way in queue:
                 for target in following.get(way[-1] if way else None, ()):
-                    queue += [(*way, target)] * (target not in found)
+                    if target not in found:
+                        queue.append((*way, target))
                     found.setdefault(target, []).append(way)
         return found
 
@@ -146,7 +166,59 @@ class Description:
             ) from None
 
 
-_PLAIN = frozenset({bytes, Open, Close})
+def _of_inner(name: str) -> Any:  # noqa: ANN401
+    """A flag of the wrapped dialogue. attrgetter runs in C, so using it adds no Python call."""
+    return property(attrgetter(f"_inner.{name}"), lambda self, new: setattr(self._inner, name, new))
+
+
+class _DescribedDialogue(Dialogue):
+    """Computes the dependent fields of each message, and leaves the rest to the inner dialogue."""
+
+    awaits_reply = _of_inner("awaits_reply")
+    awaits_upload = _of_inner("awaits_upload")
+    answers_last_sender = _of_inner("answers_last_sender")
+    protects_side_channels = _of_inner("protects_side_channels")
+
+    def __init__(self, inner: Dialogue, description: Description, history: DialogueHistory) -> None:
+        self._inner, self._description, self._history = inner, description, history
+        self.side_requests = inner.side_requests
+        # The inner dialogue's own methods, so that the wrapper adds no call to each step.
+        self.pause, self.readable = inner.pause, inner.readable  # type: ignore[method-assign]
+        self.key_log, self.reconnected = inner.key_log, inner.reconnected  # type: ignore[method-assign]
+
+    def send(self, message: Message) -> tuple[str, bytes]:
+        description, history = self._description, self._history
+        if request := description.request_of(message):
+            sending = Sending(request, message, history)
+            replacement = None
+            if callback := description.callbacks.get((history.previous, request.name)):
+                replacement = call_for_bytes(callback, sending, f"the edge to {request.name}")
+                sending.forget()
+            resolved = sending.resolved()
+            message = Message.of(replacement) if replacement else resolved
+            history.sent[request.name] = sending
+        history.previous = request.name if request else ""
+        history.replies.append(b"")
+        return self._inner.send(message)
+
+    def receive(self, data: bytes) -> list[State]:
+        replies = self._history.replies
+        if len(replies[-1]) < _KEPT_REPLY_BYTES:
+            replies[-1] += data
+        return self._inner.receive(data)
+
+    def copy(self) -> Self:
+        return type(self)(self._inner.copy(), self._description, self._history.copy())
+
+
+def description_of(protocol: Protocol) -> Description | None:
+    return protocol.description if isinstance(protocol.description, Description) else None
+
+
+def steps_of(protocol: Protocol, description: Description, name: str) -> Case:
+    """A described request, with the upload that the protocol adds to it."""
+    uploads = [s for s in protocol.case_of([description.render(name)]) if type(s) is Transfer]
+    return Send(description.message(name)), *uploads
 
 
 def _span(message: Message, key: str) -> slice:

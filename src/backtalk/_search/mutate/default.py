@@ -17,7 +17,7 @@ from backtalk._model.case import (
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Choice, Seed
 from backtalk._model.time_shares import TimeShares
-from backtalk._protocols.describe.dialogue import description_of
+from backtalk._protocols.describe.description import description_of
 from backtalk._search.mutate.fields import DescribedEdits
 from backtalk._search.mutate.havoc import Havoc, below, lengthen_word, splice
 from backtalk._search.mutate.material import Material

@@ -13,10 +13,10 @@ from backtalk._protocols.describe.description import (
     Description,
     flattened,
     segments_of,
+    steps_of,
     value_of,
     with_value,
 )
-from backtalk._protocols.describe.dialogue import steps_of
 from backtalk._protocols.describe.fields import Field, HeadClass, Number, Rule
 from backtalk._protocols.describe.matching import Matcher
 from backtalk._protocols.describe.request import MutableField, Request

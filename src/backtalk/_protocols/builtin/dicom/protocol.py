@@ -129,7 +129,7 @@ class Dicom(Protocol):
     sample_requests = samples.SAMPLES
     tokens = samples.TOKENS
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return DicomDialogue()
 
     def frame(self, stream: bytes) -> list[bytes]:

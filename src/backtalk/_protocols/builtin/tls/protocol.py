@@ -100,7 +100,7 @@ class Tls(Protocol):
 
         return [[DESCRIPTION.render(request.name) for request in each] for each in CONVERSATIONS]
 
-    def start(self) -> Dialogue:
+    def new_dialogue(self) -> Dialogue:
         return TlsDialogue()
 
     def frame(self, stream: bytes) -> list[bytes]:

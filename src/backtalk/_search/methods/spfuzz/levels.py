@@ -7,8 +7,7 @@ from random import Random
 from backtalk._model.errors import SetupError
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Choice
-from backtalk._protocols.describe.description import Description
-from backtalk._protocols.describe.dialogue import description_of
+from backtalk._protocols.describe.description import Description, description_of
 from backtalk._protocols.describe.request import Request
 
 _CONTENT_WEIGHT, _SEQUENCE_WEIGHT = 2, 1

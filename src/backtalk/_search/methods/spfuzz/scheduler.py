@@ -7,8 +7,7 @@ from backtalk._model.case import Case, Message, Send
 from backtalk._model.outcome import Outcome, State
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Choice, Seed
-from backtalk._protocols.describe.description import Description
-from backtalk._protocols.describe.dialogue import steps_of
+from backtalk._protocols.describe.description import Description, steps_of
 from backtalk._protocols.describe.matching import Matcher
 from backtalk._search.methods.spfuzz.levels import Level, Round, Weights
 
