@@ -1,7 +1,5 @@
 """Seeds, dictionaries and times, as people really write them."""
 
-import codecs
-
 import pytest
 import typer
 from hypothesis import given
@@ -10,20 +8,12 @@ from hypothesis import strategies as st
 from backtalk._cli.options.common import parse_duration
 from backtalk._model.errors import SetupError
 from backtalk._seeds.dictionary import load_dictionary, parse_dictionary
+from backtalk._seeds.files import read_text
 from backtalk._seeds.load import load_seeds
 from tests.support import PROTOCOLS
+from tests.support.descriptions import load
+from tests.support.editors import SAVED_AS
 
-SAVED_AS = {
-    "lf": lambda text: text.replace(b"\r\n", b"\n"),
-    "cr": lambda text: text.replace(b"\r\n", b"\r"),
-    "cr-cr-lf": lambda text: text.replace(b"\r\n", b"\r\r\n"),
-    "mixed": lambda text: text.replace(b"\r\n", b"\n", 1),
-    "bom": lambda text: codecs.BOM_UTF8 + text,
-    "utf-16": lambda text: text.decode().encode("utf-16"),
-    "no-last-line-end": lambda text: text.rstrip(),
-    "blank-lines-around": lambda text: b"\r\n" + text + b"\r\n\r\n",
-    "dos-end-mark": lambda text: text + b"\x1a",
-}
 SEEDS = {
     "ftp": b"".join(PROTOCOLS["ftp"].seeds[1]),
     "rtsp": b"".join(PROTOCOLS["rtsp"].seeds[1]),
@@ -46,6 +36,69 @@ def test_a_seed_reads_the_same_however_it_was_saved(tmp_path, protocol, save):
 @pytest.mark.parametrize("save", SAVED_AS.values(), ids=list(SAVED_AS))
 def test_a_dictionary_reads_the_same_however_it_was_saved(save):
     assert parse_dictionary(save(DICTIONARY), "d") == [b"USER", b'a\\b"c', b"\0\xff"]
+
+
+TYPED = {
+    "a.transcript": "# backtalk transcript\n> USER café\\r\\n\n# a note\n",
+    "unnamed": "# backtalk transcript\n> USER café\\r\\n\n# a note\n",
+    "a.dict": '# words\n"USER café\\r\\n"\n# a note\n',
+    "a.spec": 's_initialize("USER")\ns_static("USER café\\r\\n")\n# a note\n',
+    "a.py": "from backtalk.describe import *\n\n# a note\n"
+    'DESCRIPTION = Description([Request("USER", "USER café\\r\\n")])',
+}
+
+
+def sent_from(path):
+    if path.suffix == ".dict":
+        return load_dictionary(path)[0]
+    if path.suffix in (".spec", ".py"):
+        return load(read_text(path, "--spec"), path.name).render("USER")
+    return cases(path)[0][0].message.with_defaults()
+
+
+@pytest.mark.parametrize("name", TYPED)
+def test_text_is_utf8_or_what_its_byte_order_mark_says(tmp_path, name):
+    marked = ("utf-8",) if name == "a.py" else ("utf-8", "utf-16-le", "utf-16-be")
+    for data in (TYPED[name].encode(), *(f"\ufeff{TYPED[name]}".encode(each) for each in marked)):
+        (tmp_path / name).write_bytes(data)
+        assert sent_from(tmp_path / name) == "USER café\r\n".encode()
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("name", TYPED)
+def test_a_stray_byte_is_refused_with_its_line(tmp_path, name, line_end):
+    data = TYPED[name].replace("\n", line_end).encode()
+    (tmp_path / name).write_bytes(data.replace(b"a note", b"a n\xf6te"))
+    with pytest.raises(SetupError, match=f"{name}, line 3, is not valid UTF-8: .*0xf6") as caught:
+        sent_from(tmp_path / name)
+    assert "Save the file as UTF-8" in caught.value.fix
+
+
+def test_python_may_declare_its_encoding(tmp_path):
+    (tmp_path / "a.py").write_bytes(f"# coding: cp1252\n{TYPED['a.py']}".encode("cp1252"))
+    assert sent_from(tmp_path / "a.py") == "USER café\r\n".encode()
+
+
+@pytest.mark.parametrize("data", [b"# coding: none", b"# coding: hex", "a = 1".encode("utf-16")])
+def test_what_python_would_not_decode_is_refused(tmp_path, data):
+    (tmp_path / "a.py").write_bytes(data)
+    with pytest.raises(SetupError, match=r"a\.py, line 1 or 2"):
+        read_text(tmp_path / "a.py", "-p")
+
+
+def test_an_escape_in_a_description_leaves_the_other_characters_alone():
+    description = load('s_initialize("M")\ns_static("é\\u20ac\\xff")')
+    assert description.render("M") == "é€".encode() + b"\xff"
+
+
+@pytest.mark.parametrize(
+    ("data", "warnings"), [(b"caf\xe9 caf\xc3\xa9", 0), ("USER a\r\n".encode("utf-16"), 1)]
+)
+def test_a_raw_seed_is_never_decoded(tmp_path, data, warnings):
+    (tmp_path / "seed").write_bytes(data)
+    notices = []
+    assert cases(tmp_path, "raw", notices.append) == [PROTOCOLS["raw"].case_of([data])]
+    assert ["save it as UTF-8" in each.text for each in notices] == [True] * warnings
 
 
 @pytest.mark.parametrize("protocol", ["ftp", "rtsp"])

@@ -15,9 +15,9 @@ from backtalk._seeds.framing import framed, requests_in
 from backtalk._seeds.load import load_seeds, seeds_of
 from backtalk._seeds.transcript import parse_transcripts, transcript_of
 from backtalk._seeds.wanted import Wanted
-from tests.seeds.test_files import SAVED_AS
 from tests.support import PROTOCOLS
 from tests.support.captures import script_of
+from tests.support.editors import SAVED_AS
 
 TITLE = "# backtalk transcript\n"
 AWKWARD = [b" ", b"\r\n", b"\n", b"\\", b"\t", b"#", b"x ", b"word", b"\xa0", b"\x1a", b"a" * 199]
@@ -67,7 +67,7 @@ def test_text_is_written_as_text_and_the_rest_in_hex():
 
 EDITORS = SAVED_AS | {
     "trailing-spaces": lambda text: text.replace(b"\r\n", b" \t\r\n"),
-    "windows-1252": lambda text: text.decode().encode("cp1252"),
+    "utf-16": lambda text: text.decode().encode("utf-16"),
 }
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from backtalk._model.errors import SetupError
-from backtalk._seeds.files import as_plain_text, files_in, read_file
+from backtalk._seeds.files import decoded, files_in, read_file
 
 _NAME = rb"(?:[\w.-]+(?:@\d+)?\s*=?\s*)?"
 _ENTRY = re.compile(_NAME + rb'"((?:[^"\\]|\\.)*)"\s*(?:#.*)?', re.S)
@@ -29,7 +29,7 @@ def load_dictionary(path: Path) -> list[bytes]:
 def parse_dictionary(data: bytes, name: str) -> list[bytes]:
     """Tokens of every level."""
     tokens = []
-    for number, line in enumerate(as_plain_text(data).splitlines(), 1):
+    for number, line in enumerate(decoded(data, name).encode().splitlines(), 1):
         if not (line := line.strip()) or line.startswith(b"#"):
             continue
         try:

@@ -1,31 +1,28 @@
 """Reading input files as people save them."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from importlib.util import decode_source
 from pathlib import Path
 from typing import IO
 
+import webencodings
+
 from backtalk._model.errors import SetupError
 from backtalk._protocols.registry import ALIASES
-from backtalk._protocols.wire.lines import is_text
 
 MAX_FILE_BYTES = 16 << 20
 MAX_FILES = 100_000
 MAX_MESSAGES = 100_000
 MAX_CAPTURE_BYTES = 8 << 30
+DOS_END_MARK = "\x1a"
 GZIP_MAGIC = b"\x1f\x8b"
 PCAPNG_MAGIC = b"\x0a\x0d\x0d\x0a"
 
-_WIDE_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_DOS_END_MARK = b"\x1a"
+_LINE_END = re.compile(r"\r{0,2}\n|\r")
+"""Also a CRLF that a transfer has converted to CRLF once more."""
 _LITTER = frozenset({"Thumbs.db", "desktop.ini", "__MACOSX"})
 
 
@@ -79,34 +76,37 @@ def within_limit(data: bytes, path: Path, flag: str) -> bytes:
 
 
 def read_text(path: Path, flag: str) -> str:
-    return decoded(read_file(path, flag))
-
-
-def decoded(data: bytes) -> str:
-    """With LF line ends. What is not UTF-8 is taken for Windows' western encoding."""
-    data = re.sub(rb"\r\n?", b"\n", as_plain_text(_as_utf8(data)))
+    """With LF line ends. A Python file is decoded as Python itself would."""
+    data = read_file(path, flag)
+    if path.suffix.lower() != ".py":
+        return decoded(data, str(path))
     try:
-        return data.decode()
-    except UnicodeError:
-        return data.decode("cp1252", errors="replace")
+        return decode_source(data)
+    except UnicodeDecodeError as error:
+        raise _undecodable(str(path), error) from None
+    except (SyntaxError, LookupError, UnicodeError) as error:
+        raise SetupError(
+            f"{path}, line 1 or 2, cannot be decoded as Python: {error}.",
+            "Save the file as UTF-8, and remove its `coding:` comment if it has one.",
+        ) from None
 
 
-def as_plain_text(data: bytes) -> bytes:
-    """Text as UTF-8, without what editors and transfers add to it. Anything else, as it is."""
-    text = _as_utf8(data).removesuffix(_DOS_END_MARK)
-    # A CRLF that was converted to CRLF once more.
-    return text.replace(b"\r\r\n", b"\r\n") if is_text(text) else data
+def decoded(data: bytes, name: str, errors: str = "strict") -> str:
+    """UTF-8, or what a byte-order mark says, with LF line ends."""
+    try:
+        text: str = webencodings.decode(data, "utf-8", errors)[0]
+    except UnicodeDecodeError as error:
+        raise _undecodable(name, error) from None
+    return _LINE_END.sub("\n", text).removesuffix(DOS_END_MARK)
 
 
-def _as_utf8(data: bytes) -> bytes:
-    for mark, encoding in _WIDE_ENCODINGS:
-        if data.startswith(mark):
-            with suppress(UnicodeError):
-                # Most bytes read as UTF-16, and a binary protocol's magic may look like the mark.
-                if (text := data.decode(encoding))[:1].isascii():
-                    return text.encode()
-            break
-    return data.removeprefix(codecs.BOM_UTF8)
+def _undecodable(name: str, error: UnicodeDecodeError) -> SetupError:
+    before = error.object[: error.start].decode(error.encoding, "replace")
+    line, byte = len(_LINE_END.findall(before)) + 1, error.object[error.start]
+    return SetupError(
+        f"{name}, line {line}, is not valid {error.encoding.upper()}: it has the byte {byte:#04x}.",
+        f"Save the file as UTF-8. To send that very byte, write it as \\x{byte:02x}.",
+    )
 
 
 def _unreadable(path: Path, flag: str, error: OSError) -> SetupError:

@@ -1,5 +1,6 @@
 """Reading any kind of seed file, told apart by what it holds."""
 
+import codecs
 import gzip
 import os
 import re
@@ -17,6 +18,7 @@ from backtalk._model.events import Notice
 from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._protocols.registry import BUILTIN_NAMES, builtin_protocol
+from backtalk._protocols.wire.lines import is_text
 from backtalk._seeds import files, transcript
 from backtalk._seeds.framing import requests_in
 from backtalk._seeds.wanted import NothingWanted, Wanted
@@ -132,17 +134,27 @@ def _of_plain_file(
 ) -> list[Recording]:
     if turns := _replayable(raw, name):
         return [Recording(name, turns, Boundaries.REQUESTS)]
-    text = files.decoded(raw)
+    # Only to tell what kind of file this is. None of this text is sent.
+    text = files.decoded(raw, name, errors="replace")
     if transcript.has_title(text) or name.endswith(transcript.SUFFIX):
-        recordings = transcript.parse_transcripts(text, name)
+        recordings = transcript.parse_transcripts(files.decoded(raw, name), name)
         for each in recordings:
             _warn_of_open_line(each, wanted.protocol, notify)
         return recordings
     if transcript.lacks_only_title(text):
         advice = "If it is a transcript, make `# backtalk transcript` its first line."
         notify(Notice(f"{name} is taken for a raw seed, `>` and all. {advice}", warning=True))
-    raw = files.as_plain_text(raw)
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        problem = f"{name} begins like UTF-16 or UTF-32, but a raw seed is sent byte for byte."
+        notify(Notice(f"{problem} If it is text, save it as UTF-8.", warning=True))
+    raw = _without_editor_marks(raw)
     return [Recording(name, (Turn(True, raw),), Boundaries.TYPED)] if raw.strip() else []
+
+
+def _without_editor_marks(raw: bytes) -> bytes:
+    """A raw seed is never decoded. One with control bytes, such as a fuzzer's, stays exact."""
+    typed = raw.removeprefix(codecs.BOM_UTF8).removesuffix(files.DOS_END_MARK.encode())
+    return typed.replace(b"\r\r\n", b"\r\n") if is_text(typed) else raw
 
 
 def _warn_of_open_line(

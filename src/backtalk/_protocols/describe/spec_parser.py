@@ -5,7 +5,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, get_args, get_origin
@@ -88,6 +88,7 @@ def _parsed(lines: list[str]) -> tuple[list[ast.stmt], int]:
         for spelling in dict.fromkeys((text, text.translate(_TYPOGRAPHY))):
             try:
                 with warnings.catch_warnings(action="ignore"):
+                    # A character for each UTF-8 byte, so that an escape such as \xff is a byte too.
                     return ast.parse(spelling.encode().decode("latin-1")).body, more
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 reason = reason or getattr(error, "msg", "it is not text")
@@ -112,9 +113,11 @@ def _statement(where: str, node: ast.stmt) -> Statement | None:
 def _value(node: ast.expr) -> object:
     match node:
         case ast.Constant(str(text)):
-            with suppress(UnicodeError):
-                return text.encode("latin-1")
-            return text.encode(errors="replace")
+            # Each character is a byte (see `_parsed`), but for those of an escape such as \u20ac.
+            return b"".join(
+                bytes([ord(each)]) if each <= "\xff" else each.encode(errors="replace")
+                for each in text
+            )
         case ast.Constant(value):
             return value
         case ast.UnaryOp(ast.USub(), ast.Constant(int(number))):
