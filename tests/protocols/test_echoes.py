@@ -6,7 +6,7 @@ import pytest
 
 from backtalk._model.case import Echo
 from backtalk._model.roles import Choice, Seed
-from backtalk._protocols.echoes.learning import learn
+from backtalk._protocols.echoes.learning import issuers, learn
 from backtalk._search.mutate.default import CaseMutator
 from tests.support import PROTOCOLS
 
@@ -124,3 +124,8 @@ def test_any_bytes_can_be_learned_from():
         requests = some(4)
         lesson = learn(RAW.case_of(requests), some(5), [some(rng.randrange(6)) for _ in range(2)])
         assert [step.message.with_defaults() for step in lesson.case] == requests
+
+
+def test_a_seed_that_logs_in_itself_needs_no_other_seed_for_the_same_token():
+    login, use = (b"LOGIN a\n", b"OK 5f3a9c21\n"), (b"GET 5f3a9c21\n", b"OK\n")
+    assert issuers([[login, use], [login, use], [use]]) == [[], [], [0]]

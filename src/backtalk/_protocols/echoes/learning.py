@@ -59,12 +59,14 @@ def issuers(conversations: Sequence[Sequence[tuple[bytes, bytes]]]) -> list[list
     """For each list of requests and replies, the earlier lists that it needs for their tokens."""
     history, owners, needs = BytesSeen(), list[int](), list[list[int]]()
     for number, exchanges in enumerate(conversations):
-        direct = set()
+        direct, own_replies = set[int](), b""
         for request, reply in exchanges[: max(0, _MAX_JOINED_STEPS - len(owners))]:
-            found = history.issued_in(request)
+            # A conversation that was given the token itself, by its own login, needs no other.
+            found = (each for each in history.issued_in(request) if each.value not in own_replies)
             direct |= {owners[each.reply] for each in found if _is_issued_anew(each, ())}
             history.add(request, reply)
             owners.append(number)
+            own_replies += reply
         direct.discard(number)
         needs.append(sorted(direct.union(*(needs[each] for each in direct))))
     return needs
