@@ -3,10 +3,9 @@ import pytest
 from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.detect import recognise
-from tests.protocols.test_properties import VARIANTS
+from tests.support.protocols import WITH_SEEDS
 
 GREETINGS = {"ftp": b"220 ready\r\n", "smtp": b"220 mail ESMTP\r\n", "pop3": b"+OK ready\r\n"}
-WITH_SEEDS = [each for each in VARIANTS if each.seeds]
 
 
 def typed(data):

@@ -9,9 +9,8 @@ import pytest
 from backtalk._model.case import Send
 from backtalk._model.settings.target import Transport
 from backtalk._search.mutate.havoc import Havoc
-from tests.support import PROTOCOLS
+from tests.support.protocols import VARIANTS, WITH_SEEDS
 
-VARIANTS = [each.over(transport) for each in PROTOCOLS.values() for transport in each.transports]
 each_protocol = pytest.mark.parametrize(
     "protocol", VARIANTS, ids=[f"{each.name}-{each.transport}" for each in VARIANTS]
 )
@@ -56,8 +55,8 @@ def test_any_reply_gives_readable_states_however_it_is_chunked(protocol):
         request = rng.choice(requests)
         whole = heard(protocol, request, data, 1 << 20)
         assert all(state.isprintable() and 0 < len(state) <= 60 for state in whole[0])
-        assert {protocol.accepts(state) for state in whole[0]} <= {True, False}
-        assert protocol.recognises_greeting(data) in (True, False)
+        for state in whole[0]:
+            protocol.accepts(state)  # must not raise; the verdicts are tested below
         if protocol.transport is Transport.TCP:
             assert heard(protocol, request, data, rng.choice((1, 2, 7, 50))) == whole, data
 
@@ -75,7 +74,30 @@ def test_any_request_is_framed_marked_and_sent_without_loss(protocol):
             head, tail = protocol.margins(request)
             assert 0 <= head <= head + tail <= len(request)
             assert dialogue.send(message)[0].isprintable()
-            assert protocol.recognises_request(request) in (True, False)
+
+
+@each_protocol
+def test_a_protocol_both_accepts_and_refuses(protocol):
+    requests = [b"", *valid_requests(protocol)]
+    replies = [*valid_replies(protocol), *damaged(valid_replies(protocol), 30)]
+    heard_states = (heard(protocol, a, b, 1 << 20)[0] for a in requests[:4] for b in replies)
+    assert {protocol.accepts(state) for each in heard_states for state in each} == {True, False}
+
+
+@each_protocol
+def test_noise_is_not_recognised(protocol):
+    rng = Random(3)
+    for noise in (b"", *(rng.randbytes(rng.randrange(1, 300)) for _ in range(200))):
+        assert not protocol.recognises_request(noise), noise
+        assert not protocol.recognises_greeting(noise), noise
+
+
+@pytest.mark.parametrize("protocol", WITH_SEEDS, ids=lambda each: each.name)
+def test_damage_makes_recognition_fail_and_never_raise(protocol):
+    openings = damaged([seed[0] for seed in protocol.seeds])
+    assert {protocol.recognises_request(each) for each in openings} == {True, False}
+    greets = any(list(map(protocol.recognises_greeting, damaged(valid_replies(protocol)))))
+    assert greets == protocol.server_speaks_first
 
 
 @each_protocol

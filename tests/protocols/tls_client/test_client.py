@@ -18,32 +18,20 @@ from backtalk._protocols.tls_client.tunnel import Tunnel
 from backtalk._search.mutate.default import CaseMutator
 from backtalk._search.mutate.havoc import Havoc
 from tests.support import PROTOCOLS
-from tests.support.tls_peer import Peer
-
-TLS = PROTOCOLS["tls"]
-FLIGHT = "CERTIFICATE KEY_EXCHANGE CERTIFICATE_VERIFY CHANGE_CIPHER FINISHED"
-FLIGHT_13 = "CERTIFICATE_13 CERTIFICATE_VERIFY_13 FINISHED_13"
-HANDSHAKES = {
-    "ECDHE": f"HELLO {FLIGHT}",
-    "RSA": f"HELLO_RSA {FLIGHT}",
-    "1.3": f"HELLO_13 CHANGE_CIPHER_13 {FLIGHT_13}",
-    "retry": f"HELLO_13_NO_SHARE HELLO_13 {FLIGHT_13}",
-}
-REQUEST = b"GET / HTTP/1.0\r\n\r\n"
-
-
-def described(names):
-    return [DESCRIPTION.message(name) for name in names.split()]
+from tests.support.tls_peer import (
+    FLIGHT,
+    FLIGHT_13,
+    HANDSHAKES,
+    REQUEST,
+    TLS,
+    Peer,
+    described,
+    talk,
+)
 
 
 def changed(key, value):
     return with_value(DESCRIPTION.message(key.partition(".")[0]), key, value)
-
-
-def talk(peer, messages, dialogue=None):
-    dialogue = dialogue or TLS.start()
-    wires = (dialogue.send(message)[1] for message in messages)
-    return [state for wire in wires for state in dialogue.receive(peer.answer(wire))]
 
 
 def on_p256(context):

@@ -9,9 +9,8 @@ import pytest
 from backtalk._model.case import Send
 from backtalk._protocols.tls_client.tunnel import Tunnel
 from testbed.examples import STOCK
-from tests.protocols.tls_client.test_client import HANDSHAKES, REQUEST, described, talk
 from tests.support import PROGRAMS, backtalk, run_cases, target_for
-from tests.support.tls_peer import Peer
+from tests.support.tls_peer import HANDSHAKES, REQUEST, Peer, described, talk
 
 KEY_TYPES = {
     **{name: f"ec -pkeyopt ec_paramgen_curve:{name}" for name in ("P-256", "P-384", "P-521")},
