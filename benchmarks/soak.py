@@ -17,7 +17,7 @@ from typing import Any
 if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from backtalk._campaign.loop import FuzzJob
+from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._cli.config import Config
 from backtalk._cli.inputs import inputs_of
 from backtalk._cli.options.target import TargetOptions

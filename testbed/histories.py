@@ -6,7 +6,7 @@ import sys
 from itertools import permutations
 from pathlib import Path
 
-from backtalk._campaign.loop import FuzzJob
+from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._model.events import Entry, Event
 from backtalk._model.settings.search import Search
 from backtalk._model.settings.target import Limits, Target

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import inf
 
-from backtalk._campaign.loop import FuzzJob
+from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._model.events import Entry, Finding, Progress
 from backtalk._model.roles import Choice
 from backtalk._model.settings.target import ExecutorKind, Limits

@@ -2,9 +2,10 @@
 
 import pytest
 
-from backtalk._campaign.findings.confirm import conversations, joined, needed_cases
+from backtalk._campaign.findings.confirm import needed_cases
+from backtalk._campaign.findings.faults import conversations, joined
+from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._campaign.jobs.replay import ReplayJob
-from backtalk._campaign.loop import FuzzJob
 from backtalk._campaign.random_streams import Streams
 from backtalk._model.events import Entry, Finding, Notice, Progress
 from backtalk._model.outcome import Exchange, Outcome, Verdict

@@ -5,7 +5,7 @@ from math import inf
 
 import pytest
 
-from backtalk._campaign.loop import FuzzJob
+from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._model.events import Entry, Finding
 from backtalk._model.outcome import Operands
 from backtalk._model.settings.search import Search

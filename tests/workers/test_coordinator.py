@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from backtalk._campaign.loop import FuzzJob
+from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._model.events import (
     Answered,
     Entry,

@@ -43,7 +43,8 @@ def shown(data: bytes) -> str:
         return "nothing"
     if line and line.isascii() and line.decode().isprintable():
         return f"`{line.decode()}`"
-    return f"`{data[:_HEX_BYTES].hex(' ')}{' ...' * (len(data) > _HEX_BYTES)}`"
+    more = " ..." if len(data) > _HEX_BYTES else ""
+    return f"`{data[:_HEX_BYTES].hex(' ')}{more}`"
 
 
 def answers(outcomes: Sequence[Outcome]) -> list[State]:
@@ -135,12 +136,19 @@ def _other_protocol(server: Server, outcome: Outcome) -> tuple[str, str] | None:
     return (f"Its greeting is that of {' or '.join(names)}.", f"Give {flags}.") if names else None
 
 
+def _sandbox_notice(
+    protocol: Protocol, refusal: tuple[str, str], outcomes: Sequence[Outcome]
+) -> Notice:
+    """Only a warning if the server also refused some request."""
+    return Notice(" ".join(refusal), warning=accepted(protocol, outcomes) < len(answers(outcomes)))
+
+
 def refusal_notices(server: Server, outcomes: Sequence[Outcome]) -> list[Notice]:
     """What may keep a server that answers from accepting its seeds' requests."""
     protocol, notices = server.protocol, []
     refused = len(answers(outcomes)) - accepted(protocol, outcomes)
     if sandbox_refusal := server.sandbox_refusal():
-        notices.append(Notice(" ".join(sandbox_refusal), warning=bool(refused)))
+        notices.append(_sandbox_notice(protocol, sandbox_refusal, outcomes))
     if failure := next(filter(None, map(_failed_handshake, outcomes)), _turned_away(outcomes)):
         notices.append(Notice(" ".join(failure), warning=True))
     elif refused > accepted(protocol, outcomes):
@@ -153,7 +161,7 @@ def refusal_notices(server: Server, outcomes: Sequence[Outcome]) -> list[Notice]
     return notices
 
 
-def login_notices(protocol: Protocol, played: Sequence[tuple[Entry, Outcome]]) -> list[Notice]:
+def _login_notices(protocol: Protocol, played: Sequence[tuple[Entry, Outcome]]) -> list[Notice]:
     refusals = [
         (seed, refusal)
         for seed, outcome in played
@@ -223,6 +231,8 @@ class Calibrated:
     """A sample of them."""
     labels: frozenset[str]
     """Those of well-formed requests."""
+    sandbox_refusal: tuple[str, str] | None
+    """What the user has been told that the sandbox refused."""
 
 
 def calibrate(server: Server, seeds: list[Entry], notify: Callable[[Notice], None]) -> Calibrated:
@@ -239,7 +249,17 @@ def calibrate(server: Server, seeds: list[Entry], notify: Callable[[Notice], Non
     for notice in server.observations(outcomes) + refusal_notices(server, outcomes):
         notify(notice)
     played = list(zip(_sample(seeds), outcomes, strict=True))
-    return Calibrated(seeds, played, _labels(protocol, seeds))
+    return Calibrated(seeds, played, _labels(protocol, seeds), server.sandbox_refusal())
+
+
+def seed_notices(
+    server: Server, calibrated: Calibrated, played: Sequence[tuple[Entry, Outcome]]
+) -> list[Notice]:
+    """What shows only once every seed has been played, and not just the calibration's sample."""
+    notices = _login_notices(server.protocol, played)
+    if (refusal := server.sandbox_refusal()) and refusal != calibrated.sandbox_refusal:
+        notices.append(_sandbox_notice(server.protocol, refusal, [run for _, run in played]))
+    return notices
 
 
 def _sample(seeds: list[Entry]) -> list[Case]:

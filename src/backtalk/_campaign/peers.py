@@ -61,18 +61,18 @@ class SoleWorker:
         """The others' new cases. One that has no outcome must be run here."""
         return iter(())
 
-    def finish(self) -> None:
-        self._findings.finish(self.stop_requested)
+    def finish(self, limit_s: float | None) -> None:
+        self._findings.finish(limit_s, self.stop_requested)
 
 
 class PeerWorker(SoleWorker):
     def __init__(
-        self, link: PeerLink, entries: list[Entry], place: WorkerRole, corpus: Corpus
+        self, link: PeerLink, entries: list[Entry], role: WorkerRole, corpus: Corpus
     ) -> None:
         super().__init__(link, entries)
         self._first_shared_id, self.first_id = self.first_id, FIRST_PROVISIONAL_ID
         self._team = link
-        self._place = place
+        self._role = role
         self._corpus = corpus
         self._order = Order.FUZZ
         self._cases: deque[SharedCase] = deque()
@@ -83,14 +83,14 @@ class PeerWorker(SoleWorker):
 
     def begin(self, findings: FindingQueue) -> None:
         super().begin(findings)
-        findings.share(self._place.build)
+        findings.share(self._role.build)
 
     def emit(self, event: Event) -> None:
         if isinstance(event, Finding):
             self._tell_of(event)
         elif isinstance(event, Progress):
             self._tell_progress(event)
-        elif self._place.is_first or not isinstance(event, Entry):
+        elif self._role.is_first or not isinstance(event, Entry):
             self._team.emit(event)
 
     def _tell_of(self, finding: Finding) -> None:
@@ -103,7 +103,7 @@ class PeerWorker(SoleWorker):
         if varying := set(self._corpus.coverage.varying_edges) - self._told_varying:
             self._told_varying |= varying
             self._team.emit(Covered(varying_edges=list(varying)))
-        is_first = self._place.is_first
+        is_first = self._role.is_first
         replies = {
             id: answered
             for id, answered in progress.replies.items()
@@ -120,7 +120,7 @@ class PeerWorker(SoleWorker):
                     self._cases.append(each)
                 else:
                     self._about_findings.append(each)
-            if self._place.build and self._order is Order.FUZZ and news.order is not Order.FUZZ:
+            if self._role.build and self._order is Order.FUZZ and news.order is not Order.FUZZ:
                 self._tell_of_backlog()
             self._order = news.order
         self._see_if_over()
@@ -132,7 +132,7 @@ class PeerWorker(SoleWorker):
             self._team.emit(Notice(f"{text} Ctrl-C leaves that to --resume."))
 
     def _see_if_over(self) -> None:
-        self.is_over = self._order is Order.FINISH and not (self._place.build and self._cases)
+        self.is_over = self._order is Order.FINISH and not (self._role.build and self._cases)
 
     def loaded(self, outcome: Outcome) -> None:
         if features := self._untold(outcome.features):
@@ -158,7 +158,7 @@ class PeerWorker(SoleWorker):
             while self._cases and not (should_stop() or self.is_over):
                 entry, build, packed = self._cases[0]
                 # Another build's edges have other numbers, and its faults may be others.
-                outcome = _unpacked(packed) if packed and build == self._place.build else None
+                outcome = _unpacked(packed) if packed and build == self._role.build else None
                 if outcome:
                     self._untold(outcome.features)
                 yield entry, outcome
@@ -178,23 +178,23 @@ class PeerWorker(SoleWorker):
                 if isinstance(news, FindingAssignment)
                 else FindingAssignment(news.id, news, is_yours=False)
             )
-            self._told[assignment.finding.id] = self._findings.obey(assignment)
+            self._told[assignment.finding.id] = self._findings.take_assignment(assignment)
 
-    def finish(self) -> None:
+    def finish(self, limit_s: float | None) -> None:
         while not self.stop_requested():
             self._hear_of_findings()
-            super().finish()
+            super().finish(limit_s)
             if not (self._findings.awaits_assignments or self._about_findings):
                 return
             time.sleep(_WAIT_S)
 
 
 def peers_of(
-    link: Link, entries: list[Entry], place: WorkerRole | None, corpus: Corpus
+    link: Link, entries: list[Entry], role: WorkerRole | None, corpus: Corpus
 ) -> SoleWorker:
     return (
-        PeerWorker(cast(PeerLink, link), entries, place, corpus)
-        if place
+        PeerWorker(cast(PeerLink, link), entries, role, corpus)
+        if role
         else SoleWorker(link, entries)
     )
 

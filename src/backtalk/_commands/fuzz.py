@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from backtalk._campaign.loop import FuzzJob
+from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Event, Finding, Notice, Progress
 from backtalk._model.settings.target import Limits, Target

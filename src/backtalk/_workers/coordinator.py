@@ -13,7 +13,7 @@ from random import Random
 from time import monotonic
 from typing import NamedTuple, Protocol
 
-from backtalk._campaign.loop import FuzzJob
+from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._model.events import Entry, Event, Notice, Progress, Status
 from backtalk._model.settings.target import Limits, Target
 from backtalk._model.settings.workers import Role
@@ -176,7 +176,7 @@ class Coordinator:
             random_seed=Random(f"{job.random_seed}/{job.earlier.execs}/{number}").getrandbits(64),
             search=role.search,
             saved=job.saved if role.search == job.search else {},
-            place=WorkerRole(role.build, seat == 0, (job.random_seed, job.earlier.execs)),
+            role=WorkerRole(role.build, seat == 0, (job.random_seed, job.earlier.execs)),
         )
         return WorkerSpec(
             number, replace(self.target, command=role.build or self.target.command), job

@@ -44,7 +44,7 @@ class _Seat:
 
     @property
     def build(self) -> Command:
-        return self.spec.job.place.build if self.spec.job.place else ()
+        return self.spec.job.role.build if self.spec.job.role else ()
 
 
 class _Run:

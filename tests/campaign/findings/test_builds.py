@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from backtalk._campaign.findings.faults import Fault
 from backtalk._campaign.findings.queue import FindingQueue
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry
@@ -36,8 +37,9 @@ def _findings(server, requests, triage=False):
     subject, events = LocalServer(server), []
     findings = FindingQueue(subject, subject.reference(), [], set(requests), events.append)
     for steps in (case("hello", request) for request in requests):
-        findings.report(findings.describe(subject.play(steps), steps), [steps])
-    findings.finish(lambda: not triage)
+        outcome = subject.play(steps)
+        findings.add(Fault(steps, outcome, [(steps, outcome)], (), 0), 0)
+    findings.finish(None, lambda: not triage)
     return list({each.id: each for each in events if hasattr(each, "id")}.values())
 
 

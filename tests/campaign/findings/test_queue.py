@@ -1,19 +1,24 @@
 from backtalk._campaign.findings import queue as triage
+from backtalk._campaign.findings.faults import Fault
+from backtalk._model.events import Notice
 from backtalk._target.local import LocalServer
 from tests.support import case, in_worker, target_for
 
 
 def _triage(server, request, times):
     now = [0.0]
-    triage.monotonic = lambda: now[0]
+    triage.monotonic, triage._SLICE_S = lambda: now[0], 600
     subject, events, steps = LocalServer(server), [], case("COUNT", request)
 
     def emit(finding):
+        if isinstance(finding, Notice):
+            return
         events.append(finding)
         now[0] += 10 * bool(finding.attempts)  # as if each piece of work took so long
 
     findings = triage.FindingQueue(subject, subject.reference(), [], set(), emit)
-    findings.report(findings.describe(subject.play(steps), steps), [steps])
+    outcome = subject.play(steps)
+    findings.add(Fault(steps, outcome, [(steps, outcome)], (), 0), 0)
     stages = []
     for time, must_stop in times:
         now[0] = time

@@ -6,7 +6,7 @@ import pytest
 
 from backtalk._campaign.findings.confirm import Confirmer
 from backtalk._campaign.findings.faults import describe
-from backtalk._campaign.findings.minimize import minimized
+from backtalk._campaign.findings.minimize import Minimizer
 from backtalk._campaign.findings.reproducer.player import DOWN
 from backtalk._campaign.findings.reproducer.source import Script
 from backtalk._model.case import Close, Echo, Form, Length, Message, Open, Reconnect, Send
@@ -29,7 +29,7 @@ def _reproducer(server, steps):
     subject = LocalServer(server)
     finding, *_ = Confirmer(subject, set()).confirm(describe(subject.play(steps), steps), [steps])
     assert (finding.kind, finding.reproduced) == ("crash", 5)
-    return minimized(subject, finding, set(), 0, lambda: False).reproducer
+    return Minimizer(subject, finding, set(), print).run(0, True, lambda: False).reproducer
 
 
 def reproducer(program, steps, protocol, *traits, **settings):

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from backtalk._campaign.loop import FuzzJob
+from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._model.events import Entry, Progress, Topic
 from backtalk._model.roles import Seed
 from backtalk._model.settings.search import PRESETS, Method, Search

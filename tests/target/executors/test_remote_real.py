@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from backtalk._campaign.calibrate import calibrate
-from backtalk._campaign.loop import FuzzJob
+from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._model.events import Finding, Notice, Progress
 from backtalk._model.settings.target import Limits, Remote
 from backtalk._store.reader import CampaignReader

@@ -9,7 +9,7 @@ from math import inf
 
 import pytest
 
-from backtalk._campaign.loop import FuzzJob
+from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._model.events import Entry, Finding
 from backtalk._model.settings.target import Limits, Transport
 from backtalk._target.server.proc.idleness import KERNEL

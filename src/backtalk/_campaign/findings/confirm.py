@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
-from backtalk._campaign.findings.faults import Retester, RetestResult
+from backtalk._campaign.findings.faults import Retester, RetestResult, joined
 from backtalk._campaign.random_streams import drawing_from
-from backtalk._model.case import Case, Reconnect, Step
+from backtalk._model.case import Case
 from backtalk._model.events import Finding, Kind
 from backtalk._model.outcome import Outcome
 from backtalk._target.interface import Server
@@ -25,20 +25,6 @@ INVENTED = (
     "comes only with the fixed clock or the replaced srand seed that backtalk gives the server."
     " No fresh server without them failed, so it does not count."
 )
-
-
-def joined(cases: Sequence[Case]) -> Case:
-    return tuple(step for case in cases for step in (Reconnect(), *case))[1:]
-
-
-def conversations(case: Case) -> list[Case]:
-    parts: list[list[Step]] = [[]]
-    for step in case:
-        if isinstance(step, Reconnect):
-            parts.append([])
-        else:
-            parts[-1].append(step)
-    return list(map(tuple, parts))
 
 
 def needed_cases(history: Sequence[Case], fails: Callable[[Case], bool]) -> list[Case] | None:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import PurePath
+from typing import NamedTuple
 
-from backtalk._model.case import Case, Reconnect
+from backtalk._model.case import Case, Reconnect, Step
 from backtalk._model.events import Finding, Kind
 from backtalk._model.outcome import RECONNECT_LABEL, Crash, Exchange, Frame, Outcome, Verdict
 from backtalk._target.health_probe import health_score
@@ -24,6 +25,59 @@ from backtalk._triage.titles import (
 
 FAULTS = frozenset({Verdict.CRASH, Verdict.HANG, Verdict.FAILURE})
 _CRASH_KINDS = {LEAK: Kind.LEAK, UNCAUGHT: Kind.EXCEPTION}
+# What a wedge or an outage holds until triage has found the cases that matter.
+_SAVED_CASES = 32
+
+History = Sequence[tuple[Case, Outcome]]
+
+
+class Fault(NamedTuple):
+    """A failure that a campaign has met, before it is named and grouped into a finding."""
+
+    case: Case
+    outcome: Outcome
+    """For a wedge, this is what the probe got, and its verdict is OK."""
+    history: History
+    """The cases that may have brought it about. The last is the one that failed."""
+    probe: Case
+    random_key: int
+
+
+def joined(cases: Sequence[Case]) -> Case:
+    """One case that plays these in turn, each on a new connection."""
+    return tuple(step for case in cases for step in (Reconnect(), *case))[1:]
+
+
+def conversations(case: Case) -> list[Case]:
+    """The inverse of `joined`."""
+    parts: list[list[Step]] = [[]]
+    for step in case:
+        if isinstance(step, Reconnect):
+            parts.append([])
+        else:
+            parts[-1].append(step)
+    return list(map(tuple, parts))
+
+
+def steps_played(history: History) -> list[Case]:
+    return [case[: outcome.steps_run] for case, outcome in history]
+
+
+def describe_from_outside(fault: Fault, labels: Set[str]) -> Finding:
+    """For a wedge or an outage. Only the probe shows those, so the finding holds the last cases."""
+    is_wedge = fault.outcome.verdict is Verdict.OK
+    recent = list(fault.history[-_SAVED_CASES:])
+    case = joined(steps_played(recent))
+    if is_wedge:
+        finding = describe_wedge(case, fault.probe, fault.outcome.exchanges)
+        recent.append((fault.probe, fault.outcome))
+    else:
+        finding = describe(fault.outcome, fault.case, labels)
+    exchanges: list[Exchange] = []
+    for _, outcome in recent:
+        greeting, *rest = outcome.exchanges
+        exchanges += [greeting._replace(label=RECONNECT_LABEL) if exchanges else greeting, *rest]
+    return replace(finding, case=case, exchanges=tuple(exchanges), probe=fault.probe)
 
 
 def describe(

@@ -8,53 +8,113 @@ from backtalk._campaign.findings.confirm import Confirmer, as_seen
 from backtalk._campaign.findings.faults import Retester, RetestResult, describe
 from backtalk._campaign.findings.reproducer.build import reproducer_of
 from backtalk._model.case import Case
-from backtalk._model.events import Finding, Kind, Original
+from backtalk._model.events import Finding, Kind, Notice, Original
+from backtalk._model.text import counted
 from backtalk._target.interface import Server
 from backtalk._triage.grouping import is_same_bug, route_of, symptom_of
-from backtalk._triage.shrinking import Enough, Margins, shrink
+from backtalk._triage.shrinking import Enough, Margins, shrink, size_of
 
-LONGEST_SHRINKING_S = 30.0
 # On a device, each restart may be a reboot.
 _REMOTE_TRIALS = 20
 _LOCAL_TRIALS = 600
 _VARIANT_TRIALS, _VARIANT_S = 40, 2.0
+_NOTICE_EVERY_S = 3.0
 
 
-def minimized(
-    server: Server,
-    finding: Finding,
-    labels: Set[str],
-    seconds: float,
-    should_stop: Callable[[], bool],
-) -> Finding | None:
-    """None if it was asked to stop."""
-    keeping = server.determinism_settings.intersection(finding.needs)
-    runs: list[RetestResult] = []
-    if server.can_restart:
-        confirmer, deadline = Confirmer(server, labels), monotonic() + seconds
+class Minimizer:
+    """Shrinks one finding, in as many calls as it takes.
+
+    Each call begins again, but remembers every trial, so it goes on where the last one stopped.
+    """
+
+    def __init__(
+        self, server: Server, finding: Finding, labels: Set[str], notify: Callable[[Notice], None]
+    ) -> None:
+        self._server = server
+        self._finding = finding
+        self._labels = labels
+        self._notify = notify
+        self._keeping = server.determinism_settings.intersection(finding.needs)
+        self._still_fails: dict[Case, bool] = {}
+        self._attempts: dict[Case, list[RetestResult]] = {}
+        self._is_cut_short = False
+        self.spent_s = 0.0
+
+    def run(self, seconds: float, is_last: bool, should_stop: Callable[[], bool]) -> Finding | None:
+        """The finding with its reproducer, or None if it is unfinished.
+
+        The last call settles for the smallest case so far, unless it is asked to stop.
+        """
+        server, finding, began = self._server, self._finding, monotonic()
+        runs: list[RetestResult] = []
         for margins in _ways_to_shrink(server):
-            case = _shrunk(server, finding, labels, margins, deadline, should_stop)
-            if should_stop():
+            case = self._shrink(margins, began + seconds, should_stop)
+            if should_stop() or (self._is_cut_short and not is_last):
+                self.spent_s += monotonic() - began
                 return None
             if case == finding.case:
                 break
-            runs = confirmer.attempt(finding, case, keeping)
-            smaller = as_seen(finding, runs)
-            if _is_as_good(server, smaller, finding, runs[0]):
+            smaller = as_seen(finding, attempts := self._attempt(case))
+            if _is_as_good(server, smaller, finding, attempts[0]):
                 finding = replace(smaller, original=Original(finding.case, finding.exchanges))
+                runs = attempts
                 break
-            runs = []
-        # What the server issues anew each time shows only between runs.
+        # A token that the server issues anew each time shows only when two runs are compared.
         ends_a_request = finding.kind in (Kind.CRASH, Kind.EXCEPTION, Kind.EXIT)
         if ends_a_request and not (runs or server.target.remote):
-            runs = confirmer.attempt(finding, finding.case, keeping)
-    others = [run.outcome.exchanges for run in runs if run.is_same]
-    others = [each for each in others if tuple(each) != finding.exchanges] or others[1:]
-    return replace(finding, reproducer=reproducer_of(server, finding, [finding.exchanges, *others]))
+            runs = self._attempt(finding.case)
+        others = [run.outcome.exchanges for run in runs if run.is_same]
+        others = [each for each in others if tuple(each) != finding.exchanges] or others[1:]
+        reproducer = reproducer_of(server, finding, [finding.exchanges, *others])
+        return replace(finding, reproducer=reproducer)
+
+    def _attempt(self, case: Case) -> list[RetestResult]:
+        if case not in self._attempts:
+            confirmer = Confirmer(self._server, self._labels)
+            self._attempts[case] = confirmer.attempt(self._finding, case, self._keeping)
+        return self._attempts[case]
+
+    def _shrink(self, margins: Margins, deadline: float, should_stop: Callable[[], bool]) -> Case:
+        server, finding = self._server, self._finding
+        # Many shorter cases fail to log in, and a server would make them wait for that.
+        retester = Retester(server, finding, self._keeping | {"shorten_sleeps"}, self._labels)
+        titles = finding.title, symptom_of(finding)
+        smallest, next_notice = finding.case, monotonic() + _NOTICE_EVERY_S
+        self._is_cut_short = False
+
+        def holds(case: Case) -> bool:
+            nonlocal smallest, next_notice
+            if case not in self._still_fails:
+                if monotonic() > next_notice:
+                    next_notice = monotonic() + _NOTICE_EVERY_S
+                    self._show_progress(smallest)
+                if monotonic() > deadline or should_stop():
+                    self._is_cut_short = True
+                    raise Enough
+                run = retester.run(case)
+                self._still_fails[case] = bool(
+                    run.fault and run.is_same and run.fault.title in titles
+                )
+            if self._still_fails[case]:
+                smallest = case
+            return self._still_fails[case]
+
+        trials = _REMOTE_TRIALS if server.target.remote else _LOCAL_TRIALS
+        return shrink(finding.case, holds, margins, trials)
+
+    def _show_progress(self, smallest: Case) -> None:
+        steps, size = size_of(smallest)
+        self._notify(
+            Notice(
+                f"Shrinking finding {self._finding.id}: {counted(steps, 'request')} and"
+                f" {counted(size, 'byte')} after {counted(len(self._still_fails), 'trial')}."
+            )
+        )
 
 
 def _ways_to_shrink(server: Server) -> Iterator[Margins]:
-    yield server.protocol.margins
+    if server.can_restart:
+        yield server.protocol.margins
     if not server.target.remote:
         # The shortest overflow may change only part of a pointer, and then fails by chance.
         yield _whole_request
@@ -65,7 +125,7 @@ def _whole_request(request: bytes) -> tuple[int, int]:
 
 
 def with_fewer_steps(server: Server, variant: Finding, labels: Set[str]) -> Finding:
-    """Or a fix that changes the reply to a needless step would leave the fault unreached."""
+    """Drop needless steps: a fix that changes the reply to one would make replay "cannot tell"."""
     keeping = server.determinism_settings.intersection(variant.needs)
     retester, deadline = Retester(server, variant, keeping, labels), monotonic() + _VARIANT_S
     label, stack = route_of(variant)
@@ -83,29 +143,6 @@ def with_fewer_steps(server: Server, variant: Finding, labels: Set[str]) -> Find
 
     shrink(variant.case, holds, _whole_request, _VARIANT_TRIALS)
     return variant
-
-
-def _shrunk(
-    server: Server,
-    finding: Finding,
-    labels: Set[str],
-    margins: Margins,
-    deadline: float,
-    should_stop: Callable[[], bool],
-) -> Case:
-    # Many a shorter case fails to log in, for which a server would make it wait.
-    keeping = server.determinism_settings.intersection(finding.needs) | {"shorten_sleeps"}
-    retester = Retester(server, finding, keeping, labels)
-    titles = finding.title, symptom_of(finding)
-
-    def holds(case: Case) -> bool:
-        if monotonic() > deadline or should_stop():
-            raise Enough
-        run = retester.run(case)
-        return run.fault is not None and run.is_same and run.fault.title in titles
-
-    trials = _REMOTE_TRIALS if server.target.remote else _LOCAL_TRIALS
-    return shrink(finding.case, holds, margins, trials)
 
 
 def _is_as_good(server: Server, smaller: Finding, finding: Finding, run: RetestResult) -> bool:

@@ -6,13 +6,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from time import monotonic
 
-from backtalk._campaign.findings.confirm import INVENTED, Confirmer, conversations
-from backtalk._campaign.findings.faults import describe, describe_all
-from backtalk._campaign.findings.minimize import LONGEST_SHRINKING_S, minimized, with_fewer_steps
+from backtalk._campaign.findings.confirm import INVENTED, Confirmer
+from backtalk._campaign.findings.faults import (
+    Fault,
+    conversations,
+    describe,
+    describe_all,
+    describe_from_outside,
+    steps_played,
+)
+from backtalk._campaign.findings.minimize import Minimizer, with_fewer_steps
 from backtalk._campaign.random_streams import drawing_from
 from backtalk._model.case import Case
 from backtalk._model.events import Event, Finding, Kind, Notice
-from backtalk._model.outcome import Outcome
+from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._model.settings.workers import Command
 from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID, FindingAssignment
@@ -27,12 +34,16 @@ from backtalk._triage.grouping import (
     route_of,
     with_variants,
 )
-from backtalk._triage.titles import last_request
+from backtalk._triage.titles import is_outage, last_request
 
 # Another case of the same bug may reproduce where the first did not.
 _CASES_TO_TRY = 5
 _SHARE, _HEAD_START_S = 0.2, 5.0
-_SHRINKING_AT_THE_END_S = 60.0
+_LONGEST_SHRINKING_S = 30.0
+# Fuzzing goes on between slices of shrinking. Each slice costs a restart of the fuzzed server.
+_SLICE_S = 5.0
+# The time for triage after a run's limit: a share of --time, within these bounds.
+_SHARE_AT_THE_END, _LEAST_AT_THE_END_S, _MOST_AT_THE_END_S = 0.1, 10.0, 60.0
 # Each try at a hang takes the whole timeout, so shrinking one always takes all that it may.
 _SHARE_FOR_HANGS = 0.05
 _VARIANTS_TO_TRY = 12
@@ -57,19 +68,22 @@ class FindingQueue:
         self._by_id = {finding.id: finding for finding in known}
         self._last_id = max(self._by_id, default=0)
         self._build: Command = ()
-        self._claims: dict[int, Sequence[Case]] = {}
+        self._unassigned: dict[int, Sequence[Case]] = {}
         """The history of each fault that another worker may have met first."""
         self._hit_again: set[int] = set()
         self._to_confirm: deque[tuple[Finding, Sequence[Case]]] = deque()
         self._to_minimize: deque[int] = deque()
+        self._minimizer: Minimizer | None = None
+        """That of the first finding in `_to_minimize`, once it has begun."""
         self._hangs_put_off: deque[int] = deque()
         self._hangs_begun = 0
         self._variants: deque[tuple[Finding, Sequence[Case]]] = deque()
         self._routes_tried: dict[int, set[Route]] = {}
         self._traced: dict[object, tuple[int, Stack]] = {}
         self._started, self._spent_s = monotonic(), 0.0
+        self._finish_by: float | None = None
         for finding in list(self._by_id.values()):
-            self._take_over(finding)
+            self._resume(finding)
         self.confirmed_count = 0
         """Of the findings that count, since this run began."""
 
@@ -80,8 +94,12 @@ class FindingQueue:
     def any_stands(self) -> bool:
         return any(each.stands for each in self._by_id.values())
 
+    @property
+    def has_work(self) -> bool:
+        return bool(self._to_confirm or self._to_minimize or self._hangs_put_off or self._variants)
+
     def share(self, build: Command) -> None:
-        """From now on a new fault waits for a ruling, so that only one worker takes it up."""
+        """From now on the coordinator assigns each new fault, so only one worker triages it."""
         self._last_id, self._build = FIRST_PROVISIONAL_ID, build
 
     @property
@@ -90,13 +108,13 @@ class FindingQueue:
 
     @property
     def awaits_assignments(self) -> bool:
-        return bool(self._claims)
+        return bool(self._unassigned)
 
-    def obey(self, assignment: FindingAssignment) -> Finding:
+    def take_assignment(self, assignment: FindingAssignment) -> Finding:
         """Returns the finding as it is now known here."""
-        claim, finding, is_mine = assignment
-        history = self._claims.pop(claim, None)
-        fault = None if history is None else self._by_id.pop(claim)
+        provisional_id, finding, is_mine = assignment
+        history = self._unassigned.pop(provisional_id, None)
+        fault = None if history is None else self._by_id.pop(provisional_id)
         known = self._by_id.get(finding.id)
         if known:
             later = max(finding, known, key=lambda each: each.triage_stage)
@@ -108,7 +126,7 @@ class FindingQueue:
             self._try_again(finding, fault, history)
         return finding
 
-    def _take_over(self, finding: Finding) -> None:
+    def _resume(self, finding: Finding) -> None:
         """Queue what an interrupted run left undone."""
         if self._ignores(finding) != finding.ignored:
             self._keep(finding := replace(finding, ignored=not finding.ignored))
@@ -126,21 +144,32 @@ class FindingQueue:
             is_hang = finding.kind == Kind.HANG
             (self._hangs_put_off if is_hang else self._to_minimize).append(finding.id)
 
-    def describe(self, outcome: Outcome, case: Case) -> Finding:
+    def add(self, fault: Fault, found_s: float) -> Finding:
+        """Name the fault, and store it as a new finding or count it towards a known one."""
+        with drawing_from(self._server, fault.random_key):
+            if fault.outcome.verdict is Verdict.OK or is_outage(fault.outcome):
+                described = describe_from_outside(fault, self._labels)
+            else:
+                described = self._describe(fault.outcome, fault.case)
+                if not self._server.can_restart:  # it cannot be confirmed, and the reply is proof
+                    described = replace(described, reproduced=1, attempts=1)
+            return self._report(replace(described, found_s=found_s), steps_played(fault.history))
+
+    def _describe(self, outcome: Outcome, case: Case) -> Finding:
         """A crash that left no stack is run again under gdb, unless one like it lately was."""
         if not outcome.crash or outcome.crash.frames:
-            # Or a race that comes in every case would hide the others.
+            # A new fault goes first, or a race that comes in every case would hide the others.
             faults = describe_all(outcome, case, self._labels)
             return next((each for each in faults if not self._known_as(each)), faults[0])
         likeness = outcome.crash.signal, last_request(outcome, self._labels), *outcome.path[-1:]
         count, stack = self._traced.get(likeness, (0, ()))
         if not count or (count.bit_count() == 1 and self._has_time()):
-            with self._on_the_clock():
+            with self._timed():
                 stack = self._server.trace(case, self._server.determinism_settings) or stack
         self._traced[likeness] = count + 1, stack
         return describe(outcome, case, self._labels, stack)
 
-    def report(self, fault: Finding, history: Sequence[Case]) -> Finding:
+    def _report(self, fault: Finding, history: Sequence[Case]) -> Finding:
         """`history` is all that the server had been sent, up to and with the case that failed."""
         fault = replace(fault, build=self._build, random_key=self._server.random_key)
         # With no restart there is no telling whether two deaths are one, so each keeps its cases.
@@ -150,7 +179,7 @@ class FindingQueue:
             # Stored before it is confirmed, which takes time in which the campaign may be killed.
             new = self._keep(replace(fault, id=self._last_id, ignored=self._ignores(fault)))
             if self._is_shared:
-                self._claims[new.id] = history
+                self._unassigned[new.id] = history
             else:
                 self.confirmed_count += new.stands
                 self._queue(new, history)
@@ -163,14 +192,14 @@ class FindingQueue:
     def _try_again(self, known: Finding, fault: Finding, history: Sequence[Case]) -> None:
         if not self._server.can_restart:
             return
-        is_in_hand = self._is_shared and not known.attempts
-        if not (known.reproduced or known.ignored or is_in_hand) and known.hits <= _CASES_TO_TRY:
+        is_queued = self._is_shared and not known.attempts
+        if not (known.reproduced or known.ignored or is_queued) and known.hits <= _CASES_TO_TRY:
             self._to_confirm.append((replace(fault, id=known.id), history))
         else:
             self._offer_variant(known, fault, history)
 
     def _offer_variant(self, known: Finding, fault: Finding, history: Sequence[Case]) -> None:
-        # From outside, and so for a wedge, all faults look alike.
+        # Faults that only a probe shows all look alike, so they have no variants.
         if known.ignored or known.probe is not None or known.build != self._build:
             return
         route, tried = route_of(fault), self._routes_tried.setdefault(known.id, set())
@@ -198,71 +227,86 @@ class FindingQueue:
 
     def _has_time_for_a_hang(self) -> bool:
         earned_s = _SHARE_FOR_HANGS * (monotonic() - self._started)
-        return earned_s >= (self._hangs_begun + 1) * LONGEST_SHRINKING_S
+        return earned_s >= (self._hangs_begun + 1) * _LONGEST_SHRINKING_S
 
     @contextmanager
-    def _on_the_clock(self) -> Iterator[None]:
+    def _timed(self) -> Iterator[None]:
         began = monotonic()
         self._executor.stop()
         yield
         self._spent_s += monotonic() - began
 
     def work(self, should_stop: Callable[[], bool]) -> bool:
-        """Do as much as the share of time allows. True if the server was restarted for it."""
+        """Do as much as triage's share of time allows. True if the server was stopped for it."""
         has_worked = False
         if self._hangs_put_off and self._has_time_for_a_hang():
             self._hangs_begun += 1
             self._to_minimize.append(self._hangs_put_off.popleft())
         while (self._to_confirm or self._to_minimize) and self._has_time() and not should_stop():
-            self._do_next(LONGEST_SHRINKING_S, should_stop)
             has_worked = True
+            if self._to_confirm:
+                self._confirm_next()
+            elif not self._minimize_next(_SLICE_S, False, should_stop):
+                break
         while self._variants and self._has_time(_SHARE_FOR_VARIANTS) and not should_stop():
             self._try_variant(*self._variants.popleft())
             has_worked = True
         return has_worked
 
-    def finish(self, should_stop: Callable[[], bool]) -> None:
-        self._stop_putting_off()
-        pending = len({each.id for each, _ in self._to_confirm} | {*self._to_minimize})
-        if pending > 1 and not should_stop():
-            text = "Findings are still to be confirmed or shrunk. Ctrl-C leaves that to --resume."
-            self._emit(Notice(text))
-        shrinking_s = min(LONGEST_SHRINKING_S, _SHRINKING_AT_THE_END_S / max(1, pending))
-        for_variants_s = _SHRINKING_AT_THE_END_S
+    def finish(self, limit_s: float | None, should_stop: Callable[[], bool]) -> None:
+        """At the end of a run, whose --time was `limit_s`.
+
+        Every finding is confirmed and gets a reproducer. Shrinking and variants share a deadline.
+        """
+        if self._finish_by is None:
+            share_s = _SHARE_AT_THE_END * limit_s if limit_s else _MOST_AT_THE_END_S
+            seconds = min(_MOST_AT_THE_END_S, max(_LEAST_AT_THE_END_S, share_s))
+            self._finish_by = monotonic() + seconds
+            pending = {each.id for each, _ in self._to_confirm}
+            if len(pending.union(self._to_minimize, self._hangs_put_off)) > 1 and not should_stop():
+                text = "Findings are still to be confirmed or shrunk."
+                self._emit(Notice(f"{text} Ctrl-C leaves that to --resume."))
         while not should_stop():
-            began = monotonic()
-            if self._to_confirm or self._to_minimize:
-                self._do_next(shrinking_s, should_stop)
-                self._stop_putting_off()
-            elif self._variants and for_variants_s > 0:
+            self._to_minimize += self._hangs_put_off
+            self._hangs_put_off.clear()
+            left_s = self._finish_by - monotonic()
+            if self._to_confirm:
+                self._confirm_next()
+            elif self._to_minimize:
+                sharers = len(self._to_minimize) + bool(self._variants)
+                self._minimize_next(left_s / sharers, True, should_stop)
+            elif self._variants and left_s > 0:
                 self._try_variant(*self._variants.popleft())
-                for_variants_s -= monotonic() - began
             else:
                 return
 
-    def _stop_putting_off(self) -> None:
-        self._to_minimize += self._hangs_put_off
-        self._hangs_put_off.clear()
+    def _confirm_next(self) -> None:
+        candidate, history = self._to_confirm.popleft()
+        with self._timed(), drawing_from(self._server, candidate.random_key):
+            self._confirm(candidate, history)
 
-    def _do_next(self, shrinking_s: float, should_stop: Callable[[], bool]) -> None:
-        if self._to_confirm:
-            candidate, history = self._to_confirm.popleft()
-            with self._on_the_clock(), drawing_from(self._server, candidate.random_key):
-                self._confirm(candidate, history)
-            return
-        finding = self._by_id[self._to_minimize.popleft()]
-        with self._on_the_clock(), drawing_from(self._server, finding.random_key):
-            done = minimized(self._server, finding, self._labels, shrinking_s, should_stop)
+    def _minimize_next(
+        self, seconds: float, is_last: bool, should_stop: Callable[[], bool]
+    ) -> bool:
+        """True if that finding is finished."""
+        known = self._by_id[self._to_minimize[0]]
+        minimizer = self._minimizer or Minimizer(self._server, known, self._labels, self._emit)
+        left_s = _LONGEST_SHRINKING_S - minimizer.spent_s
+        with self._timed(), drawing_from(self._server, known.random_key):
+            done = minimizer.run(min(seconds, left_s), is_last or left_s <= seconds, should_stop)
+        self._minimizer = None if done else minimizer
         if done:
-            self._keep(done)
+            self._to_minimize.popleft()
+            done = self._keep(replace(done, hits=known.hits, variants=known.variants))
             # Shrinking may have led from one bug to another that is grouped with it.
-            self._offer_variant(done, replace(finding, variants=()), [finding.case])
+            self._offer_variant(done, replace(known, variants=()), [known.case])
+        return bool(done)
 
     def _try_variant(self, fault: Finding, history: Sequence[Case]) -> None:
         known = self._by_id[fault.id]
         if not adds_variety(known, fault):
             return
-        with self._on_the_clock(), drawing_from(self._server, fault.random_key):
+        with self._timed(), drawing_from(self._server, fault.random_key):
             tried = self._confirmer.confirm(fault, history).finding
             if not tried.reproduced:
                 return
@@ -288,6 +332,6 @@ class FindingQueue:
         # A fresh server may fail in another way, and that is a finding of its own.
         for outcome, fault in others:
             if outcome.crash and not outcome.crash.frames:
-                fault = replace(self.describe(outcome, fault.case), found_s=fault.found_s)
+                fault = replace(self._describe(outcome, fault.case), found_s=fault.found_s)
             if not self._known_as(fault):
-                self.report(fault, [fault.case])
+                self._report(fault, [fault.case])

@@ -1,1 +1,1 @@
-"""What a worker can be asked to do, besides running the fuzzing loop."""
+"""What a worker can be asked to do."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from backtalk._campaign.calibrate import calibrate, login_notices
+from backtalk._campaign.calibrate import calibrate, seed_notices
 from backtalk._campaign.findings.confirm import INVENTED, Confirmer
 from backtalk._campaign.findings.faults import FAULTS
 from backtalk._campaign.jobs.job import Link
@@ -57,7 +57,7 @@ class CheckJob:
         played = [
             (seed, known.get(seed.case) or server.play(seed.case)) for seed in calibrated.seeds
         ]
-        for notice in login_notices(server.protocol, played):
+        for notice in seed_notices(server, calibrated, played):
             link.emit(notice)
         server.watch_edges()
         executor = server.executor([seed.case for seed in calibrated.seeds], link.emit)

@@ -269,7 +269,7 @@ class Slot:
     def _note_death(self, spec: WorkerSpec, error: Exception | None) -> None:
         if not isinstance(error, SetupError | None):
             raise error
-        build = spec.job.place.build if spec.job.place else ()
+        build = spec.job.role.build if spec.job.role else ()
         cause = of_build(error, build) if error else _KILLED
         # The host has passed its check, so the fault is the campaign's, and would come again.
         if error and not self._coordinator.has_begun:
