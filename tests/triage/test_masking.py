@@ -171,6 +171,11 @@ def test_a_short_or_common_password_leaves_other_text_alone():
     assert shown(b"PASS item", b"PASS item").title == "heap-use-after-free in read_item"
 
 
+def test_the_place_of_an_exception_does_not_give_a_password_away():
+    title = "KeyError in read_item (item.py:3)"
+    assert shown(b"PASS item", b"PASS item", title=title).title == title
+
+
 def test_a_password_on_the_command_line_is_masked():
     command = ("./db", "--requirepass", "ab", "--admin-password=hunter2", "pg://u:letmein@h", "-v")
     masked = Mask.of(PROTOCOLS["ftp"], [], command).command(command)

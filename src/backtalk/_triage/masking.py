@@ -20,6 +20,7 @@ from backtalk._model.credentials import URL_PASSWORD, Span, matches
 from backtalk._model.events import Finding
 from backtalk._model.outcome import Exchange, Outcome
 from backtalk._model.protocol import Protocol
+from backtalk._triage.grouping import symptom_of
 
 # A shorter value is in most texts by chance.
 _SHORTEST = 4
@@ -76,9 +77,8 @@ class Mask:
         return *words[:1], *rest
 
     def title(self, finding: Finding) -> str:
-        """A function's name comes from the program, even if the password is a part of it."""
-        place = f" in {finding.stack[0].name}" if finding.stack else ""
-        symptom = finding.title.removesuffix(place)
+        """The place is left alone. Stars in a function's name would give the password away."""
+        symptom = symptom_of(finding)
         return self.text(symptom) + finding.title[len(symptom) :]
 
     def finding(self, finding: Finding) -> Finding:
