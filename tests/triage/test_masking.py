@@ -189,6 +189,21 @@ def test_a_password_on_the_command_line_is_masked():
     )
 
 
+def test_a_password_in_the_command_of_another_build_is_masked():
+    mask = Mask.of(PROTOCOLS["ftp"], [], ("./db",))
+    masked = mask.command(("./asan", "--password=hunter2", "--api-key=abcd1234"))
+    assert masked == ("./asan", "--password=*******", "--api-key=********")
+
+
+@pytest.mark.parametrize("name", ["DB_PASSWORD", "MYSQL_PWD", "AWS_SECRET_ACCESS_KEY"])
+def test_a_secret_in_the_environment_is_named_but_never_shown(tmp_path, name):
+    env = ((name, PASSWORD.decode()),)
+    target = Target(command=("server",), directory=Path("/"), protocol="ftp", env=env)
+    write_folder(tmp_path, target, finding(output=b"got " + PASSWORD), mask_for(target, []))
+    assert (tmp_path / "findings/1/output.txt").read_text() == "got *********\n"
+    assert f"Server:    {name}=... server\n" in (tmp_path / "findings/1/README.txt").read_text()
+
+
 def test_credentials_in_python_must_be_a_literal():
     with pytest.raises(SetupError, match=re.escape("CREDENTIALS in own.py is not")):
         load_protocol("own.py", "state = len\nCREDENTIALS = b'a' * 2")

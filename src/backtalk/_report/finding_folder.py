@@ -1,6 +1,5 @@
 """Each finding as a folder of files for a bug report. They are made from the database."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._model.settings.permissions import flags_to_repeat
 from backtalk._model.settings.target import Target
 from backtalk._model.text import confirmation, counted, printable
+from backtalk._report.findings import command_line
 from backtalk._seeds.transcript import transcript_lines, transcript_of
 from backtalk._store.files import write_file
 from backtalk._triage.grouping import context_of
@@ -57,7 +57,7 @@ def _summary(target: Target, finding: Finding) -> Iterator[str]:
     if context := context_of(finding):
         yield printable(finding.origin or context)
     yield ""
-    yield f"Server:    {printable(shlex.join(finding.build or target.command) or target.name)}"
+    yield f"Server:    {printable(command_line(target, finding.build) or target.name)}"
     yield f"Status:    {confirmation(finding)}"
     yield f"Requests:  {len(finding.requests)}{shrinkage(finding)}"
     yield ""

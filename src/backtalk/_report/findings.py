@@ -1,12 +1,14 @@
 """What every report says about a finding."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from backtalk._model.case import Reconnect
 from backtalk._model.events import Finding
 from backtalk._model.settings.permissions import flags_to_repeat
+from backtalk._model.settings.target import Target
 from backtalk._model.text import confirmation, counted, duration, output_lines, printable
 from backtalk._report.conversation import Line, conversation_lines
 from backtalk._store.reader import CampaignReader
@@ -65,6 +67,12 @@ def _summary(finding: Finding) -> str:
         + f", first at {duration(finding.found_s)}, seen {counted(finding.hits, 'time')}"
         + f"; {context}" * bool(context)
     )
+
+
+def command_line(target: Target, build: Sequence[str] = ()) -> str:
+    """How the server is started. The values of its variables are left out: any may be a secret."""
+    variables = "".join(f"{name}=... " for name, _ in target.env)
+    return variables + shlex.join(build or target.command)
 
 
 def as_text(account: FindingText, **blocks: list[str]) -> str:

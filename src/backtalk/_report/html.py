@@ -1,6 +1,5 @@
 """The HTML report: one file, with no script, that asks for nothing else."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -13,7 +12,7 @@ from markupsafe import Markup
 from backtalk._model.outcome import State
 from backtalk._model.text import counted, printable
 from backtalk._report.charts import charts_of
-from backtalk._report.findings import accounts_of
+from backtalk._report.findings import accounts_of, command_line
 from backtalk._report.health import health_of
 from backtalk._report.state_graph import MOST_EXITS, GraphEdge, drawing_of, machine_of
 from backtalk._store.reader import CampaignReader, statistics_of
@@ -29,7 +28,7 @@ def as_page(store: CampaignReader, figures: Mapping[str, str], search: Mapping[s
     template = _environment().get_template("page.html")
     return template.render(
         target=target,
-        command=shlex.join(target.command),
+        command=command_line(target),
         is_running=store.is_running,
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         version=version("backtalk"),

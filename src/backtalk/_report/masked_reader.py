@@ -20,7 +20,8 @@ def mask_for(target: Target, entries: Iterable[Entry], show_secrets: bool = Fals
         return NO_MASK
     cases = (entry.case for entry in entries if entry.parent is None)
     seeds = ([step.message.with_defaults() for step in case] for case in cases)
-    return Mask.of(protocol_without_code(target), seeds, target.command)
+    words = (*target.command, *map("=".join, target.env))
+    return Mask.of(protocol_without_code(target), seeds, words)
 
 
 def mask_of(store: CampaignReader, show_secrets: bool = False) -> Mask:
@@ -40,7 +41,12 @@ class MaskedReader(CampaignReader):
 
     def settings(self) -> Settings:
         settings = super().settings()
-        target = replace(settings.target, command=self._mask.command(settings.target.command))
+        env = settings.target.env
+        target = replace(
+            settings.target,
+            command=self._mask.command(settings.target.command),
+            env=env if self._show_secrets else tuple((name, "*") for name, _ in env),
+        )
         workers = replace(
             settings.workers,
             builds=tuple(map(self._mask.command, settings.workers.builds)),

@@ -26,11 +26,15 @@ from backtalk._triage.grouping import symptom_of
 _SHORTEST = 4
 # How long a piece of a secret must be to be hidden: in a credential, a request, and elsewhere.
 _PIECE_IN_CREDENTIAL, _PIECE_IN_REQUEST, _PIECE_ELSEWHERE = 3, 4, 10
-_LOGIN_TALK = re.compile(rb"(?:pass|pwd|secret|communit|auth|log[io]n|cred|cookie)\w*(.*)", re.I)
+_LOGIN_TALK = re.compile(
+    rb"(?:pass|pwd|secret|token|communit|auth|log[io]n|cred|cookie)\w*(.*)", re.I
+)
 _PLAUSIBLE = re.compile(rb"(?!.*(?:%[ns]|(.)\1{15}))[ -~]+")
 _DECODED_PASSWORD = re.compile(rb"(?:.*auth=Bearer |.*\0|[^:]*:)?([^\0-\x1f]+)\x01*", re.S)
 _SECRET_OPTION = re.compile(
-    r"([\w.-]*(?:pass(?:word|wd|phrase)?|secret|token|community))(=.*)?", re.I
+    r"([\w.-]*(?:pass(?:word|wd|phrase)?|[_-]pwd|secret|token|community"
+    r"|(?:api|secret|access)[_-]?key))(=.*)?",
+    re.I | re.S,
 )
 
 
@@ -72,8 +76,10 @@ class Mask:
         return _text_of(_starred(data, self._spans(data, self._in_request)))
 
     def command(self, words: Sequence[str]) -> tuple[str, ...]:
+        """Another build's command may hold secrets that the server's own does not."""
         own = set(_in_command(words)) if self._protocol else set()
-        rest = ("*" * len(w) if _bytes_of(w) in own else self.text(w) for w in words[1:])
+        mask = self if own <= self._secrets else Mask(self._protocol, self._secrets | own)
+        rest = ("*" * len(w) if _bytes_of(w) in own else mask.text(w) for w in words[1:])
         return *words[:1], *rest
 
     def title(self, finding: Finding) -> str:
