@@ -62,6 +62,11 @@ def test_a_damaged_report_is_no_finding_or_has_a_title(report, at, junk):
         assert fault is None or (fault.kind in ("exception", "race") and fault.title)
 
 
+def test_a_race_is_found_though_the_requests_hold_the_words_data_and_race():
+    report = next(each for name, each in REPORTS.items() if name.startswith("go-race"))
+    assert fault_in(report, sent=b"TRACE /DATA HTTP/1.1").kind == "race"
+
+
 def test_what_ends_the_server_is_an_exception_whoever_raised_it():
     def title(output):
         return fault_in(output, verdict=Verdict.FAILURE, exit_status=1).title

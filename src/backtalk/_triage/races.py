@@ -26,7 +26,7 @@ def read_races(text: str, outcome: Outcome, symbolize: Symbolize) -> Iterator[tu
         return own_frames(read_stack(part, symbolize)) or own_go_frames(go_stack(part))
 
     for report in _REPORT.finditer(text):
-        if is_echo(report["heading"], (), outcome):
+        if is_echo(f"WARNING {report['heading']}", (), outcome):
             continue
         # Up to the empty line, since the stack of the earlier access may have been lost.
         accesses = [each.partition("\n\n")[0] for each in _ACCESS.split(report["text"])[1:3]]
