@@ -191,3 +191,10 @@ def test_a_format_that_is_a_folder_needs_an_unused_one(tmp_path, monkeypatch, pa
     with pytest.raises(SetupError):
         run("export", "out", "--format", "aflnet", "-o", path)
     assert tree(tmp_path) == before
+
+
+def test_aflnets_cases_are_private_even_in_a_public_folder(tmp_path):
+    (public := tmp_path / "public").mkdir(0o755)
+    run("export", write(tmp_path / "out"), "--format", "aflnet", "-o", public)
+    modes = [each.stat().st_mode & 0o777 for each in public.iterdir() if each.is_dir()]
+    assert modes == [0o700] * 4

@@ -46,9 +46,10 @@ class AflnetFolder:
         self._written: dict[str, int] = {}
 
     def update(self, store: CampaignReader, process_id: int = _NO_PROCESS) -> None:
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)  # the cases hold passwords
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
         for name in (_QUEUE, _REPLAYABLE, _CRASHES, _HANGS):
-            (self._folder / name).mkdir(exist_ok=True)
+            # The cases hold passwords, and the user may have made the outer folder public.
+            (self._folder / name).mkdir(0o700, exist_ok=True)
         for file in _Snapshot(store).files(process_id):
             if self._written.get(file.name) != hash(file):
                 write_file(self._folder, file.name, file.content)
