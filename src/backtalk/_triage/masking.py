@@ -27,7 +27,7 @@ _SHORTEST = 4
 # How long a piece of a secret must be to be hidden: in a credential, a request, and elsewhere.
 _PIECE_IN_CREDENTIAL, _PIECE_IN_REQUEST, _PIECE_ELSEWHERE = 3, 4, 10
 _LOGIN_TALK = re.compile(
-    rb"(?:pass|pwd|secret|token|communit|auth|log[io]n|cred|cookie)\w*(.*)", re.I
+    rb"(?:pass|pwd|secret|token|[_-]key|communit|auth|log[io]n|cred|cookie)\w*(.*)", re.I
 )
 _PLAUSIBLE = re.compile(rb"(?!.*(?:%[ns]|(.)\1{15}))[ -~]+")
 _DECODED_PASSWORD = re.compile(rb"(?:.*auth=Bearer |.*\0|[^:]*:)?([^\0-\x1f]+)\x01*", re.S)
