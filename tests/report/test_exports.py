@@ -10,6 +10,7 @@ import pytest
 from backtalk._model.errors import SetupError
 from backtalk._model.outcome import Location
 from backtalk._report.sarif import Sources
+from backtalk._triage.grouping import fingerprint_of
 from tests.support import BACKTALK, backtalk, tree
 from tests.support.stored_campaigns import SHOWN, exported, finding, hostile, run, start, write
 
@@ -54,7 +55,8 @@ def test_sarif_without_findings_is_valid(tmp_path):
 
 def test_fingerprints_outlast_moved_code_and_tell_findings_apart(tmp_path):
     def fingerprint(name, **changes):
-        [result] = sarif_results(write(tmp_path / name, [finding(fingerprint="", **changes)]))
+        fault = finding(fingerprint=fingerprint_of(finding(**changes), set()), **changes)
+        [result] = sarif_results(write(tmp_path / name, [fault]))
         return result["partialFingerprints"]["backtalk/v1"]
 
     moved = fingerprint("moved", id=7, file="/other/notes.c", line=99)

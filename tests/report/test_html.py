@@ -82,8 +82,8 @@ def test_hostile_text_stays_text(tmp_path):
 
 
 def test_the_drawn_route_goes_through_the_login(tmp_path):
-    routes = {arrow.way.target: arrow for arrow in drawn(tmp_path).routes}
-    sources = {state: arrow.way.source for state, arrow in routes.items()}
+    routes = {arrow.edge.target: arrow for arrow in drawn(tmp_path).routes}
+    sources = {state: arrow.edge.source for state, arrow in routes.items()}
     assert sources == {"220": START, "331": "220", "230": "331", "257": "230", "500": "220"}
     assert routes["257"].labels == ("MKD,PWD", "")
 
@@ -114,7 +114,7 @@ def test_rates_are_those_of_each_stretch_of_time(monkeypatch):
         ({"stability": 0.5}, "names the functions that vary"),
         ({"execs": 600}, "password hash"),
         ({"execs": 600, "executor": "restart"}, "restarted for each case"),
-        ({"states": 3}, "that the seeds log in"),
+        ({"states": 3}, "whether the seeds log in"),
         ({"invalid": 49_000}, "Add seeds that it accepts"),
         ({"elapsed_s": 7200, "execs": 10**7}, "Add seeds or a dictionary"),
     ],

@@ -15,7 +15,7 @@ class Line(NamedTuple):
     text: str
 
 
-class Room(NamedTuple):
+class MessageLimits(NamedTuple):
     """How much of one message is shown."""
 
     lines: int
@@ -23,11 +23,13 @@ class Room(NamedTuple):
     hex_bytes: int
 
 
-TERMINAL = Room(lines=6, line_bytes=160, hex_bytes=16)
-DOCUMENT = Room(lines=40, line_bytes=400, hex_bytes=128)
+TERMINAL = MessageLimits(lines=6, line_bytes=160, hex_bytes=16)
+DOCUMENT = MessageLimits(lines=40, line_bytes=400, hex_bytes=128)
 
 
-def conversation_lines(exchanges: Sequence[Exchange], room: Room = DOCUMENT) -> Iterator[Line]:
+def conversation_lines(
+    exchanges: Sequence[Exchange], limits: MessageLimits = DOCUMENT
+) -> Iterator[Line]:
     for index, exchange in enumerate(exchanges):
         is_request = index and exchange.label != RECONNECT_LABEL
         if exchange.label == SKIPPED_LABEL:
@@ -37,13 +39,13 @@ def conversation_lines(exchanges: Sequence[Exchange], room: Room = DOCUMENT) -> 
         elif is_request and not exchange.sent:
             yield Line("request", "> (no bytes)")
         elif is_request:
-            for row in _rows(exchange.sent, exchange.label, room):
+            for row in _rows(exchange.sent, exchange.label, limits):
                 yield Line("request", f"> {row}")
         elif index:
             yield Line("remark", "(a new connection)")
         if exchange.received:
             meaning = listed_states(exchange.states) or "(no whole reply)"
-            for row in _rows(exchange.received, meaning, room):
+            for row in _rows(exchange.received, meaning, limits):
                 yield Line("reply", f"< {row}")
         elif is_request:
             yield Line("remark", "< (no reply)")
@@ -57,11 +59,13 @@ def _is_binary(data: bytes) -> bool:
     return any(is_odd[:3]) or 4 * sum(is_odd) > len(is_odd)
 
 
-def _rows(data: bytes, meaning: str, room: Room) -> list[str]:
+def _rows(data: bytes, meaning: str, limits: MessageLimits) -> list[str]:
     if _is_binary(data):
-        digits = data[: room.hex_bytes].hex(" ") + " ..." * (len(data) > room.hex_bytes)
+        digits = data[: limits.hex_bytes].hex(" ") + (
+            " ..." if len(data) > limits.hex_bytes else ""
+        )
         return [f"{printable(meaning)}  [{counted(len(data), 'byte')}: {digits}]"]
     lines = data.removesuffix(b"\r\n").split(b"\r\n")
-    if len(lines) > room.lines + 1:
-        lines[room.lines - 1 : -1] = [b"(%d more lines)" % (len(lines) - room.lines)]
-    return [printable(line, room.line_bytes) for line in lines]
+    if len(lines) > limits.lines + 1:
+        lines[limits.lines - 1 : -1] = [b"(%d more lines)" % (len(lines) - limits.lines)]
+    return [printable(line, limits.line_bytes) for line in lines]

@@ -1,4 +1,4 @@
-"""Writing a report where the user wants it, unless a campaign would come to harm."""
+"""Writing a report where the user wants it, unless that would overwrite a campaign's files."""
 
 import os
 from pathlib import Path

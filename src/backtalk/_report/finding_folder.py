@@ -48,7 +48,7 @@ def write_folder(campaign: Path, target: Target, finding: Finding, mask: Mask) -
     except OSError as error:
         raise SetupError(
             f"Cannot write {folder}: {error.strerror}.",
-            f"Put that right, and `backtalk fuzz --resume {campaign}` writes it.",
+            f"Fix that, then run `backtalk fuzz --resume {campaign}` to write the folder.",
         ) from None
 
 

@@ -12,7 +12,7 @@ from backtalk._model.settings.target import Target
 from backtalk._model.text import confirmation, counted, duration, output_lines, printable
 from backtalk._report.conversation import Line, conversation_lines
 from backtalk._store.reader import CampaignReader
-from backtalk._triage.grouping import context_of, fingerprint_of
+from backtalk._triage.grouping import context_of
 
 _OUTPUT_LINES = 200
 
@@ -33,7 +33,7 @@ class FindingText:
     """The finding's own folder, if it has one."""
 
 
-def accounts_of(store: CampaignReader) -> list[FindingText]:
+def finding_texts(store: CampaignReader) -> list[FindingText]:
     """Those that set the exit status come first."""
     flags = printable(flags_to_repeat(store.settings().target))
     folder = printable(shlex.quote(str(store.folder)))
@@ -41,7 +41,7 @@ def accounts_of(store: CampaignReader) -> list[FindingText]:
         FindingText(
             finding,
             printable(finding.title),
-            finding.fingerprint or fingerprint_of(finding, set()),  # early campaigns have none
+            finding.fingerprint,
             _summary(finding),
             [printable(str(frame)) for frame in finding.stack],
             list(conversation_lines(finding.exchanges)),
@@ -60,13 +60,13 @@ def _files(folder: Path) -> str:
 def _summary(finding: Finding) -> str:
     connections = 1 + finding.case.count(Reconnect())
     context = finding.origin or context_of(finding)
-    return printable(
-        "ignored, " * finding.ignored
-        + f"{confirmation(finding)}, {counted(len(finding.requests), 'request')}"
-        + f" over {connections} connections" * (connections > 1)
-        + f", first at {duration(finding.found_s)}, seen {counted(finding.hits, 'time')}"
-        + f"; {context}" * bool(context)
-    )
+    text = f"{confirmation(finding)}, {counted(len(finding.requests), 'request')}"
+    if finding.ignored:
+        text = f"ignored, {text}"
+    if connections > 1:
+        text += f" over {connections} connections"
+    text += f", first at {duration(finding.found_s)}, seen {counted(finding.hits, 'time')}"
+    return printable(f"{text}; {context}" if context else text)
 
 
 def command_line(target: Target, build: Sequence[str] = ()) -> str:
@@ -75,9 +75,9 @@ def command_line(target: Target, build: Sequence[str] = ()) -> str:
     return variables + shlex.join(build or target.command)
 
 
-def as_text(account: FindingText, **blocks: list[str]) -> str:
+def as_text(shown: FindingText, **blocks: list[str]) -> str:
     """The heading and the way to replay, then each block that has lines."""
-    parts = [f"{account.title}: {account.summary}.", f"To see it happen: {account.replay}"]
+    parts = [f"{shown.title}: {shown.summary}.", f"To see it happen: {shown.replay}"]
     for name, lines in blocks.items():
         if lines:
             parts.append("\n  ".join([f"{name.capitalize()}:", *lines]))

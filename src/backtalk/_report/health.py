@@ -16,7 +16,7 @@ _STALE_S = 3600
 
 
 def health_of(store: CampaignReader) -> list[Notice]:
-    """Warnings first. The log repeats itself after each resume."""
+    """Warnings first. Each is given once, though every resume logs it again."""
     judged = _judge(store.status(), store.settings().target)
     notices = dict.fromkeys([*store.notices(), *(Notice(text, warning=True) for text in judged)])
     return sorted(notices, key=lambda notice: not notice.warning)
@@ -25,7 +25,7 @@ def health_of(store: CampaignReader) -> list[Notice]:
 def _judge(status: Status, target: Target) -> Iterator[str]:
     if status.edges and status.stability < _LOW_STABILITY:
         yield (
-            f"Only {status.stability:.0%} of the edges are stable, so time goes on noise."
+            f"Only {status.stability:.0%} of the edges are stable, so time is spent on noise."
             " `backtalk check` names the functions that vary: turn off their threads or timers."
         )
     if status.elapsed_s < _SETTLING_S:
@@ -40,7 +40,8 @@ def _judge(status: Status, target: Target) -> Iterator[str]:
     if status.states <= _FEW_STATES:
         yield (
             f"The server has shown only {counted(status.states, 'state')}."
-            " See with `backtalk check` that the seeds log in, and that -p names its protocol."
+            " Run `backtalk check` to see whether the seeds log in, and check that -p names its"
+            " protocol."
         )
     if (rate := status.invalid_rate or 0) > _HIGH_INVALID_RATE:
         yield (

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from backtalk._model.outcome import State
 from backtalk._model.text import counted, printable
 from backtalk._report.charts import charts_of
-from backtalk._report.findings import accounts_of, command_line
+from backtalk._report.findings import command_line, finding_texts
 from backtalk._report.health import health_of
 from backtalk._report.state_graph import MOST_EXITS, GraphEdge, drawing_of, machine_of
 from backtalk._store.reader import CampaignReader, statistics_of
@@ -20,11 +20,11 @@ from backtalk._store.reader import CampaignReader, statistics_of
 
 def as_page(store: CampaignReader, figures: Mapping[str, str], search: Mapping[str, str]) -> str:
     """`figures` and `search` are the lines that `status` shows."""
-    target, accounts, machine = store.settings().target, accounts_of(store), machine_of(store)
+    target, texts, machine = store.settings().target, finding_texts(store), machine_of(store)
     timeline = [sample.status for sample in store.timeline()]
     exits: dict[State, list[GraphEdge]] = defaultdict(list)
-    for way in machine.ways:
-        exits[way.source].append(way)
+    for edge in machine.transitions:
+        exits[edge.source].append(edge)
     template = _environment().get_template("page.html")
     return template.render(
         target=target,
@@ -34,14 +34,14 @@ def as_page(store: CampaignReader, figures: Mapping[str, str], search: Mapping[s
         version=version("backtalk"),
         figures=figures,
         search=search,
-        accounts=accounts,
+        texts=texts,
         notices=health_of(store),
         machine=machine,
         drawing=drawing_of(machine),
         most_exits=MOST_EXITS,
         exits=exits,
         anchors={state: f"state-{number}" for number, state in enumerate(machine.visits)},
-        charts=charts_of(timeline, [account.finding.found_s for account in accounts]),
+        charts=charts_of(timeline, [shown.finding.found_s for shown in texts]),
         statistics=statistics_of(store.counts()),
     )
 

@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from backtalk._model.text import counted, printable
-from backtalk._report.findings import FindingText, accounts_of, as_text
+from backtalk._report.findings import FindingText, as_text, finding_texts
 from backtalk._store.reader import CampaignReader
 
 
@@ -18,10 +18,10 @@ def as_junit(store: CampaignReader) -> bytes:
         SubElement(campaign, "skipped", message="No case has been run yet.")
     figures = (status.execs, "execution"), (status.edges, "edge"), (status.states, "state")
     SubElement(campaign, "system-out").text = ", ".join(counted(*each) for each in figures)
-    for account in accounts_of(store):
+    for shown in finding_texts(store):
         # Readers follow a test from run to run by its name, and merge those that share one.
-        name = printable(f"{account.title} [{account.fingerprint}]")
-        _fill(SubElement(suite, "testcase", classname=group, name=name, time="0"), account)
+        name = printable(f"{shown.title} [{shown.fingerprint}]")
+        _fill(SubElement(suite, "testcase", classname=group, name=name, time="0"), shown)
     totals = {"tests": "testcase", "failures": "*/failure", "skipped": "*/skipped"}
     for element in (root, suite):
         element.attrib |= {name: str(len(suite.findall(path))) for name, path in totals.items()}
@@ -30,13 +30,13 @@ def as_junit(store: CampaignReader) -> bytes:
     return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
-def _fill(test: Element, account: FindingText) -> None:
-    if account.finding.stands:
-        kind = printable(account.finding.kind)
-        verdict = SubElement(test, "failure", message=account.title, type=kind)
+def _fill(test: Element, shown: FindingText) -> None:
+    if shown.finding.stands:
+        kind = printable(shown.finding.kind)
+        verdict = SubElement(test, "failure", message=shown.title, type=kind)
     else:
-        verdict = SubElement(test, "skipped", message=account.summary)
-    conversation = [line.text for line in account.conversation]
-    verdict.text = as_text(account, stack=account.stack, conversation=conversation)
-    if account.output:
-        SubElement(test, "system-err").text = "\n".join(account.output)
+        verdict = SubElement(test, "skipped", message=shown.summary)
+    conversation = [line.text for line in shown.conversation]
+    verdict.text = as_text(shown, stack=shown.stack, conversation=conversation)
+    if shown.output:
+        SubElement(test, "system-err").text = "\n".join(shown.output)

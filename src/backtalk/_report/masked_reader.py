@@ -29,7 +29,7 @@ def mask_of(store: CampaignReader, show_secrets: bool = False) -> Mask:
 
 
 class MaskedReader(CampaignReader):
-    """Cases stay as they are: no view shows them."""
+    """The corpus's cases are not masked, since no report shows them."""
 
     def __init__(self, folder: Path, show_secrets: bool = False) -> None:
         super().__init__(folder)

@@ -15,7 +15,7 @@ from backtalk._model.events import Finding, Kind
 from backtalk._model.outcome import Location
 from backtalk._model.settings.target import Target
 from backtalk._model.text import printable
-from backtalk._report.findings import FindingText, accounts_of, as_text
+from backtalk._report.findings import FindingText, as_text, finding_texts
 from backtalk._store.reader import CampaignReader
 from backtalk._triage.frames import is_runtime
 from backtalk._triage.grouping import symptom_of
@@ -74,7 +74,7 @@ class Sources:
 def as_sarif(store: CampaignReader, root: Path) -> bytes:
     """Without the ignored findings, as GitHub would show them whatever their `suppressions`."""
     target, sources = store.settings().target, Sources(root)
-    results = [_result(e, sources, target) for e in accounts_of(store) if not e.finding.ignored]
+    results = [_result(e, sources, target) for e in finding_texts(store) if not e.finding.ignored]
     rules = sorted({result["ruleId"] for result in results})
     driver = {"name": "backtalk", "version": version("backtalk"), "rules": list(map(_rule, rules))}
     run = {"tool": {"driver": driver}, "results": results}
@@ -101,18 +101,18 @@ def _rule(id: str) -> _Json:
     }
 
 
-def _result(account: FindingText, sources: Sources, target: Target) -> _Json:
-    finding = account.finding
+def _result(shown: FindingText, sources: Sources, target: Target) -> _Json:
+    finding = shown.finding
     frames = [_location(frame, sources) for frame in finding.stack]
     placed = next((each for each in frames if "physicalLocation" in each), None)
-    conversation = [line.text for line in account.conversation]
+    conversation = [line.text for line in shown.conversation]
     result: _Json = {
         "ruleId": _rule_id(finding, placed is not None),
         "level": "error" if finding.stands else "warning",
-        "message": _message(as_text(account, conversation=conversation)),
+        "message": _message(as_text(shown, conversation=conversation)),
         "locations": [placed or _program(target, sources)],
         # GitHub's upload action adds primaryLocationLineHash, and warns of any but its own.
-        "partialFingerprints": {"backtalk/v1": account.fingerprint},
+        "partialFingerprints": {"backtalk/v1": shown.fingerprint},
         "occurrenceCount": max(1, finding.hits),
         "properties": {name: getattr(finding, name) for name in ("id", "reproduced", "attempts")},
     }

@@ -45,21 +45,21 @@ class GraphEdge(NamedTuple):
 class Machine(NamedTuple):
     visits: dict[State, int | None]
     """The start, then the busiest first. None where they were not counted."""
-    ways: list[GraphEdge]
+    transitions: list[GraphEdge]
     """The busiest first."""
 
 
 def machine_of(store: CampaignReader) -> Machine:
     statistics = statistics_of(store.counts())
-    ways = [
+    transitions = [
         GraphEdge(*each, statistics.transition_visits.get(each[:2], 0))
         for each in store.transitions()
     ]
-    ways.sort(key=lambda way: -way.visits)
+    transitions.sort(key=lambda edge: -edge.visits)
     counted = {state: figures["visits"] for state, figures in statistics.states.items()}
-    states = {START, *counted, *(state for way in ways for state in way[:2])}
+    states = {START, *counted, *(state for edge in transitions for state in edge[:2])}
     ranked = sorted(states, key=lambda state: (state != START, -counted.get(state, 0), state))
-    return Machine({state: counted.get(state) or None for state in ranked}, ways)
+    return Machine({state: counted.get(state) or None for state in ranked}, transitions)
 
 
 def shortened(text: str, length: int) -> str:
@@ -77,7 +77,7 @@ def as_dot(machine: Machine) -> str:
             lines.append(f"  {ids[state]} [label={_quoted(name)}];")
         else:
             lines.append(f"  {ids[state]} [label={_quoted(name, f'{visits:,}')}, visits={visits}];")
-    for source, target, labels, visits in machine.ways:
+    for source, target, labels, visits in machine.transitions:
         label = _quoted(_first_labels(labels), f"{visits:,}")
         tooltip = _quoted(shortened(", ".join(labels), _TOOLTIP_LENGTH))
         attributes = f"label={label}, tooltip={tooltip}, visits={visits}"
@@ -88,7 +88,7 @@ def as_dot(machine: Machine) -> str:
 def _first_labels(labels: Sequence[str]) -> str:
     more = len(labels) - _LABELS_ON_EDGE
     first = ", ".join(shortened(label, _NAME_LENGTH) for label in labels[:_LABELS_ON_EDGE])
-    return first + f" +{more}" * (more > 0)
+    return f"{first} +{more}" if more > 0 else first
 
 
 def _quoted(*lines: str) -> str:
@@ -98,7 +98,7 @@ def _quoted(*lines: str) -> str:
 
 
 class Arrow(NamedTuple):
-    way: GraphEdge
+    edge: GraphEdge
     path: str
     weight: float
     x: float
@@ -135,14 +135,14 @@ def drawing_of(machine: Machine) -> Drawing:
         for state in tree
     }
     _place(tree, boxes)
-    most = max((way.visits for way in machine.ways), default=0)
+    most = max((edge.visits for edge in machine.transitions), default=0)
     routes = []
-    for way in machine.ways:
-        if way.source in boxes and way.target in boxes:
-            arrow = _arrow(way, boxes[way.source], boxes[way.target], most)
-            if tree.has_edge(way.source, way.target):
+    for edge in machine.transitions:
+        if edge.source in boxes and edge.target in boxes:
+            arrow = _arrow(edge, boxes[edge.source], boxes[edge.target], most)
+            if tree.has_edge(edge.source, edge.target):
                 routes.append(arrow)
-            if len(exits := boxes[way.source].exits) < MOST_EXITS:
+            if len(exits := boxes[edge.source].exits) < MOST_EXITS:
                 exits.append(arrow)
     width = max(box.x + box.width for box in boxes.values()) + _MARGIN
     height = max(box.y for box in boxes.values()) + _ROW
@@ -151,24 +151,24 @@ def drawing_of(machine: Machine) -> Drawing:
 
 def _busiest_routes(machine: Machine) -> "networkx.DiGraph[State]":
     """Rare steps cost most, so that a route goes through the login and not round it."""
-    most = max((way.visits for way in machine.ways), default=0)
+    most = max((edge.visits for edge in machine.transitions), default=0)
     graph: networkx.DiGraph[State] = networkx.DiGraph()
     graph.add_node(START)
-    for source, target, _, visits in machine.ways:
+    for source, target, _, visits in machine.transitions:
         graph.add_edge(source, target, weight=_STEP_COST + math.log((most + 1) / (visits + 1)))
     routes = networkx.single_source_dijkstra_path(graph, START)
     tree: networkx.DiGraph[State] = networkx.DiGraph()
     for state in machine.visits:
         if state in routes and len({*tree, *routes[state]} - {START}) <= MOST_STATES:
             networkx.add_path(tree, routes[state])
-    for way in machine.ways:
-        if tree.has_edge(way.source, way.target):
-            tree.nodes[way.target]["labels"] = way.labels
+    for edge in machine.transitions:
+        if tree.has_edge(edge.source, edge.target):
+            tree.nodes[edge.target]["labels"] = edge.labels
     return tree
 
 
 def _place(tree: "networkx.DiGraph[State]", boxes: dict[State, Box]) -> None:
-    """In columns. These list children in the order of their parents, so no two routes cross."""
+    """In columns. Children are in the order of their parents, so no two routes cross."""
     columns = dict(enumerate(networkx.bfs_layers(tree, START)))
     places = networkx.multipartite_layout(tree, subset_key=columns)
     top, bottom = (pick(y for _, y in places.values()) for pick in (min, max))
@@ -196,17 +196,17 @@ def _run(label_length: int) -> int:
     return round(label_length * _LABEL_CHARACTER + 2 * _PADDING)
 
 
-def _arrow(way: GraphEdge, source: Box, target: Box, most_visits: int) -> Arrow:
+def _arrow(edge: GraphEdge, source: Box, target: Box, most_visits: int) -> Arrow:
     x1, y1, y2 = source.x + source.width, source.y, target.y
     x2 = target.x - _run(target.label_length)
     reach = max(_BEND / 2, min(abs(x2 - x1) / 2, 2 * _BEND))
     # An arrow back along its own row would hide behind the boxes.
     lift = _ROW * (x2 < x1 and abs(y2 - y1) < _ROW)
     bend = f"{x1 + reach},{y1 - lift} {x2 - reach},{y2 - lift} {x2},{y2}"
-    weight = 0.8 + 1.7 * math.log1p(way.visits) / math.log(most_visits + 2)
+    weight = 0.8 + 1.7 * math.log1p(edge.visits) / math.log(most_visits + 2)
     path = f"M{x1},{y1} C{bend} H{target.x - _PADDING}"
-    labels = _two_lines(way.labels, target.label_length)
-    return Arrow(way, path, round(weight, 1), target.x - _PADDING - 3, y2, labels)
+    labels = _two_lines(edge.labels, target.label_length)
+    return Arrow(edge, path, round(weight, 1), target.x - _PADDING - 3, y2, labels)
 
 
 def _two_lines(labels: tuple[str, ...], length: int) -> tuple[str, str]:
@@ -223,7 +223,7 @@ def _two_lines(labels: tuple[str, ...], length: int) -> tuple[str, str]:
 
 
 def _more(count: int) -> list[str]:
-    return [f"+{count}"] * (count > 0)
+    return [f"+{count}"] if count > 0 else []
 
 
 def _brief(visits: int | None) -> str:

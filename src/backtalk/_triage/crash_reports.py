@@ -23,7 +23,7 @@ _HEADING = re.compile(r"(?:ERROR|WARNING): (Address|Memory|Thread|Leak)Sanitizer
 _SUMMARY = re.compile(r"SUMMARY: \w+Sanitizer: ([a-zA-Z][\w-]{2,40}(?: race)?)")
 _SIGNALS = {"SEGV", "ABRT", "FPE", "ILL", "BUS", "TRAP"}
 _RUNTIME_ERROR = re.compile(r"^(.{1,400}?):(\d{1,9})(?::\d+)?: runtime error: (.*)", re.M)
-# By their text: gcc never names the check, and clang only on request.
+# Recognised by their text, since gcc never names the check, and clang only on request.
 _UNDEFINED_KINDS = {
     "unsigned integer overflow|negation of .* type '(unsigned|size_t|uint)": (
         "unsigned-integer-overflow"
@@ -68,7 +68,7 @@ _NEAR_BYTES = 16
 @dataclass(frozen=True)
 class Report:
     kind: str = ""
-    """Empty where the signal says it all."""
+    """Empty if the output adds nothing to the signal."""
     stack: Stack = ()
     """From the server's innermost frame on."""
     place: Stack = ()
@@ -113,13 +113,13 @@ def _origin(text: str, symbolize: Symbolize) -> str:
     for heading, verb in _ORIGINS.items():
         if found := re.search(heading, text, re.M):
             stack = past_allocators(own_frames(read_stack(text[found.end() :], symbolize)))
-            subject = f"{variable[1]} " if variable else ""
-            return f"{subject}{verb} in {stack[0]}" if stack else ""
+            prefix = f"{variable[1]} " if variable else ""
+            return f"{prefix}{verb} in {stack[0]}" if stack else ""
     return f"global {name}" if name else ""
 
 
 def read_stack(text: str, symbolize: Symbolize) -> Stack:
-    """The first in a sanitizer's report or in gdb's output, with or without names."""
+    """The first stack in a sanitizer's report or in gdb's output, with or without names."""
     frames = list(_frames(text))
     bare = tuple(each for each in frames if isinstance(each, Frame))
     if len(bare) == len(frames):

@@ -19,14 +19,14 @@ _HANG_UP_MESSAGE = re.compile(
 )
 _PROTOCOL_ERROR = re.compile(r"protocol|http_?exception", re.I)
 _READER = re.compile(r"_?(read|recv|receive)")
-# Nobody raises these to turn input down: the language does, when code is wrong.
-_MISTAKE = re.compile(
+# The language raises these when code is wrong. Servers do not use them to refuse input.
+_PROGRAMMING_ERROR = re.compile(
     r"(Type|Attribute|Name|UnboundLocal|Index|Key|ZeroDivision|Assertion|Recursion|Range|Reference"
     r"|StackOverflow)Error|(NullPointer|\w*IndexOutOfBounds|Arithmetic|ClassCast|NegativeArraySize"
     r"|ConcurrentModification)Exception"
 )
-# What one panic in Rust does to the other threads.
-_AFTERMATH = re.compile(
+# The panics that one panic in Rust causes in other threads.
+_FOLLOW_UP_PANIC = re.compile(
     r"PoisonError|poisoned|JoinError|Any \{|RecvError|SendError|cannot unwind|in a destructor"
 )
 # Fewer names than for an abort, since here `abort_upload` may well fail by mistake.
@@ -35,7 +35,7 @@ _OVERFLOW = re.compile(r"RecursionError|StackOverflowError|stack overflow|.*Maxi
 
 
 def read_exceptions(text: str, outcome: Outcome) -> Iterator[tuple[int, Failure]]:
-    """Each with its position in `text`, which is the outcome's output."""
+    """The exceptions that are bugs, each with its position in `text`, the outcome's output."""
     tracebacks = [each for each in read_tracebacks(text) if not _is_echo(each, outcome)]
     if outcome.crash:
         # Go and Rust end a panic with this signal, whose stack is only the runtime's.
@@ -45,7 +45,7 @@ def read_exceptions(text: str, outcome: Outcome) -> Iterator[tuple[int, Failure]
     bugs = [each for each in tracebacks if _is_a_bug(each)]
     if has_died and tracebacks and not bugs and tracebacks[-1].may_be_fatal:
         bugs = tracebacks[-1:]
-    for each in bugs[:1] + [each for each in bugs[1:] if not _AFTERMATH.search(each.message)]:
+    for each in bugs[:1] + [each for each in bugs[1:] if not _FOLLOW_UP_PANIC.search(each.message)]:
         yield each.start, Failure(Kind.EXCEPTION, _symptom_of(each), _stack_of(each))
 
 
@@ -69,14 +69,17 @@ def _is_a_bug(traceback: Traceback) -> bool:
         return False
     if traceback.caught is Caught.PANICKED:
         return True
-    if _MISTAKE.fullmatch(name):
+    if _PROGRAMMING_ERROR.fullmatch(name):
         return bool(traceback.own) or traceback.is_from_package
     is_uncaught = bool(traceback.own) and traceback.caught is Caught.BY_LIBRARY
     return is_uncaught and not _is_refusal(traceback)
 
 
 def _is_refusal(traceback: Traceback) -> bool:
-    """A framework parses a body only when the handler reads it, and so refuses it from there."""
+    """Whether a framework refused the request.
+
+    A framework parses a body only when the handler reads it, so the handler is in the stack.
+    """
     return traceback.is_from_package and bool(
         _PROTOCOL_ERROR.search(traceback.name) or _READER.match(traceback.stack[0].function)
     )

@@ -66,7 +66,7 @@ def _serves_an_interceptor(stack: Sequence[Location]) -> bool:
 
 
 def past_fatal_wrappers(stack: Stack) -> Stack:
-    """From the function that found something wrong, past those like `fatal` that only say so."""
+    """The stack from the function that found the problem, without wrappers such as `fatal`."""
     wrappers = [n for n, each in enumerate(stack[:-1]) if _is_fatal_wrapper(each.function)]
     start = 0
     for n in wrappers:
@@ -84,7 +84,7 @@ def _is_fatal_wrapper(function: str) -> bool:
 
 
 def looping_frames(samples: Sequence[Stack]) -> Stack:
-    """From the innermost function that is in every sample, as that one never returns."""
+    """The stack from the innermost function that is in every sample: the one that never returns."""
     outermost_first = [own[::-1] for own in map(own_frames, samples) if own]
     levels = zip(*outermost_first, strict=False)
     shared = takewhile(lambda level: len({each.name for each in level}) == 1, levels)
@@ -93,7 +93,7 @@ def looping_frames(samples: Sequence[Stack]) -> Stack:
 
 
 def if_named(stack: Stack) -> Stack:
-    """Empty if its top has no name or is an interpreter's, where all scripts look alike."""
+    """The stack, unless its top frame has no name or is an interpreter's. Those name no bug."""
     if not stack or not stack[0].function or _INTERPRETER_MODULE.match(stack[0].module):
         return ()
     loops = (each for each in stack if _INTERPRETER_LOOP.match(each.function))
@@ -101,14 +101,14 @@ def if_named(stack: Stack) -> Stack:
 
 
 def past_allocators(stack: Stack) -> Stack:
-    """From the first frame that is no wrapper such as `xmalloc`, if there is one."""
+    """The stack without allocation wrappers such as `xmalloc` at its top."""
     first = next((n for n, each in enumerate(stack) if not _ALLOCATOR.search(each.function)), 0)
     return stack[first:]
 
 
 def from_recursion(stack: Stack) -> Stack | None:
-    """From the same function of a runaway recursion, wherever the stack happened to run out."""
-    # Stacks are recorded only so deep, and that of a runaway one is in the cycle to its end.
+    """For a runaway recursion, a stack that begins the same wherever it ran out. Otherwise None."""
+    # Only the top of a stack is recorded. In a runaway recursion even its last frame recurs.
     if len(stack) < _RECURSION_DEPTH or stack[-1].name not in _cycle_of(stack):
         return None
     return from_cycle(stack)

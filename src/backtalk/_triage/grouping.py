@@ -21,7 +21,7 @@ _WITHOUT_CALLER = {
 }
 
 _MOST_VARIANTS = 6
-# Or the many spellings of one request would leave no room for another stack.
+# Without this limit, the many spellings of one request would leave no room for another stack.
 _MOST_WITH_ONE_STACK = 3
 _COMPARED_FRAMES = 6
 
@@ -66,7 +66,7 @@ def _differ_only_in_request(one: Finding, other: Finding) -> bool:
 
 
 def is_same_in_any_build(fault: Finding, finding: Finding) -> bool:
-    """Not by lines, which move. `finding` may have been stored by an earlier release."""
+    """Line numbers are ignored, as edits move them. `finding` may be from an earlier release."""
     if without_line(fault.title) == without_line(finding.title):
         others = {_lasting_context(each) for each in (fault, finding) if each.kind == Kind.RACE}
         return len(others - {""}) < 2
@@ -79,7 +79,7 @@ def is_same_in_any_build(fault: Finding, finding: Finding) -> bool:
 
 
 def find_same_bug(known: Iterable[Finding], fault: Finding) -> Finding | None:
-    # What is ignored is so by its title, and must not hide a fault of another.
+    # A finding is ignored by its title, so it must not swallow a fault with another title.
     others = (each for each in known if not each.ignored or each.title == fault.title)
     return next((each for each in others if is_same_bug(each, fault)), None)
 
@@ -96,13 +96,13 @@ def _caller(fault: Finding) -> Location | None:
 
 
 def context_of(fault: Finding) -> str:
-    """What tells it from another finding of the same title."""
+    """What tells this finding apart from another with the same title."""
     caller = None if fault.origin else _caller(fault)
     return _lasting_context(fault) + (f" at line {caller.line}" if caller and caller.line else "")
 
 
 def _lasting_context(fault: Finding) -> str:
-    """It holds no path and no line."""
+    """The context without paths and line numbers, so that it survives edits to the source."""
     if fault.origin:
         return re.sub(r" \([^()]*\)$", "", fault.origin)
     return f"called from {caller.name}" if (caller := _caller(fault)) else ""
@@ -112,7 +112,7 @@ def fingerprint_of(fault: Finding, taken: Set[str]) -> str:
     """Faults that differ only in their line are numbered in the order of their discovery."""
     text = f"{without_line(fault.title)}\n{_lasting_context(fault)}"
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
-    numbered = (digest + f"-{n}" * (n > 1) for n in range(1, len(taken) + 2))
+    numbered = (f"{digest}-{n}" if n > 1 else digest for n in range(1, len(taken) + 2))
     return next(each for each in numbered if each not in taken)
 
 

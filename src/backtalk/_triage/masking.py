@@ -22,11 +22,11 @@ from backtalk._model.outcome import Exchange, Outcome
 from backtalk._model.protocol import Protocol
 from backtalk._triage.grouping import symptom_of
 
-# A shorter value is in most texts by chance.
+# A shorter value occurs in most texts by chance. It is hidden only in a line about logging in.
 _SHORTEST = 4
 # How long a piece of a secret must be to be hidden: in a credential, a request, and elsewhere.
 _PIECE_IN_CREDENTIAL, _PIECE_IN_REQUEST, _PIECE_ELSEWHERE = 3, 4, 10
-_LOGIN_TALK = re.compile(
+_LOGIN_LINE = re.compile(
     rb"(?:pass|pwd|secret|token|[_-]key|communit|auth|log[io]n|cred|cookie)\w*(.*)", re.I
 )
 _PLAUSIBLE = re.compile(rb"(?!.*(?:%[ns]|(.)\1{15}))[ -~]+")
@@ -71,7 +71,7 @@ class Mask:
         return _text_of(self.data(_bytes_of(text))) if self._secrets else text
 
     def label(self, label: str) -> str:
-        """Where any word is a label, a mutation makes one of a password."""
+        """A label is often a request's first word, and a mutation can move a password there."""
         data = _bytes_of(label)
         return _text_of(_starred(data, self._spans(data, self._in_request)))
 
@@ -105,7 +105,7 @@ class Mask:
         return replace(outcome, exchanges=list(exchanges), output=mask.data(outcome.output))
 
     def _conversation(self, exchanges: Sequence[Exchange]) -> tuple[tuple[Exchange, ...], "Mask"]:
-        """With a mask that also knows the secrets that have shown in it."""
+        """The masked exchanges, and a mask that also knows the secrets that appeared in them."""
         if not (protocol := self._protocol):
             return tuple(exchanges), self
         requests = [each.sent for each in exchanges]
@@ -142,8 +142,8 @@ class Mask:
     def _remains_in(self, mutated: bytes) -> Iterator[Span]:
         yield from self._in_credential.spans(mutated)
         for secret in self._secrets:
-            yield 0, _alike(secret, mutated)
-            yield len(mutated) - _alike(secret[::-1], mutated[::-1]), len(mutated)
+            yield 0, _common_prefix_length(secret, mutated)
+            yield len(mutated) - _common_prefix_length(secret[::-1], mutated[::-1]), len(mutated)
 
     def _spans(self, data: bytes, pieces: "_Pieces") -> Iterator[Span]:
         yield from pieces.spans(data.lower())
@@ -151,7 +151,7 @@ class Mask:
             for start, _ in matches(re.compile(re.escape(text)), data):
                 yield start + low, start + high
         if self._short:
-            for rest_of_line in matches(_LOGIN_TALK, data):
+            for rest_of_line in matches(_LOGIN_LINE, data):
                 yield from matches(self._short, data, rest_of_line)
 
 
@@ -223,13 +223,16 @@ def _encodings(value: bytes) -> Iterator[bytes]:
         yield encoded[(4 * shift + 2) // 3 : 4 * (shift + len(value)) // 3]
 
 
-def _alike(one: bytes, other: bytes) -> int:
-    """How many bytes they begin with in common."""
+def _common_prefix_length(one: bytes, other: bytes) -> int:
     return sum(1 for _ in takewhile(bool, map(eq, one, other)))
 
 
 def _with_neighbours(data: bytes, hidden: Iterable[Span]) -> dict[bytes, Span]:
-    """Each hidden run, and its place among as many bytes as it takes to know it in an echo."""
+    """For finding hidden bytes again where the server echoes them.
+
+    Each key is a hidden run with enough bytes around it to be recognised. Its value is the place
+    of the run in the key.
+    """
     runs = {}
     for start, end in _merged(span for span in hidden if span[0] < span[1]):
         room = max(0, _SHORTEST - (end - start))

@@ -20,7 +20,7 @@ _ACCESS = re.compile(r"^ *(?:Previous )?(?:atomic )?(?:read|write) (?:of size|at
 
 
 def read_races(text: str, outcome: Outcome, symbolize: Symbolize) -> Iterator[tuple[int, Failure]]:
-    """Each with its position. Of two accesses it is chance which came first, so they are sorted."""
+    """Each race with its position. Its two accesses are sorted, since either may come first."""
 
     def stack_in(part: str) -> Stack:
         return own_frames(read_stack(part, symbolize)) or own_go_frames(go_stack(part))

@@ -31,8 +31,8 @@ _STALLS = {
     Ending.OUT_OF_MEMORY: (Kind.MEMORY, "memory limit passed"),
     Ending.TOO_MANY_TASKS: (Kind.TASKS, "task limit passed"),
 }
-# What the runtime's own frames say, where the server has sent its messages elsewhere.
-_TELLING_FRAMES = {
+# The runtime's frames name the fault even if the server has redirected its error output.
+_RUNTIME_SYMPTOMS = {
     re.compile(r"__assert_fail"): ASSERTION,
     re.compile(r"__stack_chk_fail"): STACK_SMASHING,
     re.compile(r"__asan|libasan"): "memory error",
@@ -48,8 +48,8 @@ def name_crash(signal_number: int, stack: Stack, report: Report) -> tuple[str, S
     """The title, and the stack from the frame that it names. `stack` is that of the signal."""
     is_abort, own = signal_number == signal.SIGABRT, own_frames(stack)
     symptom = signal.Signals(signal_number).name
-    if is_abort:  # every report ends in this signal, so with another it is only the server's talk
-        symptom = report.kind or _told_by(tuple(takewhile(is_runtime, stack))) or symptom
+    if is_abort:  # a real report always ends in SIGABRT; with another signal it is just text
+        symptom = report.kind or _symptom_in(tuple(takewhile(is_runtime, stack))) or symptom
         own = report.stack or own or report.place
     if symptom in (STACK_OVERFLOW, "SIGSEGV") and (cycle := from_recursion(own)):
         symptom, own = STACK_OVERFLOW, cycle
@@ -83,9 +83,9 @@ def failure_title(failure: Failure, outcome: Outcome, labels: Set[str] | None) -
     return placed_title(failure.symptom, failure.stack)
 
 
-def _told_by(runtime: Stack) -> str:
+def _symptom_in(runtime: Stack) -> str:
     names = " ".join(f"{each.module} {each.function}" for each in runtime)
-    return next((kind for sign, kind in _TELLING_FRAMES.items() if sign.search(names)), "")
+    return next((kind for sign, kind in _RUNTIME_SYMPTOMS.items() if sign.search(names)), "")
 
 
 def is_outage(outcome: Outcome) -> bool:

@@ -14,14 +14,14 @@ PANIC = "panic"
 
 
 class Caught(IntEnum):
-    """By whom, as far as the report tells."""
+    """Who caught the exception, as far as the report tells."""
 
     UNKNOWN = 0
-    """By the server's own code, for all that one knows."""
+    """The server's own code may have caught it, and only logged it."""
     BY_LIBRARY = 1
     """It left the server's own code, and a framework or the runtime reported it."""
     PANICKED = 2
-    """The language has other means for errors that are expected."""
+    """A panic in Go or Rust. It is a bug whoever caught it, as expected errors are returned."""
 
 
 class Traceback(NamedTuple):
@@ -36,7 +36,7 @@ class Traceback(NamedTuple):
     """The frames that are neither the runtime's nor a library's."""
     caught: Caught
     may_be_fatal: bool = True
-    """It looks like the last words of a process."""
+    """It has the form that the runtime prints when the process dies of it."""
     is_from_package: bool = False
     """It was raised in an installed package, which may be the server itself."""
 
@@ -71,7 +71,7 @@ _PYTHON_HEADING_CHARS = 2000
 
 
 def _python(text: str) -> Iterator[Traceback]:
-    """Of a chain the last exception, which is the one that got away. Of a group its members."""
+    """A chain of exceptions gives only its last one. An exception group gives its members."""
     whole, text = text, _PYTHON_MARGIN.sub("", text) if "Exception Group" in text else text
     end, is_unhandled = 0, False
     callers: Stack = ()

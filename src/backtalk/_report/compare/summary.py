@@ -126,7 +126,7 @@ def compare(every: Mapping[str, Sequence[Trial]], seconds: float, baseline: str 
             f"The baseline {baseline} has no trial of {seconds:g} s.",
             f"Give --baseline one of: {', '.join(trials)}.",
         )
-    paces = {
+    speeds = {
         name: [pace for trial in each if (pace := trial.pace_at(seconds)) and pace.time_s]
         for name, each in trials.items()
     }
@@ -140,8 +140,8 @@ def compare(every: Mapping[str, Sequence[Trial]], seconds: float, baseline: str 
         seconds=seconds,
         baseline=baseline,
         trials={name: len(each) for name, each in trials.items()},
-        rate=_figures({n: [p.execs / p.time_s for p in ps] for n, ps in paces.items()}, baseline),
-        stability=_figures({n: [p.stability for p in ps] for n, ps in paces.items()}, baseline),
+        rate=_figures({n: [p.execs / p.time_s for p in ps] for n, ps in speeds.items()}, baseline),
+        stability=_figures({n: [p.stability for p in ps] for n, ps in speeds.items()}, baseline),
         totals=totals,
         coverage={
             measure: _figures({n: [e[measure] for e in each] for n, each in ends.items()}, baseline)
@@ -214,5 +214,6 @@ def _warnings(every: Mapping[str, Sequence[Trial]], seconds: float, has_curves: 
             (unmeasured, f"without coverage at {seconds:g} s. --coverage measures it."),
             (unplayed, "with crashes or hangs not yet played. Give the server after `--`."),
         ):
-            warnings += [f"{name} has {counted(count, 'trial')} {text}"] * bool(count)
+            if count:
+                warnings.append(f"{name} has {counted(count, 'trial')} {text}")
     return warnings

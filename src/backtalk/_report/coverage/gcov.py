@@ -77,7 +77,8 @@ def _annotated(items: list[re.Match[str]]) -> SourceFile:
             if functions:
                 *_, lines, blocks = functions[-1]
                 lines.append(line)
-                blocks += [count] * (item["block"] != ":")
+                if item["block"] != ":":
+                    blocks.append(count)
         else:
             file.branches[line, branches_seen[line]] += int(item["taken"] or 0)
             branches_seen[line] += 1
@@ -169,6 +170,7 @@ def _gcc_major(data: bytes) -> int:
     major = 10 * (tens - ord("A")) + units - ord("0")
     if major < _OLDEST_GCC:
         raise SetupError(
-            "The server was built by too old a gcc.", f"Use gcc {_OLDEST_GCC} or later."
+            f"The server was built by gcc {major}, whose counters backtalk cannot read.",
+            f"Build it with gcc {_OLDEST_GCC} or later.",
         )
     return major

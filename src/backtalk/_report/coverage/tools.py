@@ -43,7 +43,8 @@ class Tool:
             reason = " ".join(answer.stderr.decode(errors="replace").strip().splitlines()[:3])
             raise SetupError(
                 f"{self.path} cannot read this build's counters: {reason or 'it gave no reason'}",
-                "See that it is the compiler's own, and that the server was not rebuilt meanwhile.",
+                "Check that this tool belongs to the compiler that built the server, and that the"
+                " server was not rebuilt during the measurement.",
             )
         return answer.stdout.decode(errors="surrogateescape")
 
