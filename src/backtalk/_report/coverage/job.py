@@ -20,7 +20,7 @@ from backtalk._target.executors.fork_server import CannotFork
 from backtalk._target.executors.player import Conversation
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.validate import Agreement
-from backtalk._target.local import LocalServer
+from backtalk._target.interface import Server
 from backtalk._target.server.process import ServerLost, ServerProcess, Start
 
 _SAMPLE_CASES = 3
@@ -44,13 +44,17 @@ class Counted:
 @dataclass(frozen=True)
 class CountJob:
     batches: Sequence[Sequence[Case]]
+    random_keys: Sequence[int] = ()
+    """The random stream of each case, through all the batches. By default the first stream."""
 
-    def run(self, server: ServerProcess, link: Link) -> Counted:
-        counters, subject = Counters(server), LocalServer(server)
+    def run(self, server: Server, link: Link) -> Counted:
+        process = server.process
+        assert process, "coverage is refused with --connect"
+        counters = Counters(process)
         sample = list(islice(chain.from_iterable(self.batches), _SAMPLE_CASES))
-        with subject.learning(server.target.timeout_s):
+        with server.learning(server.target.timeout_s):
             for case in sample:
-                subject.play(case)
+                server.play(case)
         if not counters.modules():
             raise SetupError(
                 f"{server.target.name} has no coverage counters.",
@@ -58,20 +62,23 @@ class CountJob:
                 " -fprofile-instr-generate -fcoverage-mapping. Do not strip it or link it"
                 " statically.",
             )
-        player = _Player(server, counters, link)
+        player = _Player(process, counters, link)
         player.try_forking(sample)
         counters.clear()
         sums, verdicts = list[Sums](), list[Verdict]()
+        keys = iter(self.random_keys)
         for batch in self.batches:
-            verdicts += map(player.play, batch)
+            for case in batch:
+                player.use_random_key(next(keys, 0))
+                verdicts.append(player.play(case))
             sums.append(counters.sums())
-        server.stop()
+        process.stop()
         _report(verdicts, link)
         return _collected(counters, sums, link)
 
 
 class _Player:
-    """As the fork and restart executors, but it reads each process before that is killed."""
+    """Like the fork and restart executors, but it reads each process's counters before the kill."""
 
     def __init__(self, server: ServerProcess, counters: Counters, link: Link) -> None:
         self._server, self._counters, self._link = server, counters, link
@@ -92,12 +99,18 @@ class _Player:
         self._fork = None
         self._link.emit(Notice(f"Starting the server anew for each case, because {obstacle}."))
 
+    def use_random_key(self, key: int) -> None:
+        if key != self._server.adjustments.random_key:
+            self._server.adjustments.random_key = key
+            if self._fork:
+                self._fork.stop()  # the server reads the key when it starts
+
     def play(self, case: Case) -> Verdict:
         try:
             if self._fork:
-                parked, conversation = self._fork.begin()
+                fork_server, conversation = self._fork.begin()
                 outcome = self._converse(conversation, case)
-                parked.end_child()
+                fork_server.end_child()
                 # A fork has only one thread, so it may be waiting for one that a real server has.
                 if outcome.ending is not Ending.BLOCKED:
                     return outcome.verdict
