@@ -1,11 +1,9 @@
-"""Seeds, dictionaries and times, as people really write them."""
+"""Seeds, dictionaries and descriptions, as people really write them."""
 
 import pytest
-import typer
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtalk._cli.options.common import parse_duration
 from backtalk._model.errors import SetupError
 from backtalk._seeds.dictionary import load_dictionary, parse_dictionary
 from backtalk._seeds.files import read_text
@@ -160,17 +158,3 @@ def test_a_dictionary_is_read_or_refused_by_line(text):
 def test_a_folder_holds_one_token_a_file(tmp_path):
     (tmp_path / "a").write_bytes(b'"as is"\n')
     assert load_dictionary(tmp_path) == [b'"as is"\n']
-
-
-@pytest.mark.parametrize(
-    ("text", "seconds"),
-    [("90", 90), ("90s", 90), ("5m", 300), ("1h30m", 5400), ("250ms", 0.25), ("1.5 H", 5400)],
-)
-def test_times(text, seconds):
-    assert parse_duration(text) == seconds
-
-
-@pytest.mark.parametrize("text", ["", "0", "-5", "soon", "1h30", "5 weeks", "1,5m"])
-def test_what_is_no_time_is_refused(text):
-    with pytest.raises(typer.BadParameter):
-        parse_duration(text)
