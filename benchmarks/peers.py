@@ -10,7 +10,7 @@ from typing import Protocol
 from backtalk._campaign.jobs.job import Link
 from backtalk._model.settings.target import Target
 from backtalk._report.compare.folder import TrialPath
-from backtalk._target.server.process import ServerProcess
+from backtalk._target.local import LocalServer
 from backtalk._workers.process import run_job
 from testbed.servers import Subject
 
@@ -39,7 +39,7 @@ class _Job:
     subject: Subject
     seconds: float
 
-    def run(self, server: ServerProcess, link: Link) -> bytes:
+    def run(self, server: LocalServer, link: Link) -> bytes:
         # A worker's own policy would delay a fuzzer that wakes from timers.
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
         archive = io.BytesIO()

@@ -23,12 +23,12 @@ if not __package__:  # run as a script
 
 from backtalk._campaign.corpus import Corpus
 from backtalk._campaign.peers import _unpacked
-from backtalk._commands import operations
-from backtalk._commands.prepare import Inputs
+from backtalk._commands.fuzz import fuzz
+from backtalk._commands.observer import Observer
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Progress, Status
 from backtalk._model.settings.search import Search
-from backtalk._model.settings.target import Limits, Target
+from backtalk._model.settings.target import Inputs, Limits, Target
 from backtalk._model.worker_messages import KeptCase, Report, SharedCase
 from backtalk._protocols.registry import protocol_of
 from backtalk._search.methods.build import build_parts
@@ -81,9 +81,9 @@ class Recorder:
 def record(folder: Path, execs: int) -> Recorder:
     (folder / "proftpd").mkdir()
     recorder = Recorder(servers.proftpd(folder / "proftpd"))
-    inputs = Inputs(recorder.target, recorder.subject.folder / "seeds")
-    limits, observer = Limits(execs=execs), operations.Observer()
-    operations.fuzz(inputs, folder / "recorded", limits, 1, observer, pool=recorder)
+    inputs = Inputs(recorder.target, (recorder.subject.folder / "seeds",))
+    limits, observer = Limits(execs=execs), Observer()
+    fuzz(inputs, folder / "recorded", limits, 1, observer, pool=recorder)
     return recorder
 
 

@@ -18,9 +18,8 @@ if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
 from backtalk._campaign.jobs.fuzz import FuzzJob
-from backtalk._cli.config import Config
-from backtalk._cli.inputs import inputs_of
-from backtalk._cli.options.target import TargetOptions
+from backtalk._commands.config import Config
+from backtalk._commands.options import Options
 from backtalk._commands.prepare import prepare
 from backtalk._model.events import Event, Notice, Progress, Status
 from backtalk._model.settings.target import Limits
@@ -93,7 +92,7 @@ def measure(example: Example, seconds: float, window: int) -> dict[str, Any]:
     sampler = Sampler(seconds / _ROWS)
     with tempfile.TemporaryDirectory() as temporary:
         folder, output = example.set_up(Path(temporary, "server")), Path(temporary, "campaign")
-        inputs = inputs_of(TargetOptions(), Config.find(folder))
+        inputs = Options(config=Config.find(folder)).inputs
         target, seeds, dictionary = prepare(inputs, _show_notice)
         limits = Limits(seconds=seconds)
         job = FuzzJob(entries=seeds, dictionary=dictionary, limits=limits, random_seed=1)

@@ -13,7 +13,8 @@ from backtalk._campaign.jobs.job import Link
 from backtalk._model.case import Case, Message, Send, Transfer
 from backtalk._model.errors import SetupError
 from backtalk._protocols.builtin.ftp import PROTOCOL as FTP
-from backtalk._target.server.process import ServerProcess, Start
+from backtalk._target.local import LocalServer
+from backtalk._target.server.process import Start
 from testbed.examples import CACHE
 
 BOOFUZZ = CACHE / "boofuzz/bin/python"
@@ -41,12 +42,12 @@ class BoofuzzJob:
     commands: dict[str, tuple[str, str]]
     seconds: float
 
-    def run(self, server: ServerProcess, link: Link) -> tuple[list[bytes], int]:
+    def run(self, server: LocalServer, link: Link) -> tuple[list[bytes], int]:
         """What it sent, and how many cases mutate one field each."""
         output = Path("/dev/shm/sent")
-        server.start(Start(untouched=True))
+        server.process.start(Start(untouched=True))
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
-        options = json.dumps([server.port, self.seconds, str(output), self.commands])
+        options = json.dumps([server.process.port, self.seconds, str(output), self.commands])
         result = subprocess.run(
             [BOOFUZZ, "-I", Path(__file__).with_name("spfuzz_boofuzz.py"), options],
             cwd=output.parent,

@@ -13,7 +13,7 @@ from backtalk._model.case import Case
 from backtalk._model.events import Entry
 from backtalk._model.outcome import Outcome
 from backtalk._target.executors.auto import AutoExecutor
-from backtalk._target.interface import ProcessOrEndpoint, server_of
+from backtalk._target.interface import Server
 
 
 class Timed(NamedTuple):
@@ -29,9 +29,7 @@ class TimedCampaign:
     window: int
     """How many cases to keep from each end."""
 
-    def run(
-        self, server: ProcessOrEndpoint, link: Link
-    ) -> dict[str, list[tuple[Case, int, float, float]]]:
+    def run(self, server: Server, link: Link) -> dict[str, list[tuple[Case, int, float, float]]]:
         """As plain tuples, since a worker may send no class but backtalk's own."""
         first: list[Timed] = []
         last: deque[Timed] = deque(maxlen=self.window)
@@ -55,11 +53,10 @@ class TimedReplay:
     seeds: list[Entry]
     cases: list[Timed]
 
-    def run(self, server: ProcessOrEndpoint, link: Link) -> float:
+    def run(self, server: Server, link: Link) -> float:
         """The seconds that the cases take, in their order and on the same prefixes."""
-        subject = server_of(server)
-        seeds = calibrate(subject, self.seeds, link.emit).seeds
-        executor = subject.executor([seed.case for seed in seeds], link.emit)
+        seeds = calibrate(server, self.seeds, link.emit).seeds
+        executor = server.executor([seed.case for seed in seeds], link.emit)
         began_s = perf_counter()
         for each in self.cases:
             executor.run(each.case, each.prefix)

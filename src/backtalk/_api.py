@@ -1,53 +1,98 @@
-"""The Python API. Later releases keep all of it, so no private type may show through."""
+"""The Python API. Later releases keep all of it, so no private type may show through.
 
+`Target` and the keyword arguments are derived from the declared settings. Type checkers read
+them from __init__.pyi, which is generated.
+"""
+
+import inspect
 import logging
 import os
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from enum import StrEnum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, make_dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from backtalk._commands import operations
-from backtalk._commands.fuzz import exit_status_of
-from backtalk._commands.prepare import Inputs
+from backtalk._commands import fuzz as fuzzing
+from backtalk._commands.observer import Observer
+from backtalk._commands.options import Options
+from backtalk._commands.replay import replay
+from backtalk._commands.status import read_overview
 from backtalk._model import events
 from backtalk._model.errors import SetupError
-from backtalk._model.settings import target as model
-from backtalk._model.settings.permissions import Permissions
-from backtalk._model.settings.search import PRESETS, Method
-from backtalk._model.settings.workers import AUTO_JOBS, WorkerSettings
+from backtalk._model.settings.options import (
+    CAMPAIGN,
+    CLUSTER,
+    INPUTS,
+    PERMISSIONS,
+    RESUME,
+    SERVER,
+    SETTINGS,
+    Given,
+    Group,
+    Setting,
+    named,
+)
 from backtalk._model.text import printable
-from backtalk._seeds.files import name_and_source
-from backtalk._store.reader import CampaignReader
 
 StrPath = str | os.PathLike[str]
-_Choice = TypeVar("_Choice", bound=StrEnum)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _log = logging.getLogger("backtalk")
+_FUZZ = tuple(each for each in INPUTS + CAMPAIGN + CLUSTER if each.name != "output")
+_REPLAY = named("command") + PERMISSIONS
+# For the settings that take more forms than their type says.
+_WIDER_TYPES = {
+    "command": Sequence[StrPath],
+    "protocol": StrPath,
+    "env": Mapping[str, StrPath],
+    "seeds": StrPath | Sequence[StrPath],
+    "method": str,
+    "jobs": int | Literal["auto"],
+    "also_build": Sequence[StrPath],
+}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Target:
-    """A server that backtalk starts in its sandbox. What is None is found out, or as usual."""
+def _public_type(setting: Setting) -> Any:  # noqa: ANN401
+    if setting.name in _WIDER_TYPES:
+        return _WIDER_TYPES[setting.name]
+    kind = StrPath if setting.item_kind is Path else setting.item_kind
+    if setting.choices:
+        kind = Literal[tuple(setting.choices)]
+    return Sequence[kind] if setting.is_list else kind  # type: ignore[valid-type]
 
-    command: Sequence[StrPath]
-    directory: StrPath | None = None
-    """The server's working directory. By default, the caller's."""
-    protocol: StrPath | None = None
-    """A name, or a Python file."""
-    port: int | None = None
-    transport: Literal["tcp", "udp"] | None = None
-    tls: bool = False
-    data: Sequence[StrPath] = ()
-    """The folders that the server writes to. It gets copies."""
-    share: Sequence[StrPath] = ()
-    """Sockets and named pipes of the host that the server may use."""
-    uid: int | None = None
-    fake_ids: bool = False
-    timeout_s: float | None = None
-    """How long the server may work on one request."""
+
+def _target_field(setting: Setting) -> tuple[str, Any, Any]:
+    if setting.kind is bool:
+        return setting.name, bool, field(default=setting.default)
+    if setting.is_list and setting.name != "env":
+        return setting.name, _public_type(setting), field(default=())
+    return setting.name, _public_type(setting) | None, field(default=None)
+
+
+Target: Any = make_dataclass(
+    "Target",
+    [("directory", StrPath | None, field(default=None)), *map(_target_field, SERVER)],
+    frozen=True,
+    kw_only=True,
+)
+Target.__module__ = __name__
+Target.__doc__ = "A server to fuzz. A field that is None has the command line's default."
+
+
+def _taking(group: Group) -> Callable[[_Function], _Function]:
+    """Name the settings that a function's `**settings` stands for, for help() and the stub."""
+
+    def declare(function: _Function) -> _Function:
+        signature = inspect.signature(function)
+        *own, _ = signature.parameters.values()
+        for each in group:
+            kind = _public_type(each) | None
+            own.append(inspect.Parameter(each.name, own[-1].kind, default=None, annotation=kind))
+        function.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
+        return function
+
+    return declare
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,42 +131,27 @@ class Campaign:
     folder: StrPath
 
     def status(self) -> Status:
-        with CampaignReader(Path(self.folder)) as store:
-            figures = vars(store.status()) | {"running": store.is_running}
-        return Status(**{field.name: figures[field.name] for field in fields(Status)})
+        overview = read_overview(Path(self.folder), show_secrets=True)
+        figures = vars(overview.status) | {"running": overview.is_running}
+        return Status(**{each.name: figures[each.name] for each in fields(Status)})
 
     def findings(self) -> list[Finding]:
-        with CampaignReader(Path(self.folder)) as store:
-            return [_finding(each.id, each) for each in store.findings()]
+        overview = read_overview(Path(self.folder), show_secrets=True)
+        return [_finding(each.id, each) for each in overview.findings]
 
-    def resume(
-        self,
-        *,
-        seconds: float | None = None,
-        execs: int | None = None,
-        stop_on_finding: bool = False,
-        stop: threading.Event | None = None,
-        jobs: int | Literal["auto"] | None = None,
-        share: Sequence[StrPath] = (),
-    ) -> None:
+    @_taking(RESUME)
+    def resume(self, *, stop: threading.Event | None = None, **settings: object) -> None:
         """Go on with the campaign's own settings. The limits count from now."""
-        limits = _limits(seconds, execs, stop_on_finding)
-        operations.resume(
-            Path(self.folder),
-            limits,
-            _observer(stop),
-            _permissions(share),
-            workers=_worker_settings(jobs),
-        )
-        _require_verdict(Path(self.folder), stop)
+        folder, options = Path(self.folder), Options(_checked(settings, RESUME))
+        fuzzing.resume(folder, options, options.permissions(), _observer(stop))
+        _require_verdict(folder, stop)
 
-    def replay(
-        self, *, id: int, command: Sequence[StrPath] = (), share: Sequence[StrPath] = ()
-    ) -> Finding | None:
+    @_taking(_REPLAY)
+    def replay(self, *, id: int, **settings: object) -> Finding | None:
         """Play a finding on a fresh server, or on another build. Returns the fault that showed."""
-        _, replayed = operations.replay(
-            Path(self.folder), id, _words("command", command), _permissions(share)
-        )
+        given = _checked(settings, _REPLAY)
+        command, permissions = given.get("command", ()), Options(given).permissions()
+        _, replayed = replay(Path(self.folder), id, command, permissions, show_secrets=True)
         if replayed.doubt:
             raise SetupError(
                 f"Cannot tell whether finding {id} is fixed: {replayed.doubt}.",
@@ -130,94 +160,50 @@ class Campaign:
         return _finding(id, replayed.fault, replayed=True) if replayed.fault else None
 
 
+@_taking(_FUZZ)
 def fuzz(
-    *,
-    target: Target,
-    output: StrPath,
-    seeds: StrPath | None = None,
-    dictionaries: Sequence[StrPath] = (),
-    method: str = "auto",
-    random_seed: int | None = None,
-    seconds: float | None = None,
-    execs: int | None = None,
-    stop_on_finding: bool = False,
-    stop: threading.Event | None = None,
-    jobs: int | Literal["auto"] = 1,
+    *, target: Target, output: StrPath, stop: threading.Event | None = None, **settings: object
 ) -> Campaign:
     """Run a new campaign in the folder `output`, until a limit is reached or `stop` is set."""
-    inputs = Inputs(
-        _modelled(target),
-        None if seeds is None else Path(seeds),
-        tuple(map(Path, _words("dictionaries", dictionaries))),
-    )
-    folder, search = Path(output).absolute(), PRESETS[_one_of(Method, "method", method)]
-    limits = _limits(seconds, execs, stop_on_finding)
-    operations.fuzz(
-        inputs,
-        folder,
-        limits,
-        random_seed,
-        _observer(stop),
-        search,
-        workers=_worker_settings(jobs),
-    )
+    if isinstance(settings.get("seeds"), str | os.PathLike):
+        settings["seeds"] = [settings["seeds"]]
+    # An empty text stands for the default too.
+    changed = {
+        each.name: value
+        for each in fields(Target)
+        if (value := getattr(target, each.name)) not in (each.default, "")
+    }
+    directory, folder = Path(changed.pop("directory", ".")), Path(output).absolute()
+    given = _checked(changed, SERVER) | _checked(settings, _FUZZ) | {"output": folder}
+    fuzzing.start(Options(given, directory=directory), _observer(stop))
     _require_verdict(folder, stop)
     return Campaign(folder=folder)
+
+
+def _checked(arguments: Mapping[str, object], group: Group) -> Given:
+    """None and an empty list count as not given."""
+    for name in arguments.keys() - {each.name for each in group}:
+        raise TypeError(f"unexpected keyword argument {name!r}")
+    values = {
+        name: SETTINGS[name].convert(value, name)
+        for name, value in arguments.items()
+        if value is not None
+    }
+    return {name: value for name, value in values.items() if value != ()}
 
 
 def _require_verdict(folder: Path, stop: threading.Event | None) -> None:
     """Raises if a run that was not stopped has shown nothing either way."""
     if not (stop and stop.is_set()):
-        with CampaignReader(folder) as store:
-            exit_status_of(store)
+        fuzzing.exit_status(folder)
 
 
-def _modelled(target: Target) -> model.Target:
-    _require_within("port", target.port, 1, 65535)
-    _require_within("uid", target.uid, 0, 2**32 - 2)
-    _require_within("timeout_s", target.timeout_s, 0.001)
-    protocol, source = name_and_source(os.fspath(target.protocol or ""))
-    transport = target.transport
-    return model.Target(
-        command=_words("command", target.command),
-        directory=Path(target.directory or ".").resolve(),
-        protocol=protocol,
-        protocol_source=source,
-        port=target.port,
-        transport=_one_of(model.Transport, "transport", transport) if transport else None,
-        tls=target.tls,
-        data=tuple(map(Path, _words("data", target.data))),
-        share=_permissions(target.share).share,
-        uid=target.uid,
-        fake_ids=target.fake_ids,
-        timeout_s=target.timeout_s or model.Target.timeout_s,
-    )
-
-
-def _permissions(share: Sequence[StrPath]) -> Permissions:
-    return Permissions(share=tuple(Path(each).absolute() for each in _words("share", share)))
-
-
-def _limits(seconds: float | None, execs: int | None, stop_on_finding: bool) -> model.Limits:
-    _require_within("seconds", seconds, 0.001)
-    _require_within("execs", execs, 1)
-    return model.Limits(seconds=seconds, execs=execs, findings=1 if stop_on_finding else None)
-
-
-def _worker_settings(jobs: int | str | None) -> WorkerSettings:
-    if jobs == "auto":
-        return WorkerSettings(jobs=AUTO_JOBS)
-    if jobs is None or (type(jobs) is int and jobs > 0):
-        return WorkerSettings(jobs=jobs)
-    raise SetupError(f"jobs cannot be {jobs!r}.", 'Give a whole number from 1 up, or "auto".')
-
-
-def _observer(stop: threading.Event | None) -> operations.Observer:
+def _observer(stop: threading.Event | None) -> Observer:
     def on_event(event: events.Event) -> None:
         if isinstance(event, events.Notice):
             _log.log(logging.WARNING if event.warning else logging.INFO, printable(event.text))
 
-    return operations.Observer(on_event, (stop or threading.Event()).is_set)
+    return Observer(on_event, (stop or threading.Event()).is_set)
 
 
 def _finding(id: int, found: events.Finding, replayed: bool = False) -> Finding:
@@ -230,25 +216,3 @@ def _finding(id: int, found: events.Finding, replayed: bool = False) -> Finding:
         stack=tuple(map(str, found.stack)),
         output=found.output,
     )
-
-
-def _words(name: str, values: Sequence[StrPath]) -> tuple[str, ...]:
-    """A string is a sequence too, of letters."""
-    if isinstance(values, str | bytes | os.PathLike):
-        raise SetupError(f"{name} cannot be {values!r}.", "Give a list, with one item for each.")
-    return tuple(os.fspath(each) if isinstance(each, os.PathLike) else str(each) for each in values)
-
-
-def _one_of(choices: type[_Choice], name: str, value: str) -> _Choice:
-    try:
-        return choices(str(value).lower())
-    except ValueError:
-        fix = f"Give one of: {', '.join(choices)}."
-        raise SetupError(f"{name} cannot be {value!r}.", fix) from None
-
-
-def _require_within(name: str, value: float | None, least: float, most: int | None = None) -> None:
-    if value is None or (isinstance(value, int | float) and least <= value <= (most or value)):
-        return
-    limit = f"to {most}" if most else "up"
-    raise SetupError(f"{name} cannot be {value!r}.", f"Give a number from {least} {limit}.")

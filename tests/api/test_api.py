@@ -1,5 +1,6 @@
 """The Python API, as its page describes it."""
 
+import inspect
 import re
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import pytest
 
 import backtalk
 from tests.support import CHECKOUT, wait_until, write_seeds
+from tests.support.api_stub import STUB, stub_text
+from tests.support.processes import OFFLINE
 
 PAGE = CHECKOUT / "docs/reference/api.md"
 
@@ -71,7 +74,12 @@ def test_the_example_passes_and_its_campaign_goes_on_in_a_thread(example, tmp_pa
         ({"protocol": "fpt"}, {}, "no protocol named"),
         ({}, {"method": "best"}, "one of: auto, aflnet"),
         ({}, {"seconds": 0}, "seconds cannot be 0"),
-        ({}, {"seconds": "5m"}, "seconds cannot be '5m'"),
+        ({}, {"seconds": "soon"}, "seconds cannot be 'soon'"),
+        *(({}, {"jobs": jobs}, "jobs cannot be") for jobs in (0, 1.5, True)),
+        ({"connect": "127.0.0.1:9"}, {}, "command cannot go with it"),
+        ({"specs": [Path("missing.spec")]}, {}, "Cannot read missing.spec"),
+        ({}, {"cluster": "head", "jobs": 2}, "-j has no effect"),
+        ({}, {"hidden_size": 2}, "without --filter"),
     ],
 )
 def test_a_wrong_argument_is_a_setup_error(tmp_path, target, arguments, said):
@@ -88,6 +96,47 @@ def test_importing_the_package_loads_nothing_more():
 
 def test_the_page_names_all_that_is_public():
     page = PAGE.read_text()
-    kinds = backtalk.Target, backtalk.Status, backtalk.Finding, backtalk.SetupError, backtalk.fuzz
-    names = {*backtalk.__all__, *(name for kind in kinds for name in kind.__annotations__)}
-    assert {name for name in names if f"`{name}`" not in page} == {"return"}
+    campaign = backtalk.Campaign
+    public = [getattr(backtalk, name) for name in backtalk.__all__]
+    signatures = map(inspect.signature, (*public, campaign.resume, campaign.replay))
+    names = {*backtalk.__all__, *(name for each in signatures for name in each.parameters)}
+    assert {name for name in names if f"`{name}`" not in page} == {"self"}
+
+
+def test_the_stub_is_current_and_shows_no_private_type():
+    assert STUB.read_text() == stub_text(), "run `python -m tests.support.api_stub`"
+    assert "backtalk._" not in STUB.read_text()
+
+
+def test_a_misspelt_argument_is_a_type_error(tmp_path):
+    with pytest.raises(TypeError, match="'exec'"):
+        backtalk.Campaign(folder=tmp_path).resume(exec=1)
+
+
+UNSANDBOXED = """
+import sys, backtalk
+
+env = {"MODE": "on"}
+command = ["sh", "-c", 'test "$MODE" = on && exec "$0"', sys.argv[1]]
+target = backtalk.Target(command=command, protocol="lines", sandbox=False, env=env)
+seeds = ["a/seeds", "b/seeds"]
+campaign = backtalk.fuzz(target=target, seeds=seeds, output="out", execs=1, random_seed=1)
+for again in ({}, {"sandbox": False}):
+    try:
+        campaign.resume(execs=1, **again)
+    except backtalk.SetupError as error:
+        print(error.problem)
+campaign.resume(execs=1, sandbox=False, env=env)
+print(campaign.replay(id=1, sandbox=False, env=env).title)
+"""
+
+
+def test_a_campaign_without_the_sandbox_goes_on_once_it_is_permitted_again(program, tmp_path):
+    for name, request in (("a", "CRASH"), ("b", "COUNT")):
+        (tmp_path / name).mkdir()
+        write_seeds(tmp_path / name, [request])
+    command = [*OFFLINE, sys.executable, "-c", UNSANDBOXED, program]
+    said = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=120).splitlines()
+    assert "ran with --no-sandbox" in said[0]
+    assert "ran with --env MODE" in said[1]
+    assert said[2] == "SIGSEGV in read_null"

@@ -11,13 +11,14 @@ import pytest
 from typer.testing import CliRunner
 
 from backtalk._cli.main import app
-from backtalk._commands import operations
-from backtalk._commands.prepare import Inputs, prepare
+from backtalk._commands.fuzz import fuzz
+from backtalk._commands.observer import Observer
+from backtalk._commands.prepare import prepare
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Finding, Progress, Status
 from backtalk._model.outcome import Exchange
 from backtalk._model.settings.search import Method
-from backtalk._model.settings.target import Limits, Target, Transport
+from backtalk._model.settings.target import Inputs, Limits, Target, Transport
 from backtalk._report.aflnet import export_aflnet
 from backtalk._store import writer
 from backtalk._store.codec import Settings
@@ -86,11 +87,11 @@ def test_the_tutorials_command_line_is_ended_by_sigterm_and_resumed(program, tmp
 def parsed(monkeypatch, tmp_path, line):
     """What the command would run, or its error."""
 
-    def fuzz(inputs, folder, limits, random_seed, observer, search, workers):
+    def refuse(inputs, folder, limits, random_seed, observer, search, **rest):
         raise LookupError(inputs.target, search)
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(operations, "fuzz", fuzz)
+    monkeypatch.setattr("backtalk._commands.fuzz.fuzz", refuse)
     return CliRunner().invoke(app, ["aflnet", *line.split()]).exception
 
 
@@ -116,6 +117,7 @@ def test_values_may_be_attached_and_switches_joined(monkeypatch, tmp_path):
         ("-m none", (Method.AFLNET, "round-robin", "random")),
         ("-q 3 -s 3", (Method.AFLNET, "favor", "favor")),
         ("--method auto", (Method.AUTO, "favor", "favor")),
+        ("--mutator blob", (Method.AFLNET, "favor", "favor")),
         ("--variant uu", (Method.AFLNET, "tree-uct", "uct")),
     ],
 )
@@ -199,8 +201,8 @@ def test_an_export_has_the_tokens_really_sent_and_reads_back(tmp_path):
         "< fine n=2 ticket=qwhzkcbv\\n\n> stow qwhzkcbv pebbles\\n\n< fine n=3\\n\n"
     )
     target, out = target_for(server, tmp_path, "text"), tmp_path / "out"
-    inputs = Inputs(replace(target, protocol="raw"), tmp_path / "seed")
-    operations.fuzz(inputs, tmp_path / "campaign", Limits(execs=100), 1, operations.Observer())
+    inputs = Inputs(replace(target, protocol="raw"), (tmp_path / "seed",))
+    fuzz(inputs, tmp_path / "campaign", Limits(execs=100), 1, Observer())
     backtalk("export", "campaign", "--format", "aflnet", "-o", "out", cwd=tmp_path)
     files = sorted((out / "replayable-queue").iterdir())
     exported = list(map(requests_in, files))
@@ -209,6 +211,6 @@ def test_an_export_has_the_tokens_really_sent_and_reads_back(tmp_path):
     assert [(out / "queue" / file.name).read_bytes() for file in files] == [
         b"".join(requests) for requests in exported
     ]
-    seeds = prepare(Inputs(target, out, learn=False), lambda notice: None).seeds
+    seeds = prepare(Inputs(target, (out,), learn=False), lambda notice: None).seeds
     read = {tuple(step.message.with_defaults() for step in seed.case) for seed in seeds}
     assert read == {tuple(filter(None, requests)) for requests in exported} - {()}

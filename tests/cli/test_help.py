@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -22,3 +24,10 @@ def test_help_names_values_and_opposites():
     assert "-o, --output DIR A new folder" in words
     assert "--keep-clock Leave the server the real time. Opposite: --fix-clock." in words
     assert " show [OPTIONS] FILE...\n" in help_of("show")
+
+
+def test_commands_that_start_no_server_load_no_numpy():
+    modules = ", ".join(f"backtalk._cli.commands.{each}" for each in ("status", "seeds", "report"))
+    code = f"import sys, backtalk._cli.main, {modules}; print('numpy' in sys.modules)"
+    code += "; import backtalk._cli.commands.fuzz; print('dask' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False", b"False"]

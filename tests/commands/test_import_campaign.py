@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from backtalk._commands import learn, operations
-from backtalk._commands.prepare import Inputs, prepare
+from backtalk._commands import learn
+from backtalk._commands.fuzz import fuzz
+from backtalk._commands.observer import Observer
+from backtalk._commands.prepare import prepare
 from backtalk._model.case import Close, Form, Length, Message, Open, Reference, Send
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry
-from backtalk._model.settings.target import Limits, Target, Transport
+from backtalk._model.settings.target import Inputs, Limits, Target, Transport
 from backtalk._store.codec import Settings
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
@@ -32,7 +34,7 @@ def write_campaign(folder, *cases, **settings):
 
 def prepared(path, notify=lambda notice: None, **settings):
     target = Target(command=("new",), directory=path, **{"protocol": "", **settings})
-    return prepare(Inputs(target, path, learn=False), notify)
+    return prepare(Inputs(target, (path,), learn=False), notify)
 
 
 @pytest.mark.parametrize("given", ["", "raw"])
@@ -86,8 +88,8 @@ def test_no_code_is_taken_from_seeds(tmp_path):
 def test_each_case_costs_one_execution_at_the_start(program, tmp_path):
     cases = [case(f"COUNT {number}") for number in range(100)]
     target = replace(target_for(program, tmp_path), protocol="")
-    inputs = Inputs(target, write_campaign(tmp_path / "old", *cases))
-    operations.fuzz(inputs, tmp_path / "new", Limits(execs=100), 1, operations.Observer())
+    inputs = Inputs(target, (write_campaign(tmp_path / "old", *cases),))
+    fuzz(inputs, tmp_path / "new", Limits(execs=1), 1, Observer())
     with CampaignReader(tmp_path / "new") as store:
-        assert [seed.case for seed in store.seeds()] == cases
-        assert store.status().phase == "fuzzing"
+        assert [seed.case for seed in store.seeds()][:100] == cases
+        assert 100 < store.status().execs < 120

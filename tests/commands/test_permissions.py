@@ -17,8 +17,8 @@ from backtalk._model.settings.target import Remote, Target
 from backtalk._store.codec import Settings
 from backtalk._store.writer import CampaignWriter
 from backtalk._workers.process import receive
-from tests.commands.test_fuzz import OFFLINE
 from tests.support import backtalk, case, target_for, tree
+from tests.support.processes import OFFLINE
 from tests.support.stored_campaigns import STATUS, finding, run
 
 # It also tries to have the user's process run it, by a pickle on the worker's connection.
@@ -133,6 +133,17 @@ def test_a_command_that_is_given_again_runs_in_the_current_folder(tmp_path):
     assert permitted_target(stored, given).directory == Path.cwd()
 
 
+def test_a_stored_variable_acts_only_inside_the_sandbox(tmp_path):
+    stored = target_for("true", tmp_path, env=(("LD_PRELOAD", "./theirs.so"), ("A", "1")))
+    changed = permitted_target(stored, Permissions(env=(("A", "2"),)))
+    assert dict(changed.env) == {"LD_PRELOAD": "./theirs.so", "A": "2"}
+    with pytest.raises(SetupError, match="ran with --env LD_PRELOAD=") as raised:
+        permitted_target(stored, Permissions(sandbox=False, env=(("A", "2"),)))
+    assert "theirs" not in str(raised.value)
+    own = (("LD_PRELOAD", ""), ("A", "2"))
+    assert permitted_target(stored, Permissions(sandbox=False, env=own)).env == own
+
+
 def test_flags_that_are_given_again_are_obeyed(tmp_path, program):
     folder = prepared(tmp_path / "out", target_for(program, tmp_path, sandbox=False))
     for flag in ("--no-sandbox", "--sandbox"):
@@ -200,14 +211,14 @@ def received(message):
 
 
 def test_a_worker_cannot_alter_a_class():
-    sets_attribute = b"cbacktalk._model.records\nNotice\nN}Vwarning\nVyes\ns\x86b."
+    sets_attribute = b"cbacktalk._model.events\nNotice\nN}Vwarning\nVyes\ns\x86b."
     received(sets_attribute)
     assert Notice.warning is False
     sent = [Notice("a"), Path("/"), SetupError("a", "b"), finding(), {1: frozenset({b""})}]
     assert received(pickle.dumps(sent)) == sent
 
 
-@pytest.mark.parametrize("name", ["builtins\neval", "backtalk._workers.worker\nstart_keeper"])
+@pytest.mark.parametrize("name", ["builtins\neval", "backtalk._workers.process\nrun_job"])
 def test_a_worker_cannot_name_a_function(name):
     with pytest.raises(SetupError, match="not data"):
         received(f"c{name}\n.".encode())

@@ -13,7 +13,7 @@ from backtalk._target.executors.reconnect import ReconnectExecutor
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.snapshot import SnapshotExecutor
 from backtalk._target.executors.validate import behaviour
-from backtalk._target.interface import server_of
+from backtalk._target.local import LocalServer
 from testbed.examples import CHECKOUT, NAMES, Example
 from tests.support import backtalk, in_worker, tree
 
@@ -50,7 +50,7 @@ EXAMPLES = [pytest.param(Example(name, stock=True), id=f"{name}-stock") for name
 
 def play_seeds(server, seeds, kind):
     """Each one's outcome on restart, and how it behaves on `kind` after each of its prefixes."""
-    calibrate(server_of(server), [Entry(1, seed) for seed in seeds], lambda notice: None)
+    calibrate(LocalServer(server), [Entry(1, seed) for seed in seeds], lambda notice: None)
     fresh = list(map(RestartExecutor(server).run, seeds))
     executor = LADDER[kind](server)
     return fresh, [{behaviour(executor.run(seed, n)) for n in range(len(seed))} for seed in seeds]

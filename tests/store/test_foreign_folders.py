@@ -11,19 +11,10 @@ from backtalk._model.events import Notice
 from backtalk._store.files import write_file
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
-from tests.store.test_store import SETTINGS, assert_is_sample, change, write_sample
 from tests.support import tree
+from tests.support.sample_campaign import SETTINGS, assert_is_sample, change, read_all, write_sample
 
-READINGS = (
-    *("settings", "status", "entries", "findings", "transitions", "sent_requests", "seeds"),
-    *("counts", "timeline", "saved_parts", "notices"),
-)
 JOURNALS = [f"campaign.sqlite-{suffix}" for suffix in ("journal", "wal", "shm")]
-
-
-def read_all(folder):
-    with CampaignReader(folder) as store:
-        return {name: getattr(store, name)() for name in READINGS}
 
 
 def write_more(folder):

@@ -9,9 +9,8 @@ import pytest
 
 from backtalk._store.schema import FORMAT_VERSION
 from backtalk._store.writer import CampaignWriter
-from tests.store.test_foreign_folders import read_all
-from tests.store.test_store import change
 from tests.support import PROGRAMS, backtalk, case, compile_program
+from tests.support.sample_campaign import change, read_all
 
 FORMAT_3 = Path(__file__).parent / "campaign-format-3.sql"
 

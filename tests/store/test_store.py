@@ -1,7 +1,4 @@
-import sqlite3
-from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from random import Random
 
 import pytest
@@ -13,60 +10,25 @@ from backtalk._model.errors import SetupError
 from backtalk._model.events import (
     Answered,
     Entry,
-    Finding,
     Notice,
     Original,
     Progress,
     Reproducer,
-    Status,
-    Transition,
 )
 from backtalk._model.outcome import Exchange, Location
-from backtalk._model.settings.target import Target
-from backtalk._store.codec import Settings, decode_case, encode_case
+from backtalk._store.codec import decode_case, encode_case
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
-
-CASE = (Send(Message.of(b"GO \xff", Reference("session", b"7"))), Transfer(Message.of(b"data")))
-TARGET = Target(
-    command=("./server", "-f"), directory=Path("/srv"), protocol="ftp", data=(Path("/d"),)
+from tests.support.sample_campaign import (
+    CASE,
+    ENTRIES,
+    FINDING,
+    SETTINGS,
+    STATUS,
+    assert_is_sample,
+    change,
+    write_sample,
 )
-SETTINGS = Settings(TARGET, (b"\0token",), 5)
-ENTRIES = [Entry(1, CASE, name="first"), Entry(2, CASE[:1], parent=1, found_s=1.5)]
-FINDING = Finding(
-    id=1,
-    kind="crash",
-    title="SIGSEGV in go",
-    case=CASE,
-    exchanges=(Exchange("(connect)", b"", b"220\r\n", ("220",)), Exchange("GO", b"GO", b"", ())),
-    stack=(Location(function="go", file="server.c", line=3),),
-    fingerprint="5cd8b97a55425994",
-    output=b"\xfe",
-    found_s=2.5,
-    reproduced=4,
-    attempts=5,
-)
-STATUS = Status(execs=9, elapsed_s=3, edges=7, corpus=2, findings=1, executor="fork")
-TRANSITIONS = [Transition("start", "220", ("(connect)",))]
-
-
-def write_sample(folder):
-    with CampaignWriter.create(folder, SETTINGS, ENTRIES[:1]) as store:
-        for event in (ENTRIES[1], FINDING, Notice("note", True), Progress(STATUS, TRANSITIONS)):
-            store.record(event)
-
-
-def assert_is_sample(folder):
-    with CampaignReader(folder) as store:
-        assert (store.settings(), store.entries(), store.status()) == (SETTINGS, ENTRIES, STATUS)
-        assert (store.findings(), store.transitions()) == ([FINDING], TRANSITIONS)
-        assert store.notices() == [Notice("note", True)]
-
-
-def change(folder, script):
-    with closing(sqlite3.connect(folder / "campaign.sqlite")) as database:
-        database.executescript(script)
-
 
 segments = st.binary() | st.builds(Reference, st.text(), st.binary())
 messages = st.lists(segments, max_size=4).map(lambda parts: Message.of(*parts))

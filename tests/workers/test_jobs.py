@@ -18,7 +18,6 @@ from backtalk._target.server.proc.idleness import descendants
 from backtalk._workers import local_pool
 from backtalk._workers.coordinator import Coordinator
 from backtalk._workers.handle import WorkerHandle
-from tests.commands.test_fuzz import OFFLINE, is_alive, only_child, running, segments_and_mounts
 from tests.support import (
     PROGRAMS,
     backtalk,
@@ -28,6 +27,7 @@ from tests.support import (
     wait_until,
     write_seeds,
 )
+from tests.support.processes import OFFLINE, is_alive, only_child, running, segments_and_mounts
 from tests.workers.test_coordinator import ASAN, OWN, Team
 
 NOTES_SEEDS, NOTES_SERVER = installed_file("notes-seeds"), installed_file("notes-server")

@@ -3,7 +3,7 @@
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
 from textwrap import wrap
@@ -21,21 +21,43 @@ _WIDEST_FLAGS = 24
 _Row = tuple[str, str]
 
 _COULD_NOT_RUN = 2
+# Each command's function in commands/, and its summary. So --help imports none of them.
 _COMMANDS = {
-    "demo": "fuzz.demo",
-    "check": "fuzz.check",
-    "fuzz": "fuzz.fuzz",
-    "status": "status.status",
-    "findings": "status.findings",
-    "replay": "replay.replay",
-    "report": "report.report",
-    "export": "report.export",
-    "record": "seeds.record",
-    "import": "seeds.import_",
-    "show": "seeds.show",
-    "coverage": "coverage.coverage",
-    "compare": "compare.compare",
-    "aflnet": "aflnet.aflnet",
+    "demo": ("fuzz.demo", "Fuzz the bundled example server until its planted faults are found."),
+    "check": ("fuzz.check", "Start the server, play the seeds, show each exchange, and diagnose."),
+    "fuzz": ("fuzz.fuzz", "Run a campaign until Ctrl-C, --time or --execs, or go on with one."),
+    "status": ("status.status", "Show a campaign's figures, whether it is running or not."),
+    "findings": ("status.findings", "List a campaign's findings, whether it is running or not."),
+    "replay": (
+        "replay.replay",
+        "Play a finding again. Exits with 1 if it reproduces, and 2 if that is unclear.",
+    ),
+    "report": (
+        "report.report",
+        "Write a campaign's findings, state machine and progress as one HTML file.",
+    ),
+    "export": (
+        "report.export",
+        "Write a campaign in another tool's format, whether it is running or not.",
+    ),
+    "record": (
+        "seeds.record",
+        "Stand between a real client and your server, and save each conversation.",
+    ),
+    "import": ("seeds.import_", "Write captures or other seeds as transcripts that you can edit."),
+    "show": ("seeds.show", "Print the conversations in captures or other seeds."),
+    "coverage": (
+        "coverage.coverage",
+        "Play a corpus on a coverage build, and show how much of the program it reaches.",
+    ),
+    "compare": (
+        "compare.compare",
+        "Run trials of several configurations for equal times, and test how they differ.",
+    ),
+    "aflnet": (
+        "aflnet.aflnet",
+        "Run AFLNet's command line, and leave its output layout in -o. With -i-, resume.",
+    ),
 }
 
 
@@ -47,8 +69,8 @@ def _row(option: TyperOption) -> _Row:
         flags += f" {option.metavar or str(option.name).upper()}"
     if option.required:
         text += " Required."
-    elif option.show_default and not option.is_flag and option.default is not None:
-        text += f" Default: {option.default}." * ("Default" not in text)
+    elif not (option.is_flag or option.default is None or "Default" in text):
+        text += f" Default: {option.default}."
     return flags, text
 
 
@@ -80,25 +102,18 @@ class _Command(TyperCommand):
                 _write(formatter, title, rows, _WIDEST_FLAGS)
 
 
-class Group(TyperGroup):
-    def format_commands(self, ctx: Any, formatter: Any) -> None:  # noqa: ANN401
-        rows = [(name, (each.help or "").split("\n\n")[0]) for name, each in self.commands.items()]
-        _write(formatter, "Commands", rows, max(len(name) for name, _ in rows))
-
-
-def command_of(name: str, run: Callable[..., None], parsing: dict[str, Any] | None) -> Any:  # noqa: ANN401
-    app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    app.command(name, cls=_Command, context_settings=parsing)(run)
-    return typer.main.get_command(app)
-
-
 class _Commands(Mapping[str, Any]):
     """Each is imported only when it is wanted, as importing all takes most of a second."""
 
     def __getitem__(self, name: str) -> Any:  # noqa: ANN401
-        file, function = _COMMANDS[name].split(".")
+        place, summary = _COMMANDS[name]
+        file, function = place.split(".")
         module = import_module(f"backtalk._cli.commands.{file}")
-        return command_of(name, getattr(module, function), getattr(module, "PARSING", None))
+        app = typer.Typer(add_completion=False, rich_markup_mode=None)
+        parsing = getattr(module, "PARSING", None)
+        declare = app.command(name, cls=_Command, help=summary, context_settings=parsing)
+        declare(getattr(module, function))
+        return typer.main.get_command(app)
 
     def __iter__(self) -> Iterator[str]:
         return iter(_COMMANDS)
@@ -107,10 +122,14 @@ class _Commands(Mapping[str, Any]):
         return len(_COMMANDS)
 
 
-class _Backtalk(Group):
+class _Backtalk(TyperGroup):
     def __init__(self, **settings: Any) -> None:  # noqa: ANN401
         super().__init__(**settings)
         self.commands = _Commands()  # type: ignore[assignment]
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:  # noqa: ANN401
+        rows = [(name, summary) for name, (_, summary) in _COMMANDS.items()]
+        _write(formatter, "Commands", rows, max(map(len, _COMMANDS)))
 
 
 app = typer.Typer(
@@ -151,7 +170,7 @@ def _show_error(error: SetupError) -> None:
 
 
 def _guard(stream: TextIO) -> None:
-    """Here, as only now is it known where each line begins, whatever has wrapped or quoted it."""
+    """Defuse lines that CI would take for commands. Only here is it known where a line begins."""
     write = stream.write
     stream.write = lambda text: write(without_ci_commands(text))  # type: ignore[method-assign]
 

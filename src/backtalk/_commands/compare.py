@@ -14,20 +14,25 @@ from typing import NamedTuple, cast
 
 from backtalk._campaign.jobs.replay import RegressionJob
 from backtalk._commands import coverage as measuring
-from backtalk._commands import operations
-from backtalk._commands.operations import checked
-from backtalk._commands.prepare import Inputs
+from backtalk._commands.fuzz import fuzz
+from backtalk._commands.observer import Observer
+from backtalk._commands.prepare import checked
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Event, Finding, Notice, Progress
 from backtalk._model.settings.permissions import Permissions
 from backtalk._model.settings.search import Search
-from backtalk._model.settings.target import Limits, Target
+from backtalk._model.settings.target import Inputs, Limits, Target
 from backtalk._report.compare import summary
 from backtalk._report.compare.aflnet import AflnetOutput
 from backtalk._report.compare.folder import ComparisonFolder, TrialPath
+from backtalk._report.compare.summary import Comparison as Comparison
+from backtalk._report.compare.summary import Figure as Figure
+from backtalk._report.compare.summary import Figures as Figures
+from backtalk._report.compare.summary import Spread as Spread
 from backtalk._report.compare.summary import require_scipy
+from backtalk._report.compare.trial import MAIN_MEASURE as MAIN_MEASURE
 from backtalk._report.compare.trial import Curve, Found, Reading, Trial, reading_times
-from backtalk._report.coverage.series import TimedCase
+from backtalk._report.destination import save
 from backtalk._target.sandbox import libc
 from backtalk._triage.grouping import fingerprint_of, is_same_bug
 from backtalk._workers.process import run_job
@@ -36,72 +41,6 @@ from backtalk._workers.process import run_job
 _LONGEST_CONFIRMING_S = 60
 
 _USUAL_SECONDS = 60.0
-
-
-class _Clock:
-    """Ends a trial by the wall clock, once its findings are confirmed. None need be shrunk."""
-
-    def __init__(self, seconds: float, enough_findings: int | None) -> None:
-        self._started, self._seconds = monotonic(), seconds
-        self._enough_findings = enough_findings
-        self._findings: dict[int, Finding] = {}
-        self.lead_in_s = math.inf
-
-    def on_event(self, event: Event) -> None:
-        if isinstance(event, Progress):  # a report comes a little late, and never early
-            lag_s = monotonic() - self._started - event.status.elapsed_s
-            self.lead_in_s = min(self.lead_in_s, lag_s)
-        elif isinstance(event, Finding):
-            self._findings[event.id] = event
-
-    def should_stop(self) -> bool:
-        if self.lead_in_s == math.inf:  # or a server that never starts would pass for a poor trial
-            return False
-        findings, overtime_s = self._findings.values(), monotonic() - self._started - self._seconds
-        if self._enough_findings and sum(e.stands for e in findings) >= self._enough_findings:
-            return True
-        is_confirming = any(not (each.attempts or each.ignored or each.stands) for each in findings)
-        return overtime_s >= _LONGEST_CONFIRMING_S * is_confirming
-
-
-def run(
-    slot: TrialPath, inputs: Inputs, search: Search, seconds: float, enough_findings: int | None
-) -> None:
-    """A trial's number is its random seed."""
-    draft, clock = slot.new_draft(), _Clock(seconds, enough_findings)
-    observer = operations.Observer(clock.on_event, clock.should_stop)
-    operations.fuzz(inputs, draft, Limits(seconds=seconds), slot.number, observer, search)
-    slot.finish(draft, seconds, clock.lead_in_s)
-
-
-def curve_of(
-    slot: TrialPath, build: Target, times: list[float], on_event: Callable[[Event], None]
-) -> Curve:
-    corpus = measuring.load_corpus(slot.path, Inputs(build), on_event, Permissions.of(build))
-    lead_in_s = slot.lead_in_s
-    # The seeds stay at time 0.
-    cases = [TimedCase(at and at + lead_in_s, case) for at, case in corpus.cases]
-    target = replace(corpus.target, executor=build.executor)
-    coverage = measuring.measure_at(measuring.CasesToMeasure(target, cases), times, on_event)
-    shares = [(moment.time_s, coverage.named(moment.totals)) for moment in coverage.series]
-    return Curve(
-        {name: share.total for name, share in shares[-1][1].items()},
-        [Reading(at, {name: s.covered for name, s in each.items()}) for at, each in shares],
-    )
-
-
-def aflnet_findings(
-    slot: TrialPath, server: Target, on_event: Callable[[Event], None]
-) -> list[Found]:
-    """What AFLNet's crashes and hangs do to a fresh server, grouped as a campaign would."""
-    corpus = measuring.load_aflnet_files(AflnetOutput.read(slot.path).faults(), server, on_event)
-    entries = [Entry(id, case, found_s=at) for id, (at, case) in enumerate(corpus.cases)]
-    bugs: list[Finding] = []
-    for entry, fault in run_job(corpus.target, RegressionJob([], entries), on_event).failing_cases:
-        if not (fault.ignored or any(is_same_bug(each, fault) for each in bugs)):
-            fingerprint = fingerprint_of(fault, {each.fingerprint for each in bugs})
-            bugs.append(replace(fault, fingerprint=fingerprint, found_s=entry.found_s))
-    return [Found(each.fingerprint, each.title, each.found_s) for each in bugs]
 
 
 class Configuration(NamedTuple):
@@ -129,7 +68,7 @@ class Plan:
     baseline: str = ""
 
 
-def compare(plan: Plan, notify: Callable[[Notice], None]) -> summary.Comparison:
+def compare(plan: Plan, notify: Callable[[Notice], None]) -> Comparison:
     require_scipy()
     _require_possible(plan)
     folder = ComparisonFolder(plan.folder)
@@ -150,6 +89,15 @@ def compare(plan: Plan, notify: Callable[[Notice], None]) -> summary.Comparison:
     if not any(every.values()):
         raise SetupError("The trials are all being run by another process.", "Wait for them.")
     return summary.compare(every, seconds, plan.baseline)
+
+
+def save_plot(comparison: Comparison, file: Path, folder: Path) -> None:
+    if not comparison.over_time:
+        raise SetupError("There is no coverage to draw.", "Give --coverage a coverage build.")
+    # Matplotlib is slow to import.
+    from backtalk._report.compare.plot import plot
+
+    save(plot(comparison, file.suffix[1:].lower()), file, folder)
 
 
 def _require_possible(plan: Plan) -> None:
@@ -217,7 +165,7 @@ class _Work:
             if is_ours and configuration and not slot.is_finished:
                 self.notify(Notice(f"Running trial {slot} for {self.seconds:g} s."))
                 inputs, search = configuration.inputs, configuration.search
-                run(slot, inputs, search, self.seconds, self.plan.enough_findings)
+                _run_trial(slot, inputs, search, self.seconds, self.plan.enough_findings)
             if is_ours:
                 self._measure(slot)
 
@@ -239,12 +187,78 @@ class _Work:
         server, build = self._lacks(trial := slot.read())
         if server:
             self.notify(Notice(f"Playing the crashes and hangs of trial {slot}."))
-            trial = replace(trial, findings=aflnet_findings(slot, server, on_event))
+            trial = replace(trial, findings=_aflnet_findings(slot, server, on_event))
             slot.save(trial)
         if build:
             self.notify(Notice(f"Measuring the coverage of trial {slot}."))
             times = reading_times(trial, self.seconds)
-            slot.save(replace(trial, curve=curve_of(slot, build, times, on_event)))
+            slot.save(replace(trial, curve=_curve_of(slot, build, times, on_event)))
+
+
+class _Clock:
+    """Ends a trial by the wall clock, once its findings are confirmed. None need be shrunk."""
+
+    def __init__(self, seconds: float, enough_findings: int | None) -> None:
+        self._started, self._seconds = monotonic(), seconds
+        self._enough_findings = enough_findings
+        self._findings: dict[int, Finding] = {}
+        self.lead_in_s = math.inf
+
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, Progress):  # a report comes a little late, and never early
+            lag_s = monotonic() - self._started - event.status.elapsed_s
+            self.lead_in_s = min(self.lead_in_s, lag_s)
+        elif isinstance(event, Finding):
+            self._findings[event.id] = event
+
+    def should_stop(self) -> bool:
+        if self.lead_in_s == math.inf:  # or a server that never starts would pass for a poor trial
+            return False
+        findings, overtime_s = self._findings.values(), monotonic() - self._started - self._seconds
+        if self._enough_findings and sum(e.stands for e in findings) >= self._enough_findings:
+            return True
+        is_confirming = any(not (each.attempts or each.ignored or each.stands) for each in findings)
+        return overtime_s >= (_LONGEST_CONFIRMING_S if is_confirming else 0)
+
+
+def _run_trial(
+    slot: TrialPath, inputs: Inputs, search: Search, seconds: float, enough_findings: int | None
+) -> None:
+    """A trial's number is its random seed."""
+    draft, clock = slot.new_draft(), _Clock(seconds, enough_findings)
+    observer = Observer(clock.on_event, clock.should_stop)
+    fuzz(inputs, draft, Limits(seconds=seconds), slot.number, observer, search)
+    slot.finish(draft, seconds, clock.lead_in_s)
+
+
+def _curve_of(
+    slot: TrialPath, build: Target, times: list[float], on_event: Callable[[Event], None]
+) -> Curve:
+    corpus = measuring.load_corpus(slot.path, Inputs(build), on_event, Permissions.of(build))
+    lead_in_s = slot.lead_in_s
+    # The seeds stay at time 0.
+    cases = [e._replace(found_s=e.found_s and e.found_s + lead_in_s) for e in corpus.cases]
+    target = replace(corpus.target, executor=build.executor)
+    coverage = measuring.measure_at(measuring.CasesToMeasure(target, cases), times, on_event)
+    shares = [(moment.time_s, coverage.named(moment.totals)) for moment in coverage.series]
+    return Curve(
+        {name: share.total for name, share in shares[-1][1].items()},
+        [Reading(at, {name: s.covered for name, s in each.items()}) for at, each in shares],
+    )
+
+
+def _aflnet_findings(
+    slot: TrialPath, server: Target, on_event: Callable[[Event], None]
+) -> list[Found]:
+    """What AFLNet's crashes and hangs do to a fresh server, grouped as a campaign would."""
+    corpus = measuring.load_aflnet_files(AflnetOutput.read(slot.path).faults(), server, on_event)
+    entries = [Entry(id, e.case, found_s=e.found_s) for id, e in enumerate(corpus.cases)]
+    bugs: list[Finding] = []
+    for entry, fault in run_job(corpus.target, RegressionJob([], entries), on_event).failing_cases:
+        if not (fault.ignored or any(is_same_bug(each, fault) for each in bugs)):
+            fingerprint = fingerprint_of(fault, {each.fingerprint for each in bugs})
+            bugs.append(replace(fault, fingerprint=fingerprint, found_s=entry.found_s))
+    return [Found(each.fingerprint, each.title, each.found_s) for each in bugs]
 
 
 def _on_cores(work: Callable[[], None], cores: Sequence[int]) -> None:

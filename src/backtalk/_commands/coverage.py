@@ -1,4 +1,4 @@
-"""Measuring how much of a coverage build a campaign, or any list of cases, reaches."""
+"""`coverage`: measuring how much of a coverage build a campaign, or any list of cases, reaches."""
 
 import os
 import time
@@ -7,19 +7,21 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from backtalk._commands.operations import checked
 from backtalk._commands.permissions import permitted_target
-from backtalk._commands.prepare import Inputs, prepare, with_protocol
+from backtalk._commands.prepare import checked, prepare, with_protocol
 from backtalk._model.case import Case, Message, Send
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Event
 from backtalk._model.settings.permissions import Permissions
-from backtalk._model.settings.target import Target
+from backtalk._model.settings.target import Inputs, Target
 from backtalk._protocols.registry import protocol_of
 from backtalk._report.compare.aflnet import AflnetOutput, is_aflnet_output
-from backtalk._report.coverage.figures import SourceCoverage
+from backtalk._report.coverage.figures import SourceCoverage as SourceCoverage
+from backtalk._report.coverage.figures import as_csv, as_lcov
+from backtalk._report.coverage.figures import as_json as as_json
 from backtalk._report.coverage.job import CountJob
 from backtalk._report.coverage.series import TimedCase, equal_steps, evaluate, in_batches
+from backtalk._report.destination import save
 from backtalk._seeds.files import files_in
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import requests_in
@@ -55,7 +57,7 @@ def load_corpus(
         return corpus._replace(duration_s=output.pace.time_s)
     if not os.path.exists(path):
         raise SetupError(f"There is no {path}.", "Name a campaign's folder, or a folder of seeds.")
-    prepared = prepare(replace(inputs, target=_startable(inputs.target), seeds=path), on_event)
+    prepared = prepare(replace(inputs, target=_startable(inputs.target), seeds=(path,)), on_event)
     written = {
         os.fsencode(file).decode(errors="replace"): file.stat().st_mtime
         for file in files_in(path, "DIR")
@@ -108,6 +110,18 @@ def measure_at(
                 "Let the build finish, and run this again.",
             )
     return evaluate(counted, batches)
+
+
+def require_writable(file: Path) -> None:
+    """Refuse before the work is done, and not after it."""
+    if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
+        raise SetupError(f"Cannot write {file}.", "Name a file in a folder that you may write to.")
+
+
+def save_files(result: SourceCoverage, source: Path, lcov: Path | None, csv: Path | None) -> None:
+    for path, rendered in ((lcov, as_lcov), (csv, as_csv)):
+        if path:
+            save(rendered(result).encode(errors="surrogateescape"), path, source)
 
 
 def _startable(target: Target) -> Target:

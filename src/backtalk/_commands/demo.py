@@ -1,15 +1,15 @@
-"""Fuzzing the bundled example server, exactly as a user's would be."""
+"""`demo`: fuzzing the bundled example server, exactly as a user's would be."""
 
 from itertools import count
 from pathlib import Path
 
-from backtalk._commands.operations import Observer, fuzz
-from backtalk._commands.prepare import Inputs
-from backtalk._model.settings.target import Limits, Target
+from backtalk._commands.fuzz import fuzz
+from backtalk._commands.observer import Observer
+from backtalk._model.settings.target import Inputs, Limits, Target
 from backtalk._native import installed_file
 
 PLANTED_FAULTS = 3
-"""Only says when to stop."""
+"""The demo stops once it has this many findings."""
 
 
 def unused_folder() -> Path:
@@ -25,4 +25,4 @@ def demo(
         command=(str(server),), directory=server.parent, protocol="lines", sandbox=sandbox
     )
     limits = Limits(seconds=seconds, findings=PLANTED_FAULTS)
-    fuzz(Inputs(target, installed_file("notes-seeds")), folder, limits, random_seed, observer)
+    fuzz(Inputs(target, (installed_file("notes-seeds"),)), folder, limits, random_seed, observer)

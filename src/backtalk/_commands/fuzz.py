@@ -1,21 +1,32 @@
-"""Running a stored campaign, on one worker or on several."""
+"""`fuzz`: starting or resuming a campaign, on one worker or on several."""
 
+import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
 
 from backtalk._campaign.jobs.fuzz import FuzzJob
+from backtalk._commands.observer import Observer, masked_errors
+from backtalk._commands.options import Options, flags_in
+from backtalk._commands.permissions import permitted_target
+from backtalk._commands.prepare import checked, prepare_masked
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Event, Finding, Notice, Progress
-from backtalk._model.settings.target import Limits, Target
-from backtalk._model.settings.workers import AUTO_JOBS, Role, WorkerSettings
+from backtalk._model.settings.options import RESUME, SETTINGS, without
+from backtalk._model.settings.permissions import Permissions
+from backtalk._model.settings.search import PRESETS, Method, Search
+from backtalk._model.settings.target import Inputs, Limits, Target
+from backtalk._model.settings.workers import AUTO_JOBS, SOLE_WORKER, Role, WorkerSettings, of_build
 from backtalk._model.text import counted
 from backtalk._report.finding_folder import write_folder
+from backtalk._report.masked_reader import mask_of
 from backtalk._store.codec import Settings
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
 from backtalk._target.sandbox.cores import usable_cores
-from backtalk._triage.masking import NO_MASK, Mask
+from backtalk._triage.masking import Mask
 from backtalk._workers.coordinator import Coordinator, WorkerPool
 from backtalk._workers.local_pool import LocalPool
 from backtalk._workers.process import Interrupted, run_job
@@ -24,22 +35,108 @@ from backtalk._workers.process import Interrupted, run_job
 _MOST_WORKERS_A_CORE = 8
 
 
-@dataclass(frozen=True)
-class Observer:
-    on_event: Callable[[Event], None] = lambda event: None
-    should_stop: Callable[[], bool] = lambda: False
+def start(options: Options, observer: Observer, show_secrets: bool = False) -> None:
+    """Run a new campaign as the options say."""
+    campaign, pool, workers = options.campaign(), _pool_for(options), options.workers()
+    fuzz(
+        options.inputs,
+        campaign.output,
+        options.limits(),
+        campaign.random_seed,
+        observer,
+        options.search(),
+        workers=replace(workers, jobs=None) if pool else workers,
+        pool=pool,
+        show_secrets=show_secrets,
+    )
 
 
-def run_campaign(
+def fuzz(
+    inputs: Inputs,
+    folder: Path,
+    limits: Limits,
+    random_seed: int | None,
+    observer: Observer,
+    search: Search = PRESETS[Method.AUTO],
+    *,
+    workers: WorkerSettings = SOLE_WORKER,
+    pool: WorkerPool | None = None,
+    show_secrets: bool = False,
+) -> None:
+    """Without a `pool`, the workers run on this machine."""
+    workers = _with_whole_commands(workers, inputs.target)
+    _require_roles_filled(workers)
+    _require_fit(workers, inputs.target, pool)
+    (target, seeds, dictionary), mask = prepare_masked(inputs, observer, show_secrets)
+    random_seed = secrets.randbits(32) if random_seed is None else random_seed
+    settings = Settings(target, dictionary, random_seed, search, workers)
+    observer = observer.masked(mask)
+    with CampaignWriter.create(folder, settings, seeds) as store, masked_errors(mask):
+        try:
+            _run_campaign(store, settings, checked(target), limits, observer, pool, mask)
+        except SetupError:
+            if not store.has_begun:
+                store.discard()
+            raise
+
+
+def resume(
+    folder: Path,
+    options: Options,
+    permissions: Permissions,
+    observer: Observer,
+    show_secrets: bool = False,
+) -> None:
+    """Go on with a campaign's own settings. Of backtalk.toml, only limits and a cluster count."""
+    for flag in flags_in(without(options.given, RESUME), tuple(SETTINGS.values())):
+        raise SetupError(
+            f"--resume uses the campaign's own settings, so {flag} cannot be given with it.",
+            "Give only limits such as --time, -j, and search options, or start a new campaign.",
+        )
+    flags, pool = Options(options.given), _pool_for(options)
+    # Without the file's limits, a run that they bound would go on for ever.
+    limits = options.limits() if flags.limits() == Limits() else flags.limits()
+    with CampaignWriter(folder) as store:
+        settings = store.settings()
+        if ignore := flags.given.get("ignore"):
+            titles = tuple(dict.fromkeys((*settings.target.ignore, *ignore)))
+            settings = replace(settings, target=replace(settings.target, ignore=titles))
+            store.change_settings(settings)
+        _require_roles_filled(workers := flags.workers())
+        workers = _with_whole_commands(workers, settings.target).over(settings.workers)
+        with masked_errors(mask := mask_of(store, show_secrets)):
+            target = checked(permitted_target(settings.target, permissions))
+        _require_fit(workers, target, pool)
+        settings = replace(settings, search=flags.search(settings.search), workers=workers)
+        with masked_errors(mask):
+            _run_campaign(store, settings, target, limits, observer.masked(mask), pool, mask)
+
+
+def _pool_for(options: Options) -> WorkerPool | None:
+    """None for this machine."""
+    if not (given := options.cluster()):
+        return None
+    if not find_spec("distributed"):
+        raise SetupError(
+            "--cluster needs Dask distributed, which is not installed.",
+            "Run `pip install '.[cluster]'` in backtalk's folder, here and on each worker's host.",
+        )
+    from backtalk._workers.dask.connect import Cluster
+    from backtalk._workers.dask.pool import ClusterPool
+
+    return ClusterPool(Cluster(given.cluster, given.tls_ca_file, given.tls_cert, given.tls_key))
+
+
+def _run_campaign(
     store: CampaignWriter,
     settings: Settings,
     target: Target,
     limits: Limits,
     observer: Observer,
     pool: WorkerPool | None,
-    mask: Mask = NO_MASK,
+    mask: Mask,
 ) -> None:
-    """`settings` replace the store's once they are seen to work. `target` is theirs, checked."""
+    """The `settings` are stored once they are seen to work. `target` is what is really run."""
 
     def on_event(event: Event) -> None:
         # Not before the worker has built the parts, or a method that fails would stay.
@@ -83,6 +180,11 @@ def run_campaign(
         coordinator.report(last=True)
 
 
+def exit_status(folder: Path) -> int:
+    with CampaignReader(folder) as store:
+        return exit_status_of(store)
+
+
 def exit_status_of(store: CampaignReader) -> int:
     """Of the run that has just ended. Raises SetupError if that has shown nothing either way."""
     findings, resume = store.findings(), f"`backtalk fuzz --resume {store.folder}`"
@@ -101,7 +203,23 @@ def exit_status_of(store: CampaignReader) -> int:
     return 0
 
 
-def require_room(workers: WorkerSettings, target: Target) -> None:
+def _require_fit(workers: WorkerSettings, target: Target, pool: WorkerPool | None) -> None:
+    if target.remote and (pool or workers.is_several):
+        raise SetupError(
+            "With --connect there is one server, so with several workers it would be unknown"
+            " which of them harmed it.",
+            "Run a single worker (-j 1), or let backtalk start a server for each.",
+        )
+    if not pool:
+        _require_room(workers, target)
+    for build in workers.builds[: workers.jobs - 1 if workers.jobs else None]:
+        try:
+            checked(replace(target, command=build))
+        except SetupError as error:
+            raise of_build(error, build) from None
+
+
+def _require_room(workers: WorkerSettings, target: Target) -> None:
     """Refuse workers that would be in each other's way."""
     if workers.is_several and not target.sandbox:
         raise SetupError(
@@ -116,7 +234,7 @@ def require_room(workers: WorkerSettings, target: Target) -> None:
         )
 
 
-def require_roles_filled(workers: WorkerSettings) -> None:
+def _require_roles_filled(workers: WorkerSettings) -> None:
     if workers.jobs and workers.jobs < workers.role_count:
         raise SetupError(
             f"-j {workers.jobs} is too few: each --also-build and --also-method takes a worker.",
@@ -143,7 +261,7 @@ def _that_fit(roles: list[Role], count: int, notify: Callable[[Notice], None]) -
     return roles[:count]
 
 
-def with_whole_commands(workers: WorkerSettings, target: Target) -> WorkerSettings:
+def _with_whole_commands(workers: WorkerSettings, target: Target) -> WorkerSettings:
     """A build that is only a program takes the arguments of the campaign's own."""
     builds = (each if len(each) > 1 else (*each, *target.command[1:]) for each in workers.builds)
     return replace(workers, builds=tuple(builds))

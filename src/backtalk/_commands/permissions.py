@@ -35,28 +35,39 @@ def _started(stored: Target, given: Permissions) -> Target:
             "Leave them out.",
         )
     if given.sandbox is None and not stored.sandbox:
-        raise _not_obeyed(
+        raise _not_given_again(
             "--no-sandbox",
             f"Give it again if `{shlex.join(stored.command)}` may have your real files and"
             " network, or give --sandbox.",
         )
     if given.sandbox is None and stored.share and not given.share:
         flags = " ".join(f"--share {path}" for path in stored.share)
-        raise _not_obeyed(flags, "Give that again, or give --sandbox to go on without.")
-    return replace(stored, sandbox=given.sandbox is not False, share=given.share)
+        raise _not_given_again(flags, "Give that again, or give --sandbox to go on without.")
+    sandbox, given_env = given.sandbox is not False, dict(given.env)
+    # Outside the sandbox, a variable such as LD_PRELOAD would run code that the user never saw.
+    missing = [name for name, _ in stored.env if name not in given_env]
+    if missing and not sandbox:
+        raise _not_given_again(
+            " ".join(f"--env {name}=..." for name in missing),
+            "Without the sandbox, give each of these variables again, with its value.",
+        )
+    env = tuple((dict(stored.env) | given_env).items())
+    return replace(stored, sandbox=sandbox, share=given.share, env=env)
 
 
 def _connected(stored: Target, remote: Remote, given: Permissions) -> Target:
     """Even on loopback: on another machine, the same port is another service."""
     if not given.endpoint:
-        flags = f"--connect {endpoint_of(remote)}" + " --allow-remote" * bool(remote.allow_remote)
-        raise _not_obeyed(flags, "Give that again, if it is still the server to test.")
+        flags = f"--connect {endpoint_of(remote)}"
+        if remote.allow_remote:
+            flags += " --allow-remote"
+        raise _not_given_again(flags, "Give that again, if it is still the server to test.")
     for flag, was, now in (
         ("--restart-command", remote.restart_command, given.restart_command),
         ("--probe-command", remote.probe_command, given.probe_command),
     ):
         if was and now is None:
-            raise _not_obeyed(flag, f"Give it again, or give {flag} '' to go on without.")
+            raise _not_given_again(flag, f"Give it again, or give {flag} '' to go on without.")
     remote = Remote(
         host=given.endpoint[0],
         port=given.endpoint[1],
@@ -66,10 +77,10 @@ def _connected(stored: Target, remote: Remote, given: Permissions) -> Target:
         probe_command=given.probe_command or "",
     )
     # The commands run where they were typed, or the folder would choose what `./restart` is.
-    return replace(stored, remote=remote, directory=Path.cwd(), sandbox=False, share=())
+    return replace(stored, remote=remote, directory=Path.cwd(), sandbox=False, share=(), env=())
 
 
-def _not_obeyed(flags: str, fix: str) -> SetupError:
+def _not_given_again(flags: str, fix: str) -> SetupError:
     return SetupError(f"The campaign ran with {flags}, and that is never taken from a folder.", fix)
 
 

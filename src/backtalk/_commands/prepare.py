@@ -1,7 +1,10 @@
-"""From a user's inputs to the protocol, seeds and dictionary that a job is given."""
+"""Checking a target, and loading the protocol, seeds and dictionary that a job is given."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -14,15 +17,17 @@ from backtalk._commands.import_campaign import (
     with_earlier_cases,
     with_earlier_protocol,
 )
+from backtalk._commands.observer import Observer, masked_errors
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
 from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Boundaries, Recording
-from backtalk._model.settings.target import Target, Transport
+from backtalk._model.settings.target import ExecutorKind, Inputs, Target, Transport
 from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.load import load_description
 from backtalk._protocols.detect import recognise
 from backtalk._protocols.registry import BUILTIN_NAMES, RAW, protocol_of
+from backtalk._report.masked_reader import mask_for
 from backtalk._seeds.dictionary import load_dictionary
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.load import (
@@ -35,7 +40,98 @@ from backtalk._seeds.load import (
     with_fields,
 )
 from backtalk._seeds.wanted import Wanted
+from backtalk._target.executors.remote import permitted
+from backtalk._triage.masking import Mask
 from backtalk._workers.process import run_job
+
+# A pattern that matches all of these is taken to match any line.
+_UNALIKE_LINES = "a", "Z", "7", "- ready -"
+
+
+class Prepared(NamedTuple):
+    target: Target
+    seeds: list[Entry]
+    dictionary: tuple[bytes, ...]
+
+
+def prepare_masked(inputs: Inputs, observer: Observer, show_secrets: bool) -> tuple[Prepared, Mask]:
+    """Notices quote the seeds, so they are held back until the seeds' secrets are known."""
+    notices, mask = list[Notice](), mask_for(inputs.target, (), show_secrets)
+    try:
+        with masked_errors(mask):
+            prepared = prepare(replace(inputs, target=checked(inputs.target)), notices.append)
+        mask = mask_for(prepared.target, prepared.seeds, show_secrets)
+        return prepared, mask
+    finally:
+        for notice in notices:
+            observer.masked(mask).on_event(notice)
+
+
+def prepare(inputs: Inputs, notify: Callable[[Notice], None]) -> Prepared:
+    """This may start the server a few times, to see what it says."""
+    target = inputs.target
+    tokens = [token for path in inputs.dictionaries for token in load_dictionary(path)]
+    earlier, files = [], {}
+    for path in dict.fromkeys(inputs.seeds):
+        campaigns, seed_files = sources_in(path)
+        earlier += [read_earlier(folder) for folder in campaigns]
+        if seed_files or not campaigns:
+            files[path] = seed_files
+    if earlier:
+        target = with_earlier_protocol(target, earlier, notify)
+        tokens += [token for each in earlier for token in each.dictionary]
+    seeds: list[LoadedSeed] = []
+    # What an earlier campaign has learned is in its cases already.
+    if files or not earlier:
+        target, seeds = _load_seeds(replace(inputs, target=target), files, notify)
+    entries = with_earlier_cases(entries_of(seeds), earlier, notify)
+    return Prepared(target, entries, tuple(dict.fromkeys(tokens)))
+
+
+def _load_seeds(
+    inputs: Inputs, files: Mapping[Path, Sequence[Path]], notify: Callable[[Notice], None]
+) -> tuple[Target, list[LoadedSeed]]:
+    target = inputs.target
+    description = load_description(target.specs)
+    graph = None if inputs.seeds else description
+    recordings = _recordings(inputs, files, notify) if graph is None else path_recordings(graph)
+    target = with_protocol(target, recordings, notify)
+    seeds = _seeds(target, recordings, graph, notify)
+    if is_unknown := learning.is_unknown(target):
+        target = learning.with_request_layout(target, seeds)
+        seeds = _seeds(target, recordings, graph, lambda notice: None)
+    if inputs.learn and graph is None:
+        seeds = learning.with_tokens(target, seeds, notify)
+    return learning.with_reply_shapes(target, seeds) if is_unknown else target, seeds
+
+
+def _recordings(
+    inputs: Inputs, files: Mapping[Path, Sequence[Path]], notify: Callable[[Notice], None]
+) -> list[Recording]:
+    target = inputs.target
+    probe = replace(target, protocol=RAW)
+    wanted = Wanted(
+        port=target.remote.port if target.remote else target.port,
+        transport=target.transport,
+        protocol=protocol_of(target) if target.protocol else None,
+        live_port=cache(lambda: run_job(probe, GreetingJob(), lambda event: None).port),
+    )
+    return [
+        each for path in files for each in read_recordings(path, wanted, notify, only=files[path])
+    ]
+
+
+def _seeds(
+    target: Target,
+    recordings: Sequence[Recording],
+    graph: Description | None,
+    notify: Callable[[Notice], None],
+) -> list[LoadedSeed]:
+    protocol = protocol_of(target)
+    if graph:
+        return path_seeds(protocol, graph)
+    seeds = seeds_of(recordings, protocol, notify) if recordings else builtin_seeds(protocol)
+    return with_fields(seeds, protocol)
 
 
 def with_protocol(
@@ -60,7 +156,7 @@ def with_protocol(
         evidence = "its greeting" if greeting else f"port {port}"
     if len(candidates) == 1:
         name, transport = candidates[0].name, candidates[0].transport
-        over = " over UDP" * (transport is Transport.UDP)
+        over = " over UDP" if transport is Transport.UDP else ""
         notify(Notice(f"Taking the protocol for {name}{over}, from {evidence}; -p names another."))
         return replace(target, protocol=name, transport=transport)
     if candidates or not recordings or any(r.boundaries is Boundaries.TYPED for r in recordings):
@@ -77,81 +173,61 @@ def _unclear(candidates: Sequence[Protocol], greeting: bytes, port: int | None) 
         f"The protocol is unclear. The server{f' on port {port}' if port else ''} {heard}"
         + (f", and that fits {' and '.join(names)}." if names else "."),
         f"Give -p one of: {', '.join(names or BUILTIN_NAMES)}."
-        + " For any other protocol, give -p raw and a recording with -i." * (not names),
+        + ("" if names else " For any other protocol, give -p raw and a recording with -i."),
     )
 
 
-@dataclass(frozen=True)
-class Inputs:
-    target: Target
-    seeds: Path | None = None
-    dictionaries: Sequence[Path] = ()
-    learn: bool = True
-    """Whether the server's tokens are learned from the seeds."""
+def checked(target: Target) -> Target:
+    """Refuse what can be known to fail before any process is started."""
+    for pattern in target.fail_on_output:
+        _require_selective(pattern)
+    if target.remote:
+        if target.executor not in (ExecutorKind.AUTO, ExecutorKind.RECONNECT):
+            raise SetupError(
+                f"--executor {target.executor} needs a server that backtalk starts.",
+                "Leave it out: --connect always reconnects.",
+            )
+        return replace(target, remote=permitted(target.remote), sandbox=False)
+    if not target.command:
+        raise SetupError("No server was given.", "Put its command line at the end, after `--`.")
+    if not os.path.isdir(target.directory):
+        raise SetupError(
+            f"The server's working directory {target.directory} is gone.",
+            "Put it back; `replay` also takes another build after `--`.",
+        )
+    program = target.command[0]
+    if "/" not in program and not shutil.which(program, path=dict(target.env).get("PATH")):
+        nearby = shutil.which(program, path="/usr/local/sbin:/usr/sbin:/sbin")
+        if os.path.isfile(target.directory / program):
+            nearby = f"./{program}"
+        raise SetupError(
+            f"There is no program named {program} on PATH.",
+            f"Write {nearby}." if nearby else "Give the server's path after `--`.",
+        )
+    for folder in target.data:
+        if not os.path.isdir(folder):
+            raise SetupError(
+                f"--data {folder} is not a folder.",
+                "Give it a folder that exists, and that the server writes to.",
+            )
+    if not target.sandbox and (target.data or target.share or target.uid is not None):
+        raise SetupError(
+            "--data, --share and --uid need the sandbox, and --no-sandbox turns it off.",
+            "Leave out one or the other.",
+        )
+    return replace(target, data=tuple(folder.resolve() for folder in target.data))
 
 
-class Prepared(NamedTuple):
-    target: Target
-    seeds: list[Entry]
-    dictionary: tuple[bytes, ...]
-
-
-def prepare(inputs: Inputs, notify: Callable[[Notice], None]) -> Prepared:
-    """This may start the server a few times, to see what it says."""
-    target = inputs.target
-    tokens = [token for path in inputs.dictionaries for token in load_dictionary(path)]
-    campaigns, files = sources_in(inputs.seeds) if inputs.seeds else ([], [])
-    earlier = [read_earlier(folder) for folder in campaigns]
-    if earlier:
-        target = with_earlier_protocol(target, earlier, notify)
-        tokens += [token for each in earlier for token in each.dictionary]
-    seeds: list[LoadedSeed] = []
-    # What an earlier campaign has learned is in its cases already.
-    if files or not earlier:
-        target, seeds = _studied(replace(inputs, target=target), files, notify)
-    entries = with_earlier_cases(entries_of(seeds), earlier, notify)
-    return Prepared(target, entries, tuple(dict.fromkeys(tokens)))
-
-
-def _studied(
-    inputs: Inputs, files: Sequence[Path], notify: Callable[[Notice], None]
-) -> tuple[Target, list[LoadedSeed]]:
-    target = inputs.target
-    description = load_description(target.specs)
-    graph = None if inputs.seeds else description
-    recordings = _recordings(inputs, files, notify) if graph is None else path_recordings(graph)
-    target = with_protocol(target, recordings, notify)
-    seeds = _seeds(target, recordings, graph, notify)
-    if is_unknown := learning.is_unknown(target):
-        target = learning.with_request_layout(target, seeds)
-        seeds = _seeds(target, recordings, graph, lambda notice: None)
-    if inputs.learn and graph is None:
-        seeds = learning.with_tokens(target, seeds, notify)
-    return learning.with_reply_shapes(target, seeds) if is_unknown else target, seeds
-
-
-def _recordings(
-    inputs: Inputs, files: Sequence[Path], notify: Callable[[Notice], None]
-) -> list[Recording]:
-    target = inputs.target
-    probe = replace(target, protocol=RAW)
-    wanted = Wanted(
-        port=target.remote.port if target.remote else target.port,
-        transport=target.transport,
-        protocol=protocol_of(target) if target.protocol else None,
-        live_port=cache(lambda: run_job(probe, GreetingJob(), lambda event: None).port),
-    )
-    return read_recordings(inputs.seeds, wanted, notify, only=files) if inputs.seeds else []
-
-
-def _seeds(
-    target: Target,
-    recordings: Sequence[Recording],
-    graph: Description | None,
-    notify: Callable[[Notice], None],
-) -> list[LoadedSeed]:
-    protocol = protocol_of(target)
-    if graph:
-        return path_seeds(protocol, graph)
-    seeds = seeds_of(recordings, protocol, notify) if recordings else builtin_seeds(protocol)
-    return with_fields(seeds, protocol)
+def _require_selective(pattern: str) -> None:
+    try:
+        compiled = re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise SetupError(
+            f"--fail-on-output '{pattern}' is not a regular expression: {error}.",
+            "Write it as for Python's `re`, with a backslash before a plain ( [ * + or ?.",
+        ) from None
+    if all(compiled.search(line) for line in _UNALIKE_LINES):
+        raise SetupError(
+            f"--fail-on-output '{pattern}' matches any line, so all output would be a finding.",
+            "Give text that only a failure prints, such as '^FATAL', with no empty side to a |.",
+        )

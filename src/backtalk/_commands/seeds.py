@@ -6,22 +6,33 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from backtalk._commands.operations import Observer
+from backtalk._commands.observer import Observer
+from backtalk._commands.options import Options
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
 from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Boundaries, Recording
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.detect import recognise
-from backtalk._protocols.registry import DESCRIBED, RAW, builtin_protocol
+from backtalk._protocols.registry import DESCRIBED, RAW, builtin_protocol, load_protocol
 from backtalk._seeds import transcript
 from backtalk._seeds.files import read_text
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.framing import framed, requests_in
+from backtalk._seeds.framing import framed
+from backtalk._seeds.framing import requests_in as requests_in
 from backtalk._seeds.proxy.relay import Route, listeners
 from backtalk._seeds.proxy.run import run_proxy
 from backtalk._seeds.transcript import SUFFIX, TranscriptFolder, parse_transcripts
+from backtalk._seeds.transcript import transcript_of as transcript_of
 from backtalk._seeds.wanted import Wanted
+
+
+def wanted_by(options: Options, port: int | None) -> Wanted:
+    """Which conversations to take. The file's port does not count: a capture may have another."""
+    name, source = options.protocol()
+    transport = options.values.get("transport")
+    protocol = load_protocol(name, source, transport) if name else None
+    return Wanted(port=port, transport=transport, protocol=protocol, only_this_port=bool(port))
 
 
 def read_conversations(
@@ -56,8 +67,9 @@ def in_requests(
             results.append(_cut(each, builtin_protocol(RAW)))
             unclear.append((each.name, " or ".join(one.name for one in candidates)))
     for name, names in unclear[:1]:
-        text = f"The protocol of {name}" + f" and {len(unclear) - 1:,} more" * (len(unclear) > 1)
-        text += f" is unclear{f' ({names})' * bool(names)}, so the recording's own"
+        others = f" and {len(unclear) - 1:,} more" if unclear[1:] else ""
+        guess = f" ({names})" if names else ""
+        text = f"The protocol of {name}{others} is unclear{guess}, so the recording's own"
         notify(Notice(f"{text} boundaries are kept. -p names a protocol."))
     return results
 

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import math
 import re
 import sqlite3
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any, get_type_hints
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import msgspec
 
 from backtalk._model.case import (
     Case,
@@ -27,7 +29,7 @@ from backtalk._model.case import (
 from backtalk._model.events import Finding, Original, Reproducer
 from backtalk._model.outcome import Exchange, Location
 from backtalk._model.settings.search import PRESETS, Method, Search
-from backtalk._model.settings.target import ExecutorKind, Remote, Target, Transport
+from backtalk._model.settings.target import Target
 from backtalk._model.settings.workers import SOLE_WORKER, WorkerSettings
 
 _STEP_KINDS: dict[str, type[Step]] = {"send": Send, "transfer": Transfer, "reconnect": Reconnect}
@@ -129,41 +131,16 @@ def encode_settings(settings: Settings) -> str:
 
 
 def decode_settings(text: str) -> Settings:
-    fields = json.loads(text)
-    target = fields["target"]
-    target |= {
-        "command": tuple(target["command"]),
-        "directory": Path(target["directory"]),
-        "data": tuple(map(Path, target["data"])),
-        "share": tuple(map(Path, target.get("share", ()))),
-        "fail_on_output": tuple(target.get("fail_on_output", ())),
-        "fail_on_state": tuple(target.get("fail_on_state", ())),
-        "specs": tuple(map(tuple, target.get("specs", ()))),
-        "env": tuple(map(tuple, target.get("env", ()))),
-        "ignore": tuple(target.get("ignore", ())),
-        "executor": ExecutorKind(target["executor"]),
-        "transport": (transport := target.get("transport")) and Transport(transport),
-        "remote": (remote := target.get("remote")) and Remote(**remote),
+    """A setting that is newer than the campaign has its default, or its method's value."""
+    # A user may have given a rate without limit. NaN is refused.
+    fields = json.loads(text, parse_constant={"Infinity": math.inf}.__getitem__)
+    search = fields.get("search", {})
+    fields |= {
+        "dictionary": list(map(bytes.fromhex, fields["dictionary"])),
+        "search": asdict(PRESETS[search.get("method", Method.AUTO)]) | search,
+        "workers": fields.get(_WORKERS_KEY, {}),
     }
-    dictionary = tuple(map(bytes.fromhex, fields["dictionary"]))
-    search = _decode_search(fields.get("search", {}))
-    workers = _decode_workers(**fields.get(_WORKERS_KEY, {}))
-    return Settings(Target(**target), dictionary, fields["random_seed"], search, workers)
-
-
-def _decode_workers(
-    jobs: int | None = None, builds: Sequence[list[str]] = (), methods: Sequence[str] = ()
-) -> WorkerSettings:
-    return WorkerSettings(
-        jobs=jobs, builds=tuple(map(tuple, builds)), methods=tuple(map(Method, methods))
-    )
-
-
-def _decode_search(values: dict[str, object]) -> Search:
-    kinds = get_type_hints(Search)
-    stored = {name: kinds[name](value) for name, value in values.items()}
-    # A field that is newer than the campaign is as its method has it.
-    return replace(PRESETS[stored.get("method", Method.AUTO)], **stored)
+    return msgspec.convert(fields, Settings, dec_hook=lambda kind, value: kind(value))
 
 
 class Messages:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import is_dataclass
 from functools import cache
-from itertools import repeat
 from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
@@ -80,10 +79,10 @@ def _expected_definitions(version: int) -> set[tuple[str, str, str]]:
         return _definitions(database)
 
 
-def well_typed(record: Value, largest: float = _LARGEST_NUMBER) -> Value:
+def well_typed(record: Value) -> Value:
     """Raises ValueError unless each field of a dataclass or named tuple is as it is annotated."""
     for name, hint in _hints(type(record)).items():
-        if not _is_a(getattr(record, name), hint, largest):
+        if not _is_a(getattr(record, name), hint):
             raise ValueError(f"a stored {type(record).__name__.lower()} has an invalid {name}")
     return record
 
@@ -91,20 +90,20 @@ def well_typed(record: Value, largest: float = _LARGEST_NUMBER) -> Value:
 _hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
-def _is_a(value: Any, hint: Any, largest: float) -> bool:  # noqa: ANN401
+def _is_a(value: Any, hint: Any) -> bool:  # noqa: ANN401
     if hint == Case:  # checked as it is decoded
         return isinstance(value, tuple)
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is UnionType:
-        return any(_is_a(value, each, largest) for each in arguments)
+        return any(_is_a(value, each) for each in arguments)
     if origin:
         if not isinstance(value, origin):
             return False
         hints = arguments if len(arguments) > 1 and ... not in arguments else None
         hints = hints or arguments[:1] * len(value)
-        return len(value) == len(hints) and all(map(_is_a, value, hints, repeat(largest)))
+        return len(value) == len(hints) and all(map(_is_a, value, hints))
     if hint in (int, float):
-        return isinstance(value, int | hint) and abs(value) <= largest
+        return isinstance(value, int | hint) and abs(value) <= _LARGEST_NUMBER
     if isinstance(value, hint) and (is_dataclass(hint) or hasattr(hint, "_fields")):
-        well_typed(value, largest)
+        well_typed(value)
     return isinstance(value, hint)

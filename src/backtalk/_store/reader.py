@@ -1,7 +1,6 @@
 """Reading a campaign, whether it is running or not."""
 
 import json
-import math
 import re
 import sqlite3
 from collections.abc import Iterator, Mapping
@@ -79,8 +78,7 @@ class CampaignReader:
 
     def settings(self) -> Settings:
         with self._reading():
-            # A user may have given any seed, or a rate without limit.
-            return well_typed(decode_settings(self._setting("settings")), largest=math.inf)
+            return decode_settings(self._setting("settings"))
 
     def status(self) -> Status:
         with self._reading():

@@ -11,8 +11,8 @@ from backtalk._commands.fuzz import exit_status_of
 from backtalk._model.events import Progress, Status
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
-from tests.store.test_store import ENTRIES, FINDING, SETTINGS
 from tests.support import PROGRAMS, backtalk, backtalk_json, compile_program, write_seeds
+from tests.support.sample_campaign import ENTRIES, FINDING, SETTINGS
 
 SOURCE = PROGRAMS / "elusive.c"
 

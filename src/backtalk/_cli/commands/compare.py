@@ -1,28 +1,27 @@
-"""The `compare` command."""
+"""`backtalk compare`."""
 
 import os
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from backtalk._cli.config import Config, ConfigFile
-from backtalk._cli.inputs import inputs_of
-from backtalk._cli.options import common as options
-from backtalk._cli.options.groups import is_given, with_option_groups
-from backtalk._cli.options.search import SearchOptions
-from backtalk._cli.options.target import TargetOptions
+from backtalk._cli.options import ConfigFile, Json, duration_in, with_option_groups
+from backtalk._cli.views import compare as compare_views
 from backtalk._cli.views import status
-from backtalk._cli.views.console import console, notice_text
+from backtalk._cli.views.console import show_notice
+from backtalk._commands import compare as comparing
+from backtalk._commands.compare import Configuration
+from backtalk._commands.config import Config
+from backtalk._commands.coverage import require_writable
+from backtalk._commands.options import Options
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
+from backtalk._model.settings.options import SEARCH, TARGET, Given
 from backtalk._model.settings.search import Method
 from backtalk._model.settings.target import Target
-
-if TYPE_CHECKING:
-    from backtalk._commands.compare import Configuration
 
 _PLOT_KINDS = ".png", ".svg", ".pdf"
 
@@ -43,7 +42,7 @@ _TIME = _option(
     "How long a trial is, and where longer ones are read. Default: 60s; without --run, the"
     " shortest trial's length.",
     "--time",
-    parser=options.parse_duration,
+    parser=duration_in,
 )
 _COVERAGE = _option("CMD", "A coverage build: its program, or its whole command line in quotes.")
 _UNTIL = _option("N", "End a trial early, once it has N findings.", min=1)
@@ -56,7 +55,7 @@ _PLOT = _option("FILE", f"Draw coverage over time, as {', '.join(_PLOT_KINDS)}."
 @with_option_groups
 def compare(
     folder: _Folder,
-    target: TargetOptions,
+    given: Annotated[Given, TARGET],
     run: Annotated[list[str] | None, _RUN] = None,
     add: Annotated[list[str] | None, _ADD] = None,
     trials: Annotated[int, _TRIALS] = 5,
@@ -67,20 +66,16 @@ def compare(
     baseline: Annotated[str | None, _BASELINE] = None,
     only: Annotated[list[str] | None, _ONLY] = None,
     plot: Annotated[Path | None, _PLOT] = None,
-    as_json: options.Json = False,
+    as_json: Json = False,
     config: ConfigFile = None,
 ) -> None:
-    """Run trials of several configurations for equal times, and test how they differ."""
-    from backtalk._cli.views import compare as compare_views
-    from backtalk._commands import compare as comparing
-
-    file = Config.find(config)
-    server = inputs_of(target, file).target
+    common = Options(given, Config.find(config))
+    server = common.inputs.target
     if plot:
         _require_drawable(plot)
     plan = comparing.Plan(
         folder=folder,
-        configurations=configurations_of(run or [], target, file),
+        configurations=configurations_of(run or [], common),
         added=list(map(_added, add or ())),
         trials=trials,
         seconds=time,
@@ -91,27 +86,21 @@ def compare(
         only=only or (),
         baseline=baseline or "",
     )
-    comparison = comparing.compare(plan, lambda n: console(stderr=True).print(notice_text(n)))
+    comparison = comparing.compare(plan, show_notice)
     for remark in comparison.warnings:
-        console(stderr=True).print(notice_text(Notice(remark, warning=True)))
+        show_notice(Notice(remark, warning=True))
     if as_json:
         status.show_json(compare_views.as_json(comparison))
     else:
         compare_views.show(comparison)
-    if plot and not comparison.over_time:
-        raise SetupError("There is no coverage to draw.", "Give --coverage a coverage build.")
     if plot:
-        from backtalk._report.compare.plot import plot as draw
-        from backtalk._report.destination import save
-
-        save(draw(comparison, plot.suffix[1:].lower()), plot, folder)
+        comparing.save_plot(comparison, plot, folder)
 
 
 def _require_drawable(file: Path) -> None:
     if file.suffix.lower() not in _PLOT_KINDS:
         raise SetupError(f"Cannot draw {file}.", f"End its name with {' or '.join(_PLOT_KINDS)}.")
-    if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
-        raise SetupError(f"Cannot write {file}.", "Name a file in a folder that you may write.")
+    require_writable(file)
 
 
 def _words(text: str, flag: str) -> list[str]:
@@ -139,11 +128,7 @@ def _coverage_build(text: str, server: Target) -> Target:
     return replace(server, command=(program, *(arguments or server.command[1:])))
 
 
-def configurations_of(
-    runs: list[str], common: TargetOptions, file: Config
-) -> "list[Configuration]":
-    from backtalk._commands.compare import Configuration
-
+def configurations_of(runs: list[str], common: Options) -> list[Configuration]:
     configurations: dict[str, Configuration] = {}
     for text in runs:
         name, is_spelt_out, written = (each.strip() for each in text.partition("="))
@@ -154,33 +139,32 @@ def configurations_of(
                 " --run 'plain=--no-frontier'.",
             )
         written = written if is_spelt_out else f"--method {name}"
-        target, search = _parsed(name, written)
-        target = replace(common, **{key: v for key, v in vars(target).items() if is_given(v)})
+        options = replace(common, given=common.given | _parsed(name, written))
         if name in configurations:
             raise SetupError(f"--run gives {name} twice.", "Give each a name of its own.")
-        configurations[name] = Configuration(
-            name, written, inputs_of(target, file), search.over(file.fill(SearchOptions()))
-        )
+        configurations[name] = Configuration(name, written, options.inputs, options.search())
     return list(configurations.values())
 
 
-def _parsed(name: str, written: str) -> tuple[TargetOptions, SearchOptions]:
+def _parsed(name: str, written: str) -> Given:
     parsed, app = [], typer.Typer(add_completion=False)
 
     @app.command(add_help_option=False)
     @with_option_groups
-    def _take(target: TargetOptions, search: SearchOptions) -> None:
-        parsed.append((target, search))
+    def _take(given: Annotated[Given, TARGET + SEARCH]) -> None:
+        parsed.append(given)
 
     words = _words(written, f"--run {name}=")
     fix = "Give it options of `fuzz` for the search or the server; compare sets the others."
     try:
         typer.main.get_command(app).main(words, standalone_mode=False)
+    except SetupError as error:
+        raise replace(error, problem=f"In --run {name}: {error.problem}") from None
     except Exception as error:
         # Click's class is not named, as newer Typers have their own private copies.
         if not hasattr(error, "format_message"):
             raise
         raise SetupError(f"In --run {name}: {error.format_message()}", fix) from None
-    if (command := parsed[0][0].command) and "--" not in words:
+    if (command := parsed[0].get("command")) and "--" not in words:
         raise SetupError(f"In --run {name}, {command[0]} is no option.", fix)
     return parsed[0]

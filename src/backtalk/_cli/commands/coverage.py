@@ -1,4 +1,4 @@
-"""The `coverage` command."""
+"""`backtalk coverage`."""
 
 import os
 from pathlib import Path
@@ -7,21 +7,16 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from backtalk._cli.config import Config, ConfigFile
-from backtalk._cli.inputs import inputs_of
-from backtalk._cli.options import common
-from backtalk._cli.options.groups import with_option_groups
-from backtalk._cli.options.permissions import permissions_in
-from backtalk._cli.options.target import TargetOptions
+from backtalk._cli.options import ConfigFile, Json, with_option_groups
 from backtalk._cli.views import status
-from backtalk._cli.views.console import console, notice_text
+from backtalk._cli.views.console import console, show_notice
 from backtalk._commands import coverage as measuring
+from backtalk._commands.config import Config
+from backtalk._commands.coverage import SourceCoverage
+from backtalk._commands.options import Options
 from backtalk._model.errors import SetupError
-from backtalk._model.events import Event, Notice
+from backtalk._model.settings.options import TARGET, Given
 from backtalk._model.text import counted, printable
-from backtalk._report.coverage import figures
-from backtalk._report.coverage.figures import SourceCoverage
-from backtalk._report.destination import save
 
 _USUAL_STEPS = 10
 _Source = Annotated[
@@ -49,40 +44,31 @@ _Unreached = Annotated[
 @with_option_groups
 def coverage(
     source: _Source,
-    target: TargetOptions,
-    as_json: common.Json = False,
+    given: Annotated[Given, TARGET],
+    as_json: Json = False,
     lcov: _Lcov = None,
     csv: _Csv = None,
     steps: _Steps = None,
     unreached: _Unreached = 10,
     config: ConfigFile = None,
 ) -> None:
-    """Play a corpus on a coverage build, and show how much of the program it reaches."""
-    if target.seeds:
+    if "seeds" in given:
         raise SetupError("coverage takes no -i.", "Give the folder of seeds as DIR.")
     for file in filter(None, (lcov, csv)):
-        if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
-            raise SetupError(f"Cannot write {file}.", "Name a file in a folder that you may write.")
-    settings = Config.find(config)
-    inputs = inputs_of(target, settings)
-    permissions = permissions_in(inputs.target, settings.fill(target))
-    corpus = measuring.load_corpus(source, inputs, _show_notice, permissions)
-    result = measuring.measure(corpus, steps or _USUAL_STEPS * bool(csv), _show_notice)
-    for path, rendered in ((lcov, figures.as_lcov), (csv, figures.as_csv)):
-        if path:
-            save(rendered(result).encode(errors="surrogateescape"), path, source)
+        measuring.require_writable(file)
+    options = Options(given, Config.find(config))
+    corpus = measuring.load_corpus(
+        source, options.inputs, show_notice, options.target_permissions()
+    )
+    result = measuring.measure(corpus, steps or (_USUAL_STEPS if csv else 0), show_notice)
+    measuring.save_files(result, source, lcov, csv)
     if as_json:
-        status.show_json(figures.as_json(result))
+        status.show_json(measuring.as_json(result))
         return
     _show_totals(result)
     if steps:
         _show_series(result)
     _show_unreached(result, unreached)
-
-
-def _show_notice(event: Event) -> None:
-    if isinstance(event, Notice):
-        console(stderr=True).print(notice_text(event))
 
 
 def _table(*headings: str) -> Table:

@@ -1,30 +1,25 @@
 """`show`, `import` and `record`: making seeds, and reading them."""
 
-import signal
 from contextlib import suppress
 from pathlib import Path
-from threading import Event as Flag
 from typing import Annotated
 
 import typer
 
-from backtalk._cli.config import Config, ConfigFile
-from backtalk._cli.inputs import protocol_choice, transport_of
-from backtalk._cli.options import common
+from backtalk._cli.options import ConfigFile, Json, duration_in, with_option_groups
 from backtalk._cli.views import status
-from backtalk._cli.views.console import console, notice_text
+from backtalk._cli.views.console import console, show_notice
+from backtalk._cli.views.live import stop_on_signals
 from backtalk._commands import seeds
-from backtalk._commands.operations import Observer
+from backtalk._commands.config import Config
+from backtalk._commands.observer import Observer
+from backtalk._commands.options import Options
+from backtalk._commands.seeds import requests_in, transcript_of
 from backtalk._model.errors import SetupError
-from backtalk._model.events import Event, Notice
-from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Recording
+from backtalk._model.settings.options import Given, named
 from backtalk._model.settings.target import Transport
 from backtalk._model.text import counted, printable
-from backtalk._protocols.registry import load_protocol
-from backtalk._seeds.framing import requests_in
-from backtalk._seeds.transcript import transcript_of
-from backtalk._seeds.wanted import Wanted
 
 _USUAL_FOLDER = Path("seeds")
 
@@ -42,6 +37,7 @@ Files = Annotated[
         show_default=False,
     ),
 ]
+Spoken = Annotated[Given, named("protocol", "transport")]
 RecordedPort = Annotated[
     int | None, _port("--port", "The server's port in a capture. Default: recognised.")
 ]
@@ -50,17 +46,16 @@ Output = Annotated[
 ]
 
 
+@with_option_groups
 def show(
     files: Files,
-    protocol: common.ProtocolName = None,
+    given: Spoken,
     port: RecordedPort = None,
-    udp: common.Udp = None,
-    as_json: common.Json = False,
+    as_json: Json = False,
     config: ConfigFile = None,
 ) -> None:
-    """Print the conversations in captures or other seeds."""
-    wanted = _wanted(protocol, port, udp, Config.find(config))
-    found = seeds.read_conversations(files, wanted, _tell)
+    wanted = seeds.wanted_by(Options(given, Config.find(config)), port)
+    found = seeds.read_conversations(files, wanted, show_notice)
     if as_json:
         status.show_json(list(map(_conversation_json, found)))
         return
@@ -68,78 +63,51 @@ def show(
     for number, each in enumerate(found):
         title, *lines = transcript_of(each).splitlines()
         heading = f"{title} of {printable(each.name)}: {_size(each)}"
-        out.out("\n" * bool(number) + "\n".join([heading, *lines]))
+        if number:
+            out.out("")
+        out.out("\n".join([heading, *lines]))
 
 
+@with_option_groups
 def import_(
     files: Files,
+    given: Spoken,
     output: Output = _USUAL_FOLDER,
-    protocol: common.ProtocolName = None,
     port: RecordedPort = None,
-    udp: common.Udp = None,
     config: ConfigFile = None,
 ) -> None:
-    """Write the conversations in captures or other seeds as transcripts that you can edit."""
-    wanted = _wanted(protocol, port, udp, Config.find(config))
-    for saved in seeds.import_conversations(files, output, wanted, _tell):
+    wanted = seeds.wanted_by(Options(given, Config.find(config)), port)
+    for saved in seeds.import_conversations(files, output, wanted, show_notice):
         _show_saved(*saved)
 
 
+@with_option_groups
 def record(
+    given: Spoken,
     port: Annotated[int | None, _port("--port", "The port of your server, on loopback.")] = None,
     listen: Annotated[
         int | None, _port("--listen", "The port for the client. Default: any that is free.")
     ] = None,
     output: Output = _USUAL_FOLDER,
-    protocol: common.ProtocolName = None,
-    udp: common.Udp = None,
     idle: Annotated[
         float,
-        typer.Option(
-            parser=common.parse_duration, metavar="T", help="The silence that ends a UDP exchange."
-        ),
+        typer.Option(parser=duration_in, metavar="T", help="The silence that ends a UDP exchange."),
     ] = 10,
     config: ConfigFile = None,
 ) -> None:
-    """Stand between a real client and your server, and save each conversation until Ctrl-C."""
-    # Only here, as asyncio is slow to import.
-    file = Config.find(config)
-    udp = file.values.get("udp") if udp is None else udp
-    spoken = _protocol(protocol, udp, file)
-    if not (port := port or file.values.get("port")):
+    options = Options(given, Config.find(config))
+    wanted = seeds.wanted_by(options, None)
+    if not (port := port or options.values.get("port")):
         raise SetupError("No server was given.", "Start your server, and give --port its port.")
     proxy = seeds.Proxy(
         server_port=port,
         listen_port=listen or 0,
-        transport=spoken.transport if spoken else transport_of(udp) or Transport.TCP,
-        protocol=spoken,
+        transport=(wanted.protocol or wanted).transport or Transport.TCP,
+        protocol=wanted.protocol,
         idle_s=idle,
     )
-    stop = Flag()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: stop.set())
-    seeds.record(proxy, output, Observer(_tell, stop.is_set), _show_saved)
-
-
-def _protocol(flag: str | None, udp: bool | None, config: Config) -> Protocol | None:
-    name, source = protocol_choice(flag, config)
-    return load_protocol(name, source, transport_of(udp)) if name else None
-
-
-def _wanted(flag: str | None, port: int | None, udp: bool | None, config: Config) -> Wanted:
-    udp = config.values.get("udp") if udp is None else udp
-    protocol = _protocol(flag, udp, config)
-    return Wanted(
-        port=port, transport=transport_of(udp), protocol=protocol, only_this_port=bool(port)
-    )
-
-
-def _tell(event: Event) -> None:
-    # A closed terminal must not cost the recordings that are still open.
-    with suppress(OSError):
-        if isinstance(event, Notice):
-            console(stderr=True).print(notice_text(event))
+    with stop_on_signals() as should_stop:
+        seeds.record(proxy, output, Observer(show_notice, should_stop), _show_saved)
 
 
 def _show_saved(file: Path, recording: Recording) -> None:

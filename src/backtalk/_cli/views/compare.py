@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from backtalk._cli.views.console import console
+from backtalk._commands.compare import MAIN_MEASURE, Comparison, Figure, Figures, Spread
 from backtalk._model.text import printable
-from backtalk._report.compare.summary import Comparison, Figure, Figures, Spread
-from backtalk._report.compare.trial import MAIN_MEASURE
 
 
 def show(comparison: Comparison) -> None:

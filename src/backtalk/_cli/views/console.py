@@ -1,17 +1,18 @@
 """The terminal, and the words that several commands print on it."""
 
 import os
+from contextlib import suppress
 
 from rich.console import Console
 from rich.text import Text
 
-from backtalk._model.events import Notice, Status
+from backtalk._model.events import Event, Notice, Status
 from backtalk._model.text import duration, printable
 
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Carry on unheard. Rich would exit with 1, which claims a finding."""
+        """Go on without output. Rich would exit with 1, which claims a finding."""
         self.quiet = True
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), self.file.fileno())
@@ -24,6 +25,13 @@ def console(stderr: bool = False) -> Console:
 def notice_text(notice: Notice) -> Text:
     label = ("warning: ", "yellow") if notice.warning else ("note: ", "dim")
     return Text.assemble(label, printable(notice.text))
+
+
+def show_notice(event: Event) -> None:
+    """A closed terminal must not end the work that the notice is about."""
+    if isinstance(event, Notice):
+        with suppress(OSError):
+            console(stderr=True).print(notice_text(event))
 
 
 def status_fields(status: Status) -> dict[str, str]:

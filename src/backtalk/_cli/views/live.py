@@ -2,7 +2,7 @@
 
 import signal
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from threading import Event as Flag
 
@@ -13,7 +13,7 @@ from rich.text import Text
 
 from backtalk._cli.views.console import console, notice_text
 from backtalk._cli.views.status import fields_with_workers
-from backtalk._commands.operations import Observer
+from backtalk._commands.observer import Observer
 from backtalk._model.events import Event, Finding, Notice, Progress, Status
 from backtalk._model.text import confirmation, counted, duration, printable
 
@@ -99,14 +99,22 @@ def _loading(status: Status) -> str:
 
 
 @contextmanager
-def following(title: str) -> Iterator[Observer]:
-    """Show progress, and turn the signals that ask a program to end into an orderly stop."""
-    screen, stop = _Screen(title), Flag()
+def stop_on_signals() -> Iterator[Callable[[], bool]]:
+    """Catch the signals that ask a program to end. Yields a test of whether one has come."""
+    stop = Flag()
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             # nohup asks that a hang-up be ignored.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 stack.callback(signal.signal, number, signal.signal(number, lambda *_: stop.set()))
+        yield stop.is_set
+
+
+@contextmanager
+def following(title: str) -> Iterator[Observer]:
+    """Show a campaign's progress, and stop it in good order at a signal."""
+    screen = _Screen(title)
+    with stop_on_signals() as should_stop, ExitStack() as stack:
         if screen.live:
             stack.enter_context(screen.live).refresh()
-        yield Observer(screen.on_event, stop.is_set)
+        yield Observer(screen.on_event, should_stop)

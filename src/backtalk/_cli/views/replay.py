@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from backtalk._campaign.jobs.check import CheckReport, PlayedSeed
-from backtalk._campaign.jobs.replay import FixStatus, Regression, Replayed
 from backtalk._cli.views.console import console
 from backtalk._cli.views.status import show_fields
+from backtalk._commands.check import CheckReport, PlayedSeed
+from backtalk._commands.replay import TERMINAL, FixStatus, Regression, Replayed, conversation_lines
 from backtalk._model.events import Finding
 from backtalk._model.outcome import Ending, Exchange, Verdict
 from backtalk._model.settings.target import Transport
 from backtalk._model.text import counted, output_lines, printable
-from backtalk._report.conversation import TERMINAL, conversation_lines
 from backtalk._triage.titles import listed_states
 
 _SIDE_STYLES = {"request": "cyan", "reply": "", "remark": "dim"}
@@ -105,14 +104,20 @@ def show_check(report: CheckReport) -> None:
         fields |= {"edges": f"{report.edges:,}", "stability": f"{report.stability:.1%}"}
     if names := report.unstable_functions:
         more = len(names) - _NAMED_FUNCTIONS
-        fields["varies in"] = ", ".join(names[:_NAMED_FUNCTIONS]) + f" and {more} more" * (more > 0)
+        fields["varies in"] = ", ".join(names[:_NAMED_FUNCTIONS])
+        if more > 0:
+            fields["varies in"] += f" and {more} more"
     show_fields(fields | report.setting)
+
+
+def _if_ignored(finding: Finding) -> str:
+    return " (ignored)" if finding.ignored else ""
 
 
 def show_regression(regression: Regression, with_findings: bool) -> None:
     out, fixed = console(), 0
     for finding, replayed in regression.findings:
-        standing, detail = replayed.standing, " (ignored)" * finding.ignored
+        standing, detail = replayed.standing, _if_ignored(finding)
         fixed += standing is FixStatus.FIXED
         if replayed.fault and standing is FixStatus.FAILS_OTHERWISE:
             detail += f": now {replayed.fault.title}"
@@ -123,8 +128,8 @@ def show_regression(regression: Regression, with_findings: bool) -> None:
     if with_findings:
         out.print(f"Fixed: {fixed} of {counted(len(regression.findings), 'finding')}.")
     for entry, fault in regression.failing_cases:
-        name = f"Case {entry.id}" + f" ({entry.name})" * bool(entry.name)
-        out.print(printable(f"{name}: {fault.title}" + " (ignored)" * fault.ignored), style="red")
+        name = f"Case {entry.id} ({entry.name})" if entry.name else f"Case {entry.id}"
+        out.print(printable(f"{name}: {fault.title}" + _if_ignored(fault)), style="red")
     if regression.doubt:
         text = f"Cannot tell of the corpus: {regression.doubt}. See what `backtalk check` says."
         out.print(text, style="yellow")

@@ -13,15 +13,15 @@ from rich.table import Table
 from rich.text import Text
 
 from backtalk._cli.views.console import console, notice_text, status_fields
+from backtalk._commands.status import Overview, shrinkage
 from backtalk._model.case import Reconnect
 from backtalk._model.events import Finding, Status
 from backtalk._model.outcome import SKIPPED_LABEL, TRANSFER_LABEL, Exchange
+from backtalk._model.settings.options import settings_of
 from backtalk._model.settings.permissions import flags_to_repeat
 from backtalk._model.settings.search import PRESETS, Search
 from backtalk._model.settings.workers import WorkerSettings
 from backtalk._model.text import confirmation, counted, duration, printable
-from backtalk._report.finding_folder import folder_of, shrinkage
-from backtalk._store.reader import CampaignReader, Figures, statistics_of
 from backtalk._triage.grouping import context_of
 from backtalk._triage.titles import without_line
 
@@ -77,56 +77,54 @@ def _percent(share: float | None) -> str:
     return "?" if share is None else f"{share:.1%}"
 
 
-def statistics_json(store: CampaignReader) -> dict[str, object]:
-    statistics = statistics_of(store.counts())
+def statistics_json(campaign: Overview) -> dict[str, object]:
+    statistics = campaign.statistics
     return {
-        "search": asdict(store.settings().search),
-        "invalid_rate": store.status().invalid_rate,
+        "search": asdict(campaign.settings.search),
+        "invalid_rate": campaign.status.invalid_rate,
         "state_machine": [
             each._asdict() | {"visits": statistics.transition_visits.get(each[:2], 0)}
-            for each in store.transitions()
+            for each in campaign.transitions
         ],
         "by_state": statistics.states,
         "by_mutation": statistics.mutations,
-        "filter": _filter_figures(store),
+        "filter": _filter_figures(campaign),
     }
 
 
-def _filter_figures(store: CampaignReader) -> dict[str, object] | None:
-    counts = statistics_of(store.counts()).filter
-    return filter_figures(counts, store.status().elapsed_s) if counts else None
+def _filter_figures(campaign: Overview) -> dict[str, object] | None:
+    counts = campaign.statistics.filter
+    return filter_figures(counts, campaign.status.elapsed_s) if counts else None
 
 
-def search_fields(store: CampaignReader) -> dict[str, str]:
-    status, fields = store.status(), {"method": _as_options(store.settings().search)}
+def search_fields(campaign: Overview) -> dict[str, str]:
+    status, fields = campaign.status, {"method": _as_options(campaign.settings.search)}
     if status.invalid_rate is not None:
         fields["invalid"] = f"{status.invalid_rate:.1%} of {counted(status.mutants, 'mutant')}"
-    if figures := _filter_figures(store):
+    if figures := _filter_figures(campaign):
         fields |= filter_fields(figures)
     return fields
 
 
 def _as_options(search: Search) -> str:
-    words, preset = [str(search.method)], asdict(PRESETS[search.method])
-    for name, value in asdict(search).items():
-        flag = name.replace("_", "-")
-        if value != preset[name] and isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        elif value != preset[name]:
-            words.append(f"--{flag} {value}")
+    words, preset = [str(search.method)], PRESETS[search.method]
+    for setting in settings_of(Search):
+        if (value := getattr(search, setting.field)) != getattr(preset, setting.field):
+            flag = setting.flag_for(value)
+            words.append(flag if setting.is_switch else f"{flag} {value}")
     return " ".join(words)
 
 
-def show_statistics(store: CampaignReader) -> None:
-    statistics = statistics_of(store.counts())
+def show_statistics(campaign: Overview) -> None:
+    statistics = campaign.statistics
     _show_table("state", statistics.states)
     _show_table("mutation", statistics.mutations)
 
 
-def _show_table(subject: str, rows: dict[str, Figures]) -> None:
+def _show_table(heading: str, rows: dict[str, dict[str, int]]) -> None:
     if not rows:
         return
-    table = Table(subject, box=None, pad_edge=False, header_style="dim")
+    table = Table(heading, box=None, pad_edge=False, header_style="dim")
     for figure in next(iter(rows.values())):
         table.add_column(figure, justify="right")
     ranked = sorted(rows.items(), key=lambda row: list(row[1].values())[::-1], reverse=True)
@@ -150,12 +148,15 @@ def role_fields(workers: WorkerSettings) -> dict[str, str]:
     return {name: value for name, value in fields.items() if value}
 
 
-def status_json(store: CampaignReader) -> dict[str, object]:
-    status = store.status()
-    fields = asdict(status) | {"execs_per_sec": status.execs_per_sec, "running": store.is_running}
+def status_json(campaign: Overview) -> dict[str, object]:
+    status = campaign.status
+    fields = asdict(status) | {
+        "execs_per_sec": status.execs_per_sec,
+        "running": campaign.is_running,
+    }
     for name in ("phase", "loaded", "to_load"):
         del fields[name]
-    return fields | statistics_json(store)
+    return fields | statistics_json(campaign)
 
 
 def finding_json(finding: Finding) -> dict[str, object]:
@@ -180,46 +181,50 @@ def show_fields(fields: dict[str, str]) -> None:
         out.print(Text.assemble((f"{name:<12}", "dim"), printable(value)))
 
 
-def show_status(store: CampaignReader) -> None:
-    target = store.settings().target
+def show_status(campaign: Overview) -> None:
+    target = campaign.settings.target
     heading = {
-        "campaign": f"{store.folder} ({'running' if store.is_running else 'stopped'})",
+        "campaign": f"{campaign.folder} ({'running' if campaign.is_running else 'stopped'})",
         "server": f"{shlex.join(target.command) or target.name} ({target.protocol})",
     }
-    figures = fields_with_workers(store.status())
-    show_fields(heading | figures | role_fields(store.settings().workers) | search_fields(store))
-    show_statistics(store)
-    for notice in store.notices():
+    figures = fields_with_workers(campaign.status)
+    show_fields(
+        heading | figures | role_fields(campaign.settings.workers) | search_fields(campaign)
+    )
+    show_statistics(campaign)
+    for notice in campaign.notices:
         console().print(notice_text(notice))
 
 
-def show_summary(store: CampaignReader) -> None:
-    status = store.status()
+def show_summary(campaign: Overview) -> None:
+    status = campaign.status
     fields = status_fields(status)
     coverage = f"{counted(status.edges, 'edge')} ({fields['stability']} stable), "
-    workers = f"{status.workers} workers, " * (status.workers > 1)
+    workers = f"{status.workers} workers, " if status.workers > 1 else ""
     console().print(
         f"{counted(status.execs, 'execution')} in {fields['time']} ({fields['rate']}, {workers}"
-        f"executor {fields['executor']}): {coverage * bool(status.edges)}"
+        f"executor {fields['executor']}): {coverage if status.edges else ''}"
         f"{counted(status.states, 'state')}, {counted(status.corpus, 'case')} kept in"
-        f" {printable(str(store.folder))}."
+        f" {printable(str(campaign.folder))}."
     )
 
 
-def show_findings(store: CampaignReader, with_requests: bool = False) -> None:
-    out, findings = console(), store.findings()
+def show_findings(campaign: Overview, with_requests: bool = False) -> None:
+    out, findings = console(), campaign.findings
     for finding in findings:
         _show_finding(finding, with_requests)
     if not findings:
-        out.print("Nothing has been fuzzed in this run." if store.is_untested() else "No findings.")
+        out.print(
+            "Nothing has been fuzzed in this run." if campaign.is_untested else "No findings."
+        )
         return
     first = next((each for each in findings if each.stands), findings[0])
-    leave = printable(flags_to_repeat(store.settings().target))
-    if (folder := folder_of(store.folder, first)).is_dir():
+    flags = printable(flags_to_repeat(campaign.settings.target))
+    if (folder := campaign.folder_of(first)).is_dir():
         files = ", ".join(sorted(path.name for path in folder.glob("[!.]*")))
         out.print(printable(f"Each has a folder, such as {folder}: {files}"))
-    campaign = printable(shlex.quote(str(store.folder)))
-    out.print(f"See one happen: backtalk replay {campaign} {first.id}{leave}")
+    where = printable(shlex.quote(str(campaign.folder)))
+    out.print(f"See one happen: backtalk replay {where} {first.id}{flags}")
 
 
 def _show_finding(finding: Finding, with_requests: bool) -> None:
@@ -230,10 +235,11 @@ def _show_finding(finding: Finding, with_requests: bool) -> None:
     build = [f"on {program}" for program in finding.build[:1]]
     details = printable(", ".join(filter(None, (*place, context_of(finding), *build))))
     title = f"{finding.id:>3}  {printable(finding.title)}", "dim" if finding.ignored else "bold"
-    out.print(Text.assemble(title, f"  ({details})" * bool(details)))
+    out.print(Text.assemble(title, f"  ({details})" if details else ""))
     connections = 1 + finding.case.count(Reconnect())
     size = counted(len(finding.requests), "request") + shrinkage(finding)
-    size += f" over {connections} connections" * (connections > 1)
+    if connections > 1:
+        size += f" over {connections} connections"
     out.print(
         f"     {confirmation(finding)}, {size},"
         f" first at {duration(finding.found_s)}, seen {counted(finding.hits, 'time')}"

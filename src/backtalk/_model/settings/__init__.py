@@ -1,1 +1,1 @@
-"""What a user can set: the target, the search and the workers."""
+"""What a user can set. declaration.py says how a setting is declared."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from backtalk._model.settings.target import Remote, Target
+from backtalk._model.settings.target import Remote, Target, Variables
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +15,7 @@ class Permissions:
     sandbox: bool | None = None
     """True also goes on without the paths that the campaign shared."""
     share: tuple[Path, ...] = ()
+    env: Variables = ()
     endpoint: tuple[str, int] | None = None
     allow_remote: bool = False
     restart_command: str | None = None
@@ -31,6 +32,7 @@ class Permissions:
         return cls(
             sandbox=None if remote else given.sandbox,
             share=given.share,
+            env=given.env,
             endpoint=(remote.host, remote.port) if remote else None,
             allow_remote=bool(remote and remote.allow_remote),
             restart_command=remote.restart_command if remote else None,
@@ -40,9 +42,6 @@ class Permissions:
         )
 
 
-NO_PERMISSIONS = Permissions()
-
-
 def endpoint_of(remote: Remote) -> str:
     return (
         f"[{remote.host}]:{remote.port}" if ":" in remote.host else f"{remote.host}:{remote.port}"
@@ -50,12 +49,17 @@ def endpoint_of(remote: Remote) -> str:
 
 
 def flags_to_repeat(target: Target) -> str:
-    """For the end of a suggested command. Shell commands are left out, as they hold passwords."""
+    """For the end of a suggested command. What may hold a password has a placeholder."""
     words = [word for path in target.share for word in ("--share", str(path))]
     if remote := target.remote:
-        words += ["--connect", endpoint_of(remote), *["--allow-remote"] * remote.allow_remote]
-        words += ["--restart-command", "CMD"] * bool(remote.restart_command)
-        words += ["--probe-command", "CMD"] * bool(remote.probe_command)
+        words += ["--connect", endpoint_of(remote)]
+        if remote.allow_remote:
+            words.append("--allow-remote")
+        if remote.restart_command:
+            words += ["--restart-command", "CMD"]
+        if remote.probe_command:
+            words += ["--probe-command", "CMD"]
     elif not target.sandbox:
         words.append("--no-sandbox")
+        words += [word for name, _ in target.env for word in ("--env", f"{name}=VALUE")]
     return "".join(f" {shlex.quote(word)}" for word in words)

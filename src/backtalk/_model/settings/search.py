@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 from backtalk._model.errors import SetupError
+from backtalk._model.settings.declaration import Option
 
 
 class Method(StrEnum):
@@ -75,25 +77,53 @@ VARIANTS = {
 }
 
 
+_search = partial(Option, panel="The search (a method presets the rest)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchShorthand:
+    """What is given for a search and not stored, as it stands for other settings."""
+
+    variant: Annotated[Variant | None, _search("AFLNetLegion's two selectors at once.")] = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Search:
-    """Each field is named after its option."""
+    """The names of the fields are stored in each campaign."""
 
-    method: Method = Method.AUTO
-    state_selector: StateSelector = StateSelector.FAVOR
-    seed_selector: SeedSelector = SeedSelector.FAVOR
-    mutator: MutatorKind = MutatorKind.BACKTALK
-    keep: Keep = Keep.TRANSITIONS
-    frontier: bool = True
-    comparisons: bool = True
-    adaptive: bool = True
-    trim: bool = False
-    long_rounds: bool = True
-    exploration: float = 0.0025
-    mutate_rest: bool = False
-    priorities: PriorityTable = PriorityTable.SOUND
-    filter: bool = False
-    hidden_size: int = 4
+    method: Annotated[Method, _search("A preset.")] = Method.AUTO
+    state_selector: Annotated[StateSelector, _search("How to choose where to fuzz.")] = (
+        StateSelector.FAVOR
+    )
+    seed_selector: Annotated[SeedSelector, _search("How to choose a case that leads there.")] = (
+        SeedSelector.FAVOR
+    )
+    mutator: Annotated[MutatorKind, _search("How to mutate.")] = MutatorKind.BACKTALK
+    keep: Annotated[
+        Keep, _search("Keep cases with new edges only, or with new transitions too.")
+    ] = Keep.TRANSITIONS
+    frontier: Annotated[bool, _search("Build at once on cases that reach new code.")] = True
+    comparisons: Annotated[
+        bool, _search("Learn words and numbers from what the server compares.")
+    ] = True
+    adaptive: Annotated[bool, _search("Give more time to what has lately found more.")] = True
+    trim: Annotated[bool, _search("Shorten the cases that reach new code.")] = False
+    long_rounds: Annotated[bool, _search("Stay at each snapshot until it has paid for itself.")] = (
+        True
+    )
+    exploration: Annotated[float, _search("UCT's constant.", least=0, most=1000)] = 0.0025
+    mutate_rest: Annotated[
+        bool,
+        _search(
+            "In the tree, mutate all that follows the prefix, and not only the next request.",
+            "--mutate-rest/--mutate-next",
+        ),
+    ] = False
+    priorities: Annotated[PriorityTable, _search("SATFuzz's table of states.")] = (
+        PriorityTable.SOUND
+    )
+    filter: Annotated[bool, _search("Drop mutants that a learned model takes for invalid.")] = False
+    hidden_size: Annotated[int, _search("The size of the filter's model.", least=1, most=256)] = 4
 
     @property
     def uses_tree(self) -> bool:
@@ -120,7 +150,7 @@ class Search:
             if given.keys() & {"state_selector", "seed_selector"}:
                 raise SetupError(
                     "--variant sets both --state-selector and --seed-selector.",
-                    "Give either it or them.",
+                    "Give either --variant or the selectors.",
                 )
             given["state_selector"], given["seed_selector"] = VARIANTS[variant]
         search = replace(search, **given)

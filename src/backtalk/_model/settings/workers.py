@@ -1,9 +1,12 @@
 """How many workers a campaign has, and what each of them runs."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from pathlib import Path
+from typing import Annotated, NamedTuple
 
 from backtalk._model.errors import SetupError
+from backtalk._model.settings.declaration import FILE, Option, Syntax
 from backtalk._model.settings.search import PRESETS, Method, Search
 
 Command = tuple[str, ...]
@@ -16,14 +19,56 @@ class Role(NamedTuple):
     """Empty for the campaign's own server."""
 
 
+def _parse_jobs(value: object) -> int:
+    text = str(value).strip().lower()
+    if text == "auto":
+        return AUTO_JOBS
+    if not (text.isdecimal() and len(text) < 10 and int(text)):
+        raise ValueError(value)
+    return int(text)
+
+
+_JOBS = Syntax("N|auto", 'a number of workers from 1 up, or "auto"', _parse_jobs)
+_PROGRAM = Syntax("PROGRAM", 'a list of programs or commands, such as ["./server-asan"]')
+_workers = partial(Option, panel="Several workers")
+_cluster = partial(Option, panel="Many machines", syntax=FILE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterSettings:
+    """These are not stored."""
+
+    cluster: Annotated[
+        str,
+        _cluster(
+            "Run on the workers of this Dask scheduler, or of its --scheduler-file.",
+            syntax=Syntax("ADDRESS"),
+        ),
+    ]
+    tls_ca_file: Annotated[Path | None, _cluster("The cluster's certificate authority.")] = None
+    tls_cert: Annotated[Path | None, _cluster("Your certificate, for the scheduler.")] = None
+    tls_key: Annotated[Path | None, _cluster("Its key, unless that file holds it.")] = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class WorkerSettings:
-    jobs: int | None = None
+    jobs: Annotated[
+        int | None, _workers("Run N workers, or one on each core.", "-j --jobs", _JOBS)
+    ] = None
     """`AUTO_JOBS` for a worker on each core. None for just one in each role."""
-    builds: tuple[Command, ...] = ()
-    """Other builds of the server. One worker runs each."""
-    methods: tuple[Method, ...] = ()
-    """Other methods. One worker runs each."""
+    builds: Annotated[
+        tuple[Command, ...],
+        _workers(
+            "One worker checks every new case on this build, say with ASan, and fuzzes it too."
+            " A whole command goes in quotes.",
+            syntax=_PROGRAM,
+            name="also_build",
+            given_as=tuple[str, ...],
+        ),
+    ] = ()
+    methods: Annotated[
+        tuple[Method, ...], _workers("One worker runs this method.", name="also_method")
+    ] = ()
 
     def over(self, earlier: "WorkerSettings") -> "WorkerSettings":
         """With the earlier one's choices where this one makes none."""

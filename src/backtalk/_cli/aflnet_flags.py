@@ -2,18 +2,16 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from ipaddress import ip_address
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
-from backtalk._cli.options.search import SearchOptions
-from backtalk._cli.options.target import TargetOptions
 from backtalk._model.errors import SetupError
+from backtalk._model.settings.options import SEARCH, SETTINGS, Given, only
 from backtalk._model.settings.search import Method, Search, SeedSelector, StateSelector
-
-_Options = TypeVar("_Options", TargetOptions, SearchOptions)
+from backtalk._model.settings.target import Transport
 
 _ADDRESS = re.compile(r"(tcp|udp)://(?:\[(.+)\]|([^/]+))/(\d{1,5})/?", re.A | re.I)
 _SELECTORS = {"1": "random", "2": "round-robin", "3": "favor"}
@@ -69,24 +67,21 @@ class AflnetOptions:
     milliseconds: Annotated[str | None, _flag("t", "MS", "As --timeout.")] = None
     megabytes: Annotated[str | None, _flag("m", "MB", "As --max-memory.")] = None
 
-    def in_target(self, target: TargetOptions) -> TargetOptions:
+    def added_to(self, given: Given, resuming: bool) -> Given:
         if self.address is not None:
-            udp, port = _endpoint(self.address)
-            target = _with(target, "-N", udp=udp, port=port)
+            transport, port = _endpoint(self.address)
+            given = _with(given, "-N", transport=transport, port=port)
         if self.protocol_name is not None:
-            target = _with(target, "-P", protocol=self.protocol_name)
+            given = _with(given, "-P", protocol=self.protocol_name)
         if self.milliseconds is not None:
-            target = _with(target, "-t", timeout=_seconds(self.milliseconds))
+            given = _with(given, "-t", timeout_s=_seconds(self.milliseconds))
         if self.megabytes not in (None, "none"):
-            target = _with(target, "-m", max_memory=_megabytes(str(self.megabytes)))
-        return target
-
-    def in_search(self, search: SearchOptions, resuming: bool) -> SearchOptions:
+            given = _with(given, "-m", max_memory_mb=_megabytes(str(self.megabytes)))
         if self.states is not None:
-            search = _with(search, "-q", state_selector=StateSelector(_selector("-q", self.states)))
+            given = _with(given, "-q", state_selector=StateSelector(_selector("-q", self.states)))
         if self.cases is not None:
-            search = _with(search, "-s", seed_selector=SeedSelector(_selector("-s", self.cases)))
-        return search if resuming else _with_defaults(search)
+            given = _with(given, "-s", seed_selector=SeedSelector(_selector("-s", self.cases)))
+        return given if resuming else _with_defaults(given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,30 +123,26 @@ class OtherFlags:
         return [f"-{letter} is not needed: {_NOT_NEEDED[letter]}." for letter in given]
 
 
-def _with(options: _Options, flag: str, **values: Any) -> _Options:  # noqa: ANN401
+def _with(given: Given, flag: str, **values: object) -> Given:
     for name, value in values.items():
-        if getattr(options, name) not in (None, value):
-            raise SetupError(
-                f"{flag} and --{name.replace('_', '-')} disagree.", "Leave out one or the other."
-            )
-    return replace(options, **values)
+        if given.get(name, value) != value:
+            other = SETTINGS[name].flag_for(given[name])
+            raise SetupError(f"{flag} and {other} disagree.", "Leave out one or the other.")
+    return given | values
 
 
-def _with_defaults(search: SearchOptions) -> SearchOptions:
+def _with_defaults(given: Given) -> Given:
     """AFLNet's own, unless the user has asked for a search that has no such selectors."""
-    search = replace(search, method=search.method or Method.AFLNET)
-    chosen = search.applied_to(Search())
-    if chosen.method is not Method.AFLNET or chosen.uses_tree or chosen.uses_descriptions:
-        return search
-    return replace(
-        search,
-        state_selector=search.state_selector or StateSelector.ROUND_ROBIN,
-        seed_selector=search.seed_selector or SeedSelector.RANDOM,
-    )
+    given = {"method": Method.AFLNET} | given
+    chosen = Search().changed(**only(given, SEARCH))
+    if chosen.method is not Method.AFLNET or chosen.uses_tree or not chosen.uses_selectors:
+        return given
+    selectors = {"state_selector": StateSelector.ROUND_ROBIN, "seed_selector": SeedSelector.RANDOM}
+    return selectors | given
 
 
-def _endpoint(address: str) -> tuple[bool, int]:
-    """Whether it is UDP, and the port. No name is looked up."""
+def _endpoint(address: str) -> tuple[Transport, int]:
+    """No name is looked up."""
     parts = _ADDRESS.fullmatch(address.strip())
     if not parts or not 0 < int(parts[4]) < 1 << 16:
         raise SetupError(
@@ -163,7 +154,7 @@ def _endpoint(address: str) -> tuple[bool, int]:
             f"-N names {host}, and the server runs in a sandbox that has only loopback.",
             f"Write {parts[1]}://127.0.0.1/{parts[4]}, and have the server listen there.",
         )
-    return parts[1].lower() == "udp", int(parts[4])
+    return Transport(parts[1].lower()), int(parts[4])
 
 
 def _is_loopback(host: str) -> bool:
