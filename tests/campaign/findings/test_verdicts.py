@@ -1,17 +1,20 @@
 """No run passes, and no bug is called fixed, unless that has been shown."""
 
 import re
+import shutil
 from dataclasses import replace
 
 import pytest
 
 import backtalk as api
-from backtalk._campaign.findings.verify_fix import tries_for
+from backtalk._campaign.findings.verify_fix import may_go_unanswered, tries_for
 from backtalk._commands.fuzz import exit_status_of
 from backtalk._model.events import Progress, Status
+from backtalk._model.outcome import Ending, Exchange, Outcome, Verdict
+from backtalk._model.settings.target import Transport
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
-from tests.support import PROGRAMS, backtalk, backtalk_json, compile_program, write_seeds
+from tests.support import PROGRAMS, PROTOCOLS, backtalk, backtalk_json, compile_program, write_seeds
 from tests.support.sample_campaign import ENTRIES, FINDING, SETTINGS
 
 SOURCE = PROGRAMS / "elusive.c"
@@ -60,13 +63,36 @@ def test_several_workers_keep_the_other_case_too(tmp_path, server):
     ("mended", "status", "said"),
     [
         ("refuses", 0, "fixed .* no fault in 20 tries of 2 cases, and WHO gets 500"),
-        ("hangs-up", 0, "fixed .* WHO gets no reply as the server hangs up"),
+        ("hangs-up", 2, "cannot tell .* WHO gets no reply: the server hangs up. Have it answer"),
         ("silent", 2, "cannot tell .* WHO gets no reply: the server stays silent"),
         ("locked", 2, "cannot tell .* never reached: OPEN now gets 500, not 200"),
     ],
 )
 def test_what_a_build_without_the_fault_shows(merged, server, mended, status, said):
     assert re.search(said, replay(merged, "--all", "--", server, mended, expect=status))
+
+
+@pytest.mark.parametrize(
+    ("protocol", "transport", "sent", "ending", "may"),
+    [
+        ("ftp", "tcp", b"PWD\r\n", Ending.CLOSED, False),
+        ("ftp", "tcp", b"PWD\r\n", Ending.SILENT, False),
+        ("http", "tcp", b"GET / HTTP/1.1\r\n\r\n", Ending.CLOSED, False),
+        ("sip", "tcp", b"ACK sip:a SIP/2.0\r\nContent-Length: 0\r\n\r\n", Ending.CLOSED, True),
+        ("mqtt", "tcp", b"\xc0\x00", Ending.CLOSED, True),
+        ("dns", "udp", bytes(12), Ending.SILENT, True),
+    ],
+)
+def test_only_the_protocol_excuses_a_missing_reply(protocol, transport, sent, ending, may):
+    exchanges = [Exchange("greeting", b"", b"", ()), Exchange("request", sent, b"", ())]
+    outcome = Outcome(Verdict.OK, exchanges, ending=ending)
+    assert may_go_unanswered(PROTOCOLS[protocol], Transport(transport), outcome) == may
+
+
+def test_a_finding_that_cannot_be_told_may_be_set_aside(merged, server, tmp_path):
+    shutil.copytree(merged / "out", tmp_path / "out")
+    backtalk("fuzz", "--resume", "out", "--ignore", "SIGSEGV *", "--execs", 1, cwd=tmp_path)
+    replay(tmp_path, "--all", "--", server, "hangs-up", expect=0)
 
 
 def test_one_finding_the_corpus_and_the_api_cannot_tell_either(merged, server):

@@ -1,12 +1,21 @@
 """What it takes to show that a bug is gone. docs/reference/findings.md states these rules."""
 
 import re
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from itertools import takewhile
 
+from backtalk._model.case import Message
 from backtalk._model.events import Finding, Kind
-from backtalk._model.outcome import RECONNECT_LABEL, Ending, Outcome, Verdict
-from backtalk._target.local import PRELOADED
+from backtalk._model.outcome import (
+    RECONNECT_LABEL,
+    TRANSFER_LABEL,
+    Ending,
+    Exchange,
+    Outcome,
+    Verdict,
+)
+from backtalk._model.protocol import Protocol
+from backtalk._model.settings.target import Transport
 from backtalk._triage.titles import listed_states
 
 # Ten tries miss a bug that fires half the time once in 1,024.
@@ -55,7 +64,8 @@ def lacking_sanitizer(finding: Finding, instrumentation: Set[str]) -> str:
 def doubt_about(finding: Finding, outcome: Outcome, may_drop: bool) -> str:
     """Why a run without the fault shows nothing, or nothing if it counts.
 
-    `may_drop` says that the server's way of dropping a request cannot hide a crash from us.
+    `may_drop` says that a correct server may leave the last request unanswered as this one did,
+    and that no crash could have been hidden from us.
     """
     if not finding.exchanges:
         return ""
@@ -70,8 +80,8 @@ def doubt_about(finding: Finding, outcome: Outcome, may_drop: bool) -> str:
         last = outcome.exchanges[-1].label
         return f"the faulty request is never reached: the conversation ends after {last}"
     # A probe has shown that the server lives on. A leak or a race leaves the replies as they are.
-    is_as_then = finding.kind in (Kind.LEAK, Kind.RACE, Kind.OUTPUT) and not faulty.received
-    if outcome.exchanges[-1].received or finding.probe is not None or is_as_then:
+    never_had_reply = finding.kind in (Kind.LEAK, Kind.RACE, Kind.OUTPUT) and not faulty.received
+    if outcome.exchanges[-1].received or finding.probe is not None or never_had_reply:
         return ""
     if outcome.verdict is not Verdict.OK:
         return f"{faulty.label} gets no reply: an ignored fault is in the way"
@@ -79,11 +89,27 @@ def doubt_about(finding: Finding, outcome: Outcome, may_drop: bool) -> str:
     if outcome.ending is Ending.ANSWERED or (may_drop and finding.kind != Kind.EXCEPTION):
         return ""
     return (
-        f"{faulty.label} gets no reply: the server {_WITHOUT_REPLY.get(outcome.ending, 'stalls')}"
+        f"{faulty.label} gets no reply: the server {_WITHOUT_REPLY.get(outcome.ending, 'stalls')}."
+        " Have it answer with an error, or check the fix yourself and set the finding aside with"
+        " `backtalk fuzz --resume DIR --ignore TITLE`"
     )
 
 
-def drops_openly(outcome: Outcome, has_datagrams: bool, instrumentation: Set[str]) -> bool:
-    """A fix may hang up, or ignore a datagram. So does a child whose crash we cannot see."""
-    drops = outcome.ending is Ending.CLOSED or (has_datagrams and outcome.ending is Ending.SILENT)
-    return drops and PRELOADED in instrumentation
+def may_go_unanswered(protocol: Protocol, transport: Transport, outcome: Outcome) -> bool:
+    """Whether the protocol lets a correct server end the case in this way, with no reply."""
+    if outcome.ending is Ending.CLOSED:
+        return protocol.closes_on_bad_request or not _is_reply_due(protocol, outcome.exchanges)
+    return outcome.ending is Ending.SILENT and transport is Transport.UDP
+
+
+def _is_reply_due(protocol: Protocol, exchanges: Sequence[Exchange]) -> bool:
+    if protocol.encrypts:  # the exchanges are not what went over the wire
+        return True
+    dialogue = protocol.start()
+    for each in exchanges:
+        if each.label == RECONNECT_LABEL:
+            dialogue = protocol.start()
+        elif each.sent and each.label != TRANSFER_LABEL:
+            dialogue.send(Message.of(each.sent))
+        dialogue.receive(each.received)
+    return len(exchanges) == 1 or dialogue.awaits_reply

@@ -11,8 +11,8 @@ from backtalk._campaign.findings.faults import FAULTS, Retester, describe_all
 from backtalk._campaign.findings.verify_fix import (
     FEWEST_TRIES,
     doubt_about,
-    drops_openly,
     lacking_sanitizer,
+    may_go_unanswered,
     tries_for,
 )
 from backtalk._campaign.jobs.job import Link
@@ -21,11 +21,11 @@ from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Finding, Kind
 from backtalk._model.outcome import Outcome, Verdict
-from backtalk._model.settings.target import Transport
 from backtalk._target.executors.gdb import held_at_fault
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.health_probe import Replies
 from backtalk._target.interface import Server
+from backtalk._target.local import PRELOADED
 from backtalk._target.server.process import ServerLost, Start
 from backtalk._triage.grouping import is_ignored, is_same_in_any_build
 from backtalk._triage.titles import MUTATED_REQUEST, is_outage, wedge_title
@@ -99,10 +99,10 @@ class _Player:
                     "Restart it first.",
                 )
         labels = set[str]() if finding.title.endswith(MUTATED_REQUEST) else None
-        keepings, shown = self._keepings(finding), None
-        retrials = {e: Retester(server, finding, e, labels, any_build=True) for e in {*keepings}}
-        for tries, keeping in enumerate(keepings, 1):
-            run = retrials[keeping].run(finding.case)
+        settings, shown = self._settings_for_tries(finding), None
+        retesters = {e: Retester(server, finding, e, labels, any_build=True) for e in {*settings}}
+        for tries, keeping in enumerate(settings, 1):
+            run = retesters[keeping].run(finding.case)
             outcome = run.outcome
             if run.fault:
                 fault, is_same = _marked(server, run.fault), run.is_same or is_outage(outcome)
@@ -126,8 +126,8 @@ class _Player:
         standing = FixStatus.CANNOT_TELL if doubt else FixStatus.FIXED
         return Replayed(standing, outcome, doubt=doubt, tries=tries)
 
-    def _keepings(self, finding: Finding) -> list[frozenset[str]]:
-        """Our changes in each try. A fault of chance first gets the bytes that it came with."""
+    def _settings_for_tries(self, finding: Finding) -> list[frozenset[str]]:
+        """The determinism settings of each try. A rare fault first gets its own random bytes."""
         determinism_settings = self._server.determinism_settings
         first = needs = determinism_settings.intersection(finding.needs)
         if (
@@ -140,8 +140,10 @@ class _Player:
     def _doubt(self, finding: Finding, outcome: Outcome) -> str:
         if not (finding.attempts or finding.stands or finding.ignored):
             return "it has never been tried on a fresh server of the build that showed it"
-        has_datagrams = self._server.address.transport is Transport.UDP
-        may_drop = drops_openly(outcome, has_datagrams, self._instrumentation)
+        protocol, transport = self._server.protocol, self._server.address.transport
+        # Without our library in every process, a child could have crashed unseen.
+        sees_all = PRELOADED in self._instrumentation
+        may_drop = sees_all and may_go_unanswered(protocol, transport, outcome)
         lacking = lacking_sanitizer(finding, self._instrumentation)
         return lacking or doubt_about(finding, outcome, may_drop)
 
