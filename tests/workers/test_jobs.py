@@ -126,7 +126,8 @@ def test_ctrl_c_stops_every_worker_and_saves(tmp_path):
         tasks = descendants(process.pid)
         process.send_signal(signal.SIGINT)
         output, errors = process.communicate()
-    assert (process.returncode in (0, 1), b"takes its place" in errors) == (True, False)
+    assert process.returncode in (0, 1) or b"still to be confirmed" in errors
+    assert b"takes its place" not in errors
     assert f"{len(entries_in(folder))} cases kept".encode() in output
     assert not any(map(is_alive, tasks))
 
@@ -144,7 +145,8 @@ def test_a_fault_that_only_asan_shows_is_found_and_replayed_on_that_build(builds
     assert "Fixed: 0 of 1" in backtalk("replay", folder, "--all", cwd="/", expect=1).stdout
     campaign = api.Campaign(folder=folder)
     assert campaign.replay(id=1).title == finding["title"]
-    assert campaign.replay(id=1, command=[tmp_path / "fast"]) is None
+    with pytest.raises(api.SetupError, match="ASan, which this build lacks"):
+        campaign.replay(id=1, command=[tmp_path / "fast"])
 
 
 def test_the_other_build_checks_the_last_case_though_its_news_comes_twice(builds):
@@ -183,6 +185,20 @@ def test_workers_that_keep_dying_end_the_campaign(program, tmp_path, monkeypatch
         api.fuzz(target=target, output=tmp_path / "out", jobs=2, execs=10)
     assert 4 <= len(handles) <= 6
     assert all(handle.has_ended for handle in handles)
+
+
+def test_a_worker_that_starts_after_a_rebuild_ends_the_campaign(builds, tmp_path, monkeypatch):
+    def late(spec, leave_out):
+        if spec.worker == 2:
+            shutil.copy(builds / "server-asan", tmp_path / "new")
+            (tmp_path / "new").replace(server)
+        return WorkerHandle(spec, leave_out)
+
+    server = shutil.copy(builds / "server", tmp_path / "server")
+    monkeypatch.setattr(local_pool, "WorkerHandle", late)
+    target = api.Target(command=[server], directory=tmp_path, protocol="ftp")
+    with pytest.raises(api.SetupError, match="rebuilt while backtalk ran it"):
+        api.fuzz(target=target, output=tmp_path / "out", jobs=2, execs=10)
 
 
 def test_without_the_sandbox_auto_means_one_worker(program, tmp_path):

@@ -1,13 +1,14 @@
 """A campaign's workers as processes on this machine."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice, Progress, Status
 from backtalk._model.settings.workers import Command, of_build
+from backtalk._target.server.rebuilds import Build, Rebuilt
 from backtalk._workers.coordinator import Coordinator, WorkerSpec
 from backtalk._workers.handle import WorkerHandle, wait_for_any
 
@@ -36,6 +37,7 @@ class _Seat:
     early_deaths: int
     status: Status | None = None
     seen_at: float = 0.0
+    has_reported: bool = False
 
     @property
     def execs_left(self) -> int | None:
@@ -56,6 +58,12 @@ class _Run:
         self._leave_out = leave_out
         self._seats: list[_Seat] = []
         self._error: Exception | None = None
+        commands = {role.build or coordinator.target.command for role in coordinator.roles}
+        self._builds = {
+            each: Build(replace(coordinator.target, command=each, sandbox=False))
+            for each in commands
+        }
+        """The servers' code as it was when the campaign began."""
 
     def run(self, size: int, execs: int | None) -> None:
         try:
@@ -86,6 +94,16 @@ class _Run:
         seat.seen_at = monotonic()
         handle.poll()
         batch = handle.batch()
+        if batch.reports and not seat.has_reported:
+            seat.has_reported = True
+            # It has made its sandbox by now, and knows only the build that it found there.
+            try:
+                self._builds[seat.spec.target.command].check()
+            except Rebuilt as error:
+                self._error = self._error or of_build(error, seat.build)
+                self._seats.remove(seat)
+                handle.close()
+                return
         handle.deliver(self._coordinator.exchange(batch))
         for report in batch.reports:
             if isinstance(report, Progress):
@@ -106,7 +124,8 @@ class _Run:
         error, status = seat.handle.error, seat.status
         deaths = 1 if status and status.elapsed_s > _SETTLED_S else seat.early_deaths + 1
         # What fails before the first case would fail again, and a fault of ours must be seen.
-        if error and not (status and isinstance(error, SetupError) and deaths < _MOST_EARLY_DEATHS):
+        may_pass = isinstance(error, SetupError) and not isinstance(error, Rebuilt)
+        if error and not (status and may_pass and deaths < _MOST_EARLY_DEATHS):
             self._error = of_build(error, seat.build) if isinstance(error, SetupError) else error
         elif deaths == _MOST_EARLY_DEATHS:
             self._error = SetupError(

@@ -37,7 +37,7 @@ def identify() -> tuple[str, str]:
 def not_importable(error: ImportError) -> SetupError:
     problems = {
         "backtalk": "It has no backtalk.",
-        __package__: "Its backtalk is of a version that has no --cluster.",
+        __package__: "It has another version of backtalk.",
     }
     problem = problems.get(error.name or "", f"Its backtalk cannot be imported: {error}.")
     return SetupError(problem, _SAME_BACKTALK)
@@ -52,7 +52,7 @@ def require_same_version(theirs: str) -> None:
 def _own_version() -> str:
     """With a digest, as the clones of different commits have one number."""
     digest = hashlib.sha256()
-    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
+    for file in sorted(Path(__file__).parents[2].rglob("*.py")):
         digest.update(file.read_bytes())
     try:
         number = version("backtalk")

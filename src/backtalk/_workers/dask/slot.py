@@ -17,6 +17,7 @@ from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
 from backtalk._model.settings.workers import Command, of_build
 from backtalk._model.worker_messages import News, SharedCase
+from backtalk._target.server.rebuilds import Rebuilt
 from backtalk._workers.coordinator import Coordinator, WorkerSpec
 from backtalk._workers.dask import host as warm
 from backtalk._workers.dask import host_check
@@ -272,7 +273,7 @@ class Slot:
         build = spec.job.role.build if spec.job.role else ()
         cause = of_build(error, build) if error else _KILLED
         # The host has passed its check, so the fault is the campaign's, and would come again.
-        if error and not self._coordinator.has_begun:
+        if isinstance(error, Rebuilt) or (error and not self._coordinator.has_begun):
             raise replace(cause, problem=f"On {self.name}: {cause.problem}")
         if self._early_deaths == _MOST_EARLY_DEATHS:
             self._set_aside(State.BROKEN, cause)
