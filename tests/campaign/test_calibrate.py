@@ -48,7 +48,7 @@ def test_a_wrong_protocol(check):
 )
 def test_a_refused_login(check, command, flags):
     shown = check(*flags, seed=["USER a", "PASS guess", "NOOP", "QUIT"], command=command)
-    assert re.search(r"Seed seed is refused at .*login: `PASS guess` gets `530 wrong`", shown)
+    assert re.search(r"Seed seed is refused at .*login: `PASS \*+` gets `530 wrong`", shown)
     assert "warning: No seed gets past the login" in shown
 
 
@@ -89,6 +89,22 @@ def test_a_server_that_needs_another_id(check, option):
     assert "Give --uid 77, or else --fake-ids" in shown
     if option.startswith("session"):
         assert "states: 220 331 230" in check("--uid", 77, options=[option])
+
+
+@pytest.mark.parametrize("command", [("check",), ("fuzz", "--execs", 1)], ids=str)
+def test_a_refused_write_is_named_whichever_seed_makes_it(ailing, tmp_path, command):
+    work, file = tmp_path / "work", tmp_path / "state/file"
+    work.mkdir(), file.parent.mkdir()
+    requests = ["NOOP", "SAVE", *(f"NOOP {number}" for number in range(3))]
+    seeds = write_seeds(work, *([*LOGIN, each] for each in requests))
+    result = backtalk(*command, *seeds, "--", ailing, f"save={file}", cwd=work)
+    assert f"tried to write to {file}" in result.stdout + result.stderr
+
+
+def test_a_server_whose_only_seed_crashes_is_still_instrumented(program, tmp_path):
+    seeds = write_seeds(tmp_path, ["COUNT", "CRASH"])
+    shown = backtalk("check", *seeds, "--", program, cwd=tmp_path, expect=1).stdout
+    assert re.search(r"edges +[1-9]", shown)
 
 
 def test_binary_messages_are_shown_by_meaning(ailing, tmp_path):

@@ -9,7 +9,7 @@ from backtalk._target.server.startup_errors import refused
 def test_no_copy_of_the_kernels_files_is_advised(path, tmp_path):
     def advice(*paths):
         return refused(
-            SimpleNamespace(sandbox=True), SimpleNamespace(paths=paths, uids=(), gids=())
+            SimpleNamespace(sandbox=True), SimpleNamespace(paths=paths, uids=(), gids=()), ()
         )
 
     assert advice(path) is None

@@ -10,10 +10,20 @@ from backtalk._campaign.random_streams import Streams
 from backtalk._model.events import Entry, Finding, Notice, Progress
 from backtalk._model.outcome import Exchange, Outcome, Verdict
 from backtalk._model.settings.target import ExecutorKind, Limits
+from backtalk._store.reader import CampaignReader
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.health_probe import ProbeSchedule
 from backtalk._workers.process import run_job
-from tests.support import PROGRAMS, case, compile_program, in_worker, replies, target_for
+from tests.support import (
+    PROGRAMS,
+    case,
+    compile_program,
+    in_worker,
+    replies,
+    target_for,
+    write_seeds,
+)
+from tests.support.remote_hosts import Bench
 
 LOGIN = ("USER a", "PASS secret")
 
@@ -95,6 +105,17 @@ def test_a_crash_that_needs_an_earlier_case_gets_it(ailing, tmp_path):
     assert (finding.title, finding.reproduced) == ("SIGSEGV in fall", 5)
     assert (finding.original.case, finding.needs) == (joined([arm, fire]), ())
     assert [each[-1] for each in conversations(finding.case)] == [arm[-1], fire[-1]]
+
+
+def test_a_named_state_does_not_stop_a_campaign_that_cannot_restart(ailing, tmp_path):
+    seeds = write_seeds(tmp_path, [*LOGIN, "NOOP", "ARM"])
+    options = "--connect", "127.0.0.1:4242", "--fail-on-state", "251", "--execs", 20
+    with Bench(ailing, tmp_path, has_device=False) as bench:
+        bench.start()
+        bench.backtalk("fuzz", *seeds, *options, expect=1)
+    with CampaignReader(tmp_path / "backtalk-out") as store:
+        assert {each.kind for each in store.findings()} == {"state"}
+        assert store.status().fuzzing_execs == 20
 
 
 def _roll_as_in_the_campaign(server):

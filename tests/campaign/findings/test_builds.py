@@ -75,6 +75,17 @@ def test_asan_findings_are_grouped_by_their_memory_and_leaks_are_found(tmp_path,
     assert (leak.kind, leak.title) == ("leak", "memory-leak in lose_block")
 
 
+def _instrumentation(server):
+    return LocalServer(server).instrumentation()
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_a_build_with_asan_alone_does_not_pass_for_one_with_ubsan(tmp_path, compiler):
+    for flags, sanitizers in (("address", {"ASan"}), ("address,undefined", {"ASan", "UBSan"})):
+        found = in_worker(built(tmp_path, compiler, f"-fsanitize={flags}"), _instrumentation)
+        assert found & {"ASan", "UBSan"} == sanitizers
+
+
 def test_a_static_server_gets_its_stacks_from_gdb(tmp_path):
     target = built(tmp_path, "gcc", "-static")
     found = in_worker(target, _findings, ["size", "width", "check"])

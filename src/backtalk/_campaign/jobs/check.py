@@ -1,6 +1,7 @@
 """Playing the seeds and reporting how the server can be fuzzed."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from backtalk._campaign.calibrate import calibrate, seed_notices
 from backtalk._campaign.findings.confirm import INVENTED, Confirmer
@@ -12,9 +13,11 @@ from backtalk._model.events import Entry, Finding, Notice
 from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import Target
-from backtalk._search.feedback.coverage import Coverage
 from backtalk._target.client.connection import Address
 from backtalk._target.interface import Server
+
+if TYPE_CHECKING:
+    from backtalk._search.feedback.coverage import Coverage
 
 _STABILITY_RERUNS = 4
 
@@ -61,8 +64,7 @@ class CheckJob:
             link.emit(notice)
         server.watch_edges()
         executor = server.executor([seed.case for seed in calibrated.seeds], link.emit)
-        covering = [seed.case for seed, run in played if run.verdict is Verdict.OK and run.features]
-        coverage, failed = _rerun(executor, covering)
+        coverage, failed = _rerun(executor, played)
         executor.stop()
         seeds = [_judged(server, seed, failed.get(seed.case, run), link) for seed, run in played]
         return CheckReport(
@@ -87,14 +89,23 @@ def _judged(server: Server, seed: Entry, outcome: Outcome, link: Link) -> Played
     return PlayedSeed(seed, outcome, fault)
 
 
-def _rerun(executor: Executor, cases: list[Case]) -> tuple[Coverage, dict[Case, Outcome]]:
-    """Also the cases that fail now, though they did not at first."""
+def _rerun(
+    executor: Executor, played: list[tuple[Entry, Outcome]]
+) -> tuple["Coverage", dict[Case, Outcome]]:
+    """The seeds' coverage, and the outcomes of those that fail now though they did not at first."""
+    from backtalk._search.feedback.coverage import Coverage
+
     coverage, failed = Coverage(), {}
-    for case in cases:
-        runs = [executor.run(case) for _ in range(1 + _STABILITY_RERUNS)]
+    for seed, first in played:
+        if first.verdict is not Verdict.OK or not first.features:
+            continue
+        runs = [executor.run(seed.case) for _ in range(1 + _STABILITY_RERUNS)]
         coverage.add(runs[0].features)
         for run in runs:
             coverage.compare(runs[0].features, run.features)
             if run.verdict in FAULTS:
-                failed[case] = run
+                failed[seed.case] = run
+    if not coverage.edge_count:  # an instrumented server whose seeds all fail still has edges
+        for _, first in played:
+            coverage.add(first.features)
     return coverage, failed

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from backtalk._campaign.jobs.job import Link
 from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome
 from backtalk._model.settings.target import Transport
-from backtalk._target.interface import Server
+
+if TYPE_CHECKING:
+    from backtalk._target.interface import Server
 
 _LONGEST_S = 15.0
 _LATE_REPLY_S = 0.25
@@ -24,7 +27,7 @@ class Greeting:
 
 @dataclass(frozen=True)
 class GreetingJob:
-    def run(self, server: Server, link: Link) -> Greeting:
+    def run(self, server: "Server", link: Link) -> Greeting:
         with server.learning(_LATE_REPLY_S):
             outcome = server.play(())
         data = b"".join(exchange.received for exchange in outcome.exchanges)
@@ -38,7 +41,7 @@ class RehearsalJob:
 
     cases: Sequence[Case]
 
-    def run(self, server: Server, link: Link) -> list[Outcome]:
+    def run(self, server: "Server", link: Link) -> list[Outcome]:
         deadline = monotonic() + _LONGEST_S
         with server.learning(_LATE_REPLY_S):
             return [
