@@ -25,12 +25,12 @@ from backtalk._model.worker_messages import (
     Batch,
     Covered,
     FindingUpdate,
+    Instruction,
     KeptCase,
-    Order,
     ReadPosition,
     SharedCase,
 )
-from backtalk._workers import coordinator as coordinator_news_log
+from backtalk._workers import coordinator as coordinator_module
 from backtalk._workers.coordinator import Coordinator
 from tests.support import case, target_for
 
@@ -73,9 +73,9 @@ class Worker:
         self.start, self.cursor = 0, ReadPosition()
 
     def send(self, *reports):
-        news = self.coordinator.exchange(Batch(self.number, self.start, reports, self.cursor))
-        self.start, self.cursor = news.received, news.cursor
-        return news
+        update = self.coordinator.exchange(Batch(self.number, self.start, reports, self.cursor))
+        self.start, self.cursor = update.received, update.cursor
+        return update
 
     def leave(self):
         self.coordinator.leave(self.number)
@@ -126,8 +126,8 @@ def test_lost_and_repeated_batches_change_nothing():
         team.coordinator.exchange(Batch(one.number, start, reports[start:end], ReadPosition()))
         for start, end in [(2, 4), (0, 2), (0, 2), (1, 4), (0, 3)]
     ]
-    assert [news.received for news in answers] == [0, 2, 2, 4, 4]
-    assert all(len(news.shared) == 1 for news in answers)
+    assert [update.received for update in answers] == [0, 2, 2, 4, 4]
+    assert all(len(update.shared) == 1 for update in answers)
     status = team.status()
     assert (status.execs, status.corpus, team.emitted(Finding)[-1].hits) == (10, 4, 5)
 
@@ -154,11 +154,11 @@ def test_one_worker_triages_a_bug_and_all_count_its_hits():
         (OWN, 1, True),
         (OWN, 1, False),
     ]
-    assert two.send(Notice(f"It was wedged (finding {OWN}).")).order is Order.FUZZ
+    assert two.send(Notice(f"It was wedged (finding {OWN}).")).instruction is Instruction.FUZZ
     assert team.events[-1] == Notice("It was wedged (finding 1).")
     one.send(FindingUpdate(1, 0, CONFIRMED))
-    news = two.send(FindingUpdate(1, 1, replace(CONFIRMED, reproduced=0)))
-    assert (news.shared[0].reproduced, news.order) == (5, Order.FINISH)
+    update = two.send(FindingUpdate(1, 1, replace(CONFIRMED, reproduced=0)))
+    assert (update.shared[0].reproduced, update.instruction) == (5, Instruction.FINISH)
     assert team.status().findings == 1
     assert (team.emitted(Finding)[-1].hits, team.emitted(Finding)[-1].reproduced) == (7, 5)
 
@@ -195,19 +195,22 @@ def test_at_a_limit_another_build_goes_on_until_it_has_had_every_case(limits):
     one, checker = team.join(2)
     team.now = 100
     one.send(progress(10))
-    assert checker.send(progress(10)).order is Order.FUZZ
+    assert checker.send(progress(10)).instruction is Instruction.FUZZ
     team.now = 110
-    assert (one.send(progress(20)).order, checker.send().order) == (Order.FINISH, Order.CHECK)
+    assert (one.send(progress(20)).instruction, checker.send().instruction) == (
+        Instruction.FINISH,
+        Instruction.CHECK,
+    )
     one.send(find("LAST", 1))
     one.leave()
-    news = checker.send()
-    assert (len(news.shared), news.order) == (1, Order.FINISH)
+    update = checker.send()
+    assert (len(update.shared), update.instruction) == (1, Instruction.FINISH)
     team.now = 170
     assert team.status().elapsed_s == 110
 
 
-def test_news_and_the_outcomes_that_are_kept_are_bounded(monkeypatch):
-    monkeypatch.setattr(coordinator_news_log, "_MOST_OUTCOME_BYTES", 100 * len(b"outcome"))
+def test_update_and_the_outcomes_that_are_kept_are_bounded(monkeypatch):
+    monkeypatch.setattr(coordinator_module, "_MOST_OUTCOME_BYTES", 100 * len(b"outcome"))
     one, two = Team().join(2)
     one.send(*(find(str(n), n, id=OWN + n) for n in range(600)))
     first, rest = two.send().shared, two.send().shared

@@ -54,7 +54,7 @@ def heirs(folder):
     return {e.worker for e in entries if e.parent and finder[e.parent] not in (0, e.worker)}
 
 
-def keepers(process):
+def watchdogs(process):
     return list(map(int, Path(f"/proc/{process}/task/{process}/children").read_text().split()))
 
 
@@ -64,8 +64,8 @@ def test_workers_build_on_each_other_and_outlive_a_death(tmp_path):
     with running(tmp_path, "-j", 2, *NOTES) as process:
         wait_until(lambda: heirs(folder))
         stored, tasks = entries_in(folder), set(descendants(process.pid))
-        assert [len(os.sched_getaffinity(each)) for each in keepers(process.pid)] == [1, 1]
-        os.kill(only_child(keepers(process.pid)[0]), signal.SIGKILL)
+        assert [len(os.sched_getaffinity(each)) for each in watchdogs(process.pid)] == [1, 1]
+        os.kill(only_child(watchdogs(process.pid)[0]), signal.SIGKILL)
         assert next(line for line in process.stderr if b"another takes its place" in line)
         wait_until(lambda: 3 in heirs(folder))
         assert backtalk_json("status", folder)["workers"] == 2
@@ -149,7 +149,7 @@ def test_a_fault_that_only_asan_shows_is_found_and_replayed_on_that_build(builds
         campaign.replay(id=1, command=[tmp_path / "fast"])
 
 
-def test_the_other_build_checks_the_last_case_though_its_news_comes_twice(builds):
+def test_the_other_build_checks_the_last_case_though_its_update_comes_twice(builds):
     team = Team(builds=(ASAN,), folder=builds)
     (finder,), coordinator = team.join(1), team.coordinator
     coordinator.end()
@@ -158,9 +158,9 @@ def test_the_other_build_checks_the_last_case_though_its_news_comes_twice(builds
         finder.leave()
         while not checker.has_ended:
             checker.poll(0.1)
-            news = coordinator.exchange(checker.batch())
-            checker.deliver(news)
-            checker.deliver(news)
+            update = coordinator.exchange(checker.batch())
+            checker.deliver(update)
+            checker.deliver(update)
     finding = team.emitted(Finding)[-1]
     assert (finding.title, finding.build) == ("heap-use-after-free in first_letter", ASAN)
     assert (checker.is_done, finding.reproduced, finding.hits) == (True, 5, 1)

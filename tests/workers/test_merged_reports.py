@@ -1,7 +1,7 @@
 """A worker that is asked seldom sends one report of progress, and loses nothing by that."""
 
 from backtalk._model.events import Count, Progress, Status, Topic, Transition
-from backtalk._model.worker_messages import Covered, News, ReadPosition
+from backtalk._model.worker_messages import Covered, ReadPosition, Update
 from backtalk._workers.handle import WorkerHandle
 from tests.workers.test_coordinator import Team
 
@@ -26,6 +26,6 @@ def test_progress_is_merged_unless_it_may_have_been_sent(tmp_path):
     for report in later:
         handle._gather(report)
     assert handle.batch().reports == (merged, *later)
-    handle.deliver(News(4, ReadPosition(), ReadPosition()))
+    handle.deliver(Update(4, ReadPosition(), ReadPosition()))
     handle._gather(progress(5))
     assert handle.batch().reports == (progress(5),)

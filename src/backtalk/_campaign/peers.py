@@ -1,4 +1,4 @@
-"""A worker's side of a campaign that has several: what it tells the others, and takes from them."""
+"""A worker's side of a campaign that has several: what it reports, and what it receives."""
 
 import pickle
 import time
@@ -20,8 +20,8 @@ from backtalk._model.worker_messages import (
     Covered,
     FindingAssignment,
     FindingUpdate,
+    Instruction,
     KeptCase,
-    Order,
     SharedCase,
     WorkerRole,
 )
@@ -71,15 +71,15 @@ class PeerWorker(SoleWorker):
     ) -> None:
         super().__init__(link, entries)
         self._first_shared_id, self.first_id = self.first_id, FIRST_PROVISIONAL_ID
-        self._team = link
+        self._peer_link = link
         self._role = role
         self._corpus = corpus
-        self._order = Order.FUZZ
+        self._instruction = Instruction.FUZZ
         self._cases: deque[SharedCase] = deque()
-        self._about_findings: deque[Finding | FindingAssignment] = deque()
-        self._told: dict[int, Finding] = {}
-        self._told_features = np.zeros(0, np.bool_)
-        self._told_varying: set[int] = set()
+        self._assignments: deque[FindingAssignment] = deque()
+        self._reported: dict[int, Finding] = {}
+        self._reported_features = np.zeros(0, np.bool_)
+        self._reported_varying: set[int] = set()
 
     def begin(self, findings: FindingQueue) -> None:
         super().begin(findings)
@@ -87,22 +87,22 @@ class PeerWorker(SoleWorker):
 
     def emit(self, event: Event) -> None:
         if isinstance(event, Finding):
-            self._tell_of(event)
+            self._report_finding(event)
         elif isinstance(event, Progress):
-            self._tell_progress(event)
+            self._report_progress(event)
         elif self._role.is_first or not isinstance(event, Entry):
-            self._team.emit(event)
+            self._peer_link.emit(event)
 
-    def _tell_of(self, finding: Finding) -> None:
-        told, self._told[finding.id] = self._told.get(finding.id), finding
-        is_news = not told or replace(told, hits=finding.hits) != finding
-        hits = finding.hits - (told.hits if told else 0)
-        self._team.emit(FindingUpdate(finding.id, hits, finding if is_news else None))
+    def _report_finding(self, finding: Finding) -> None:
+        reported, self._reported[finding.id] = self._reported.get(finding.id), finding
+        has_changed = not reported or replace(reported, hits=finding.hits) != finding
+        hits = finding.hits - (reported.hits if reported else 0)
+        self._peer_link.emit(FindingUpdate(finding.id, hits, finding if has_changed else None))
 
-    def _tell_progress(self, progress: Progress) -> None:
-        if varying := set(self._corpus.coverage.varying_edges) - self._told_varying:
-            self._told_varying |= varying
-            self._team.emit(Covered(varying_edges=list(varying)))
+    def _report_progress(self, progress: Progress) -> None:
+        if varying := set(self._corpus.coverage.varying_edges) - self._reported_varying:
+            self._reported_varying |= varying
+            self._peer_link.emit(Covered(varying_edges=list(varying)))
         is_first = self._role.is_first
         replies = {
             id: answered
@@ -110,81 +110,83 @@ class PeerWorker(SoleWorker):
             if id >= FIRST_PROVISIONAL_ID or (is_first and id < self._first_shared_id)
         }
         saved = progress.saved if is_first else {}
-        self._team.emit(replace(progress, replies=replies, saved=saved))
+        self._peer_link.emit(replace(progress, replies=replies, saved=saved))
 
     def stop_requested(self) -> bool:
-        must_stop = self._team.stop_requested()
-        for news in self._team.take_news():
-            for each in (*news.shared, *news.assignments):
+        must_stop = self._peer_link.stop_requested()
+        for update in self._peer_link.take_updates():
+            for each in update.shared:
                 if isinstance(each, SharedCase):
                     self._cases.append(each)
                 else:
-                    self._about_findings.append(each)
-            if self._role.build and self._order is Order.FUZZ and news.order is not Order.FUZZ:
-                self._tell_of_backlog()
-            self._order = news.order
-        self._see_if_over()
+                    self._assignments.append(FindingAssignment(each.id, each, is_yours=False))
+            self._assignments += update.assignments
+            if (
+                self._role.build
+                and self._instruction is Instruction.FUZZ
+                and update.instruction is not Instruction.FUZZ
+            ):
+                self._report_backlog()
+            self._instruction = update.instruction
+        self._update_is_over()
         return must_stop
 
-    def _tell_of_backlog(self) -> None:
+    def _report_backlog(self) -> None:
         if len(self._cases) >= _LONG_BACKLOG:
             text = f"{len(self._cases):,} cases are still to be run on this build."
-            self._team.emit(Notice(f"{text} Ctrl-C leaves that to --resume."))
+            self._peer_link.emit(Notice(f"{text} Ctrl-C leaves that to --resume."))
 
-    def _see_if_over(self) -> None:
-        self.is_over = self._order is Order.FINISH and not (self._role.build and self._cases)
+    def _update_is_over(self) -> None:
+        self.is_over = self._instruction is Instruction.FINISH and not (
+            self._role.build and self._cases
+        )
 
     def loaded(self, outcome: Outcome) -> None:
-        if features := self._untold(outcome.features):
-            self._team.emit(Covered(features))
+        if features := self._take_unreported(outcome.features):
+            self._peer_link.emit(Covered(features))
 
     def found(self, entry: Entry, outcome: Outcome) -> None:
         transitions = frozenset(self._corpus.machine.new_transitions(outcome))
-        self._team.emit(
-            KeptCase(entry, _packed(outcome), self._untold(outcome.features), transitions)
+        self._peer_link.emit(
+            KeptCase(entry, _packed(outcome), self._take_unreported(outcome.features), transitions)
         )
 
-    def _untold(self, features: Features) -> Features:
+    def _take_unreported(self, features: Features) -> Features:
         words = words_of(features)
-        if len(words) and (missing := int(words[-1]) + 1 - len(self._told_features)) > 0:
-            self._told_features = np.pad(self._told_features, (0, missing))
-        new = words[~self._told_features[words]]
-        self._told_features[new] = True
+        if len(words) and (missing := int(words[-1]) + 1 - len(self._reported_features)) > 0:
+            self._reported_features = np.pad(self._reported_features, (0, missing))
+        new = words[~self._reported_features[words]]
+        self._reported_features[new] = True
         return new.tobytes()
 
     def arrivals(self, should_stop: Callable[[], bool]) -> Iterator[Arrival]:
         while True:
-            self._hear_of_findings()
+            self._take_assignments()
             while self._cases and not (should_stop() or self.is_over):
                 entry, build, packed = self._cases[0]
                 # Another build's edges have other numbers, and its faults may be others.
                 outcome = _unpacked(packed) if packed and build == self._role.build else None
                 if outcome:
-                    self._untold(outcome.features)
+                    self._take_unreported(outcome.features)
                 yield entry, outcome
                 self._cases.popleft()
-            self._see_if_over()
-            if self._order is not Order.CHECK or should_stop():
+            self._update_is_over()
+            if self._instruction is not Instruction.CHECK or should_stop():
                 return
             time.sleep(_WAIT_S)
 
-    def _hear_of_findings(self) -> None:
+    def _take_assignments(self) -> None:
         """Only between cases, and never while a finding is being worked on."""
         self._findings.emit_hit_counts()
-        while self._about_findings:
-            news = self._about_findings.popleft()
-            assignment = (
-                news
-                if isinstance(news, FindingAssignment)
-                else FindingAssignment(news.id, news, is_yours=False)
-            )
-            self._told[assignment.finding.id] = self._findings.take_assignment(assignment)
+        while self._assignments:
+            assignment = self._assignments.popleft()
+            self._reported[assignment.finding.id] = self._findings.take_assignment(assignment)
 
     def finish(self, limit_s: float | None) -> None:
         while not self.stop_requested():
-            self._hear_of_findings()
+            self._take_assignments()
             super().finish(limit_s)
-            if not (self._findings.awaits_assignments or self._about_findings):
+            if not (self._findings.awaits_assignments or self._assignments):
                 return
             time.sleep(_WAIT_S)
 

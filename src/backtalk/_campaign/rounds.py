@@ -97,7 +97,7 @@ class Mutant(NamedTuple):
 
 
 def mutants_of(
-    parts: Parts, choice: Choice, count: int, rng: Random, tally: SearchCounters
+    parts: Parts, choice: Choice, count: int, rng: Random, counters: SearchCounters
 ) -> Iterator[Mutant]:
     """At least so many, unless a filter drops nearly all."""
 
@@ -116,7 +116,7 @@ def mutants_of(
         selected = parts.filter.select(choice, [each.case for each in batch], rng)
         filtering_ns = perf_counter_ns() - ready
         wasted_ns = (ready - began) * (len(batch) - len(selected)) // len(batch)
-        tally.filtered(
+        counters.filtered(
             {"filtering_us": filtering_ns // 1000, "making_dropped_us": wasted_ns // 1000}
         )
         made, passed = made + len(batch), passed + len(selected)

@@ -15,7 +15,7 @@ FIRST_PROVISIONAL_ID = 10**12
 
 @dataclass(frozen=True)
 class WorkerRole:
-    """A worker's place among the others."""
+    """What one of several workers does."""
 
     build: Command = ()
     is_first: bool = False
@@ -39,7 +39,7 @@ class KeptCase:
 
 @dataclass(frozen=True)
 class Covered:
-    """What a worker has newly seen, apart from its finds."""
+    """What a worker has newly seen, apart from the cases that it has kept."""
 
     features: Features = b""
     varying_edges: Sequence[int] = ()
@@ -49,7 +49,7 @@ class Covered:
 class FindingUpdate:
     id: int
     hits: int
-    """Since the last sighting."""
+    """Since its last update."""
     finding: Finding | None = None
     """If it is new, or more is known of it."""
 
@@ -69,13 +69,15 @@ class SharedCase(NamedTuple):
 class FindingAssignment(NamedTuple):
     """Which finding a worker's fault is, and whether to confirm and shrink it."""
 
-    claim: int
+    provisional_id: int
     """The id by which the worker knows it, if it does."""
     finding: Finding
     is_yours: bool
 
 
-class Order(StrEnum):
+class Instruction(StrEnum):
+    """What the coordinator wants a worker to do."""
+
     FUZZ = "fuzz"
     CHECK = "check"
     """For a worker on another build: only run the cases that are still to come."""
@@ -92,6 +94,8 @@ class ReadPosition(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
+    """A worker's reports, on their way to the coordinator."""
+
     worker: int
     start: int
     """How many of the worker's reports come before these."""
@@ -100,7 +104,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class News:
+class Update:
     """The answer to a batch. If either is lost, the next batch asks again."""
 
     received: int
@@ -109,4 +113,4 @@ class News:
     cursor: ReadPosition
     shared: Sequence[SharedCase | Finding] = ()
     assignments: Sequence[FindingAssignment] = ()
-    order: Order = Order.FUZZ
+    instruction: Instruction = Instruction.FUZZ

@@ -23,12 +23,12 @@ from backtalk._model.worker_messages import (
     Covered,
     FindingAssignment,
     FindingUpdate,
+    Instruction,
     KeptCase,
-    News,
-    Order,
     ReadPosition,
     Report,
     SharedCase,
+    Update,
     WorkerRole,
 )
 from backtalk._workers.merge import MergedFindings, MergedProgress
@@ -40,7 +40,7 @@ _MOST_OUTCOME_BYTES = 128 << 20
 _REPORT_EVERY_S = 0.25
 
 
-class NewsLog:
+class _SharingLog:
     def __init__(self) -> None:
         self._items: list[tuple[int, SharedCase | int]] = []
         self._with_outcome: deque[tuple[int, int, SharedCase]] = deque()
@@ -86,7 +86,7 @@ class WorkerPool(Protocol):
 class _Member:
     number: int
     role: Role
-    seat: int | None
+    role_index: int | None
     """Its index among the roles, unless it is one of the rest."""
     received: int = 0
     status: Status = field(default_factory=Status)
@@ -122,7 +122,7 @@ class Coordinator:
         self._members: dict[int, _Member] = {}
         self._present: set[int] = set()
         self._on_own_build: set[int] = set()
-        self._seats: dict[int, _Member] = {}
+        self._by_role: dict[int, _Member] = {}
         self._most_present = 0
         self._last_number = max(entry.worker for entry in job.entries)
         self._last_id = max(entry.id for entry in job.entries)
@@ -132,7 +132,7 @@ class Coordinator:
         self._said: set[str] = set()
         self._progress = MergedProgress(job.earlier)
         self._findings = MergedFindings(job.findings, target.ignore, emit)
-        self._log = NewsLog()
+        self._log = _SharingLog()
         for id in self._findings.by_id:
             self._log.add_finding(0, id)
 
@@ -151,11 +151,13 @@ class Coordinator:
 
     @property
     def vacant_roles(self) -> list[Role]:
-        return [role for seat, role in enumerate(self.roles) if seat not in self._seats]
+        return [
+            role for role_index, role in enumerate(self.roles) if role_index not in self._by_role
+        ]
 
     def is_spare(self, worker: int) -> bool:
         """Whether it joined when every role was taken."""
-        return self._members[worker].seat is None
+        return self._members[worker].role_index is None
 
     def end(self) -> None:
         """As if a limit were reached."""
@@ -164,9 +166,9 @@ class Coordinator:
     def join(self, execs: int | None = None) -> WorkerSpec:
         """A new worker, in the first role that is vacant. It stops by itself after `execs`."""
         self._last_number = number = self._last_number + 1
-        seat = next((n for n in range(len(self.roles)) if n not in self._seats), None)
-        role = self.roles[seat or 0]
-        self._arrive(self._members.setdefault(number, _Member(number, role, seat)))
+        role_index = next((n for n in range(len(self.roles)) if n not in self._by_role), None)
+        role = self.roles[role_index or 0]
+        self._arrive(self._members.setdefault(number, _Member(number, role, role_index)))
         job = self._job
         job = replace(
             job,
@@ -176,7 +178,7 @@ class Coordinator:
             random_seed=Random(f"{job.random_seed}/{job.earlier.execs}/{number}").getrandbits(64),
             search=role.search,
             saved=job.saved if role.search == job.search else {},
-            role=WorkerRole(role.build, seat == 0, (job.random_seed, job.earlier.execs)),
+            role=WorkerRole(role.build, role_index == 0, (job.random_seed, job.earlier.execs)),
         )
         return WorkerSpec(
             number, replace(self.target, command=role.build or self.target.command), job
@@ -187,20 +189,20 @@ class Coordinator:
         self._most_present = max(self._most_present, len(self._present))
         if not member.role.build:
             self._on_own_build.add(member.number)
-        if member.seat is not None:
-            self._seats.setdefault(member.seat, member)
+        if member.role_index is not None:
+            self._by_role.setdefault(member.role_index, member)
 
     def leave(self, worker: int) -> None:
         """It has ended, or is out of reach. Should another batch come from it, it is back."""
         member = self._members[worker]
         self._present.discard(worker)
         self._on_own_build.discard(worker)
-        if member.seat is not None and self._seats.get(member.seat) is member:
-            del self._seats[member.seat]
+        if member.role_index is not None and self._by_role.get(member.role_index) is member:
+            del self._by_role[member.role_index]
         self._findings.release(member.owned)
         member.owned = set()
 
-    def exchange(self, batch: Batch) -> News:
+    def exchange(self, batch: Batch) -> Update:
         """Take those reports that have not come before, and answer with what the worker lacks."""
         member = self._members[batch.worker]
         self._arrive(member)
@@ -209,30 +211,39 @@ class Coordinator:
                 member.received += 1
                 self._take(report, member)
         for finding in self._findings.take_unowned(member.role.build):
-            self._rule(member, FindingAssignment(finding.id, finding, is_yours=True))
-        return self._news(member, batch.cursor)
+            self._assign(member, FindingAssignment(finding.id, finding, is_yours=True))
+        return self._update_for(member, batch.cursor)
 
-    def _news(self, member: _Member, since: ReadPosition) -> News:
+    def _update_for(self, member: _Member, since: ReadPosition) -> Update:
         items, position = self._log.read(member.number, since.shared)
         shared = [e if isinstance(e, SharedCase) else self._findings.by_id[e] for e in items]
         cursor = ReadPosition(position, len(member.assignments))
-        order = Order.FINISH if self.is_over else Order.FUZZ
-        if order is Order.FINISH and member.role.build:
+        instruction = Instruction.FINISH if self.is_over else Instruction.FUZZ
+        if instruction is Instruction.FINISH and member.role.build:
             is_loading = member.status.phase != "fuzzing"
             more_may_come = is_loading or self._on_own_build or cursor.shared < len(self._log)
-            order = Order.CHECK if more_may_come and not self._has_enough_findings() else order
-        return News(
-            member.received, since, cursor, shared, member.assignments[since.assignments :], order
+            instruction = (
+                Instruction.CHECK
+                if more_may_come and not self._has_enough_findings()
+                else instruction
+            )
+        return Update(
+            member.received,
+            since,
+            cursor,
+            shared,
+            member.assignments[since.assignments :],
+            instruction,
         )
 
     def _take(self, report: Report, member: _Member) -> None:
         match report:
             case KeptCase():
-                self._take_find(report, member)
+                self._take_case(report, member)
             case Covered():
                 self._progress.cover(report, member.role.build)
             case FindingUpdate():
-                self._take_sighting(report, member)
+                self._take_finding(report, member)
             case Progress():
                 self._take_progress(report, member)
             case Notice():
@@ -240,11 +251,11 @@ class Coordinator:
             case Entry():
                 self._emit(report)
 
-    def _take_find(self, find: KeptCase, member: _Member) -> None:
-        entry, build = find.entry, member.role.build
+    def _take_case(self, kept: KeptCase, member: _Member) -> None:
+        entry, build = kept.entry, member.role.build
         parent = member.entry_ids.get(entry.parent or 0, entry.parent or 0)
         # A case may be kept for a reason that is not told, and is then only compared whole.
-        is_new = self._progress.is_new(find, build) or not (find.features or find.transitions)
+        is_new = self._progress.is_new(kept, build) or not (kept.features or kept.transitions)
         if not is_new or entry.case in self._cases:
             member.entry_ids[entry.id] = parent
             member.dropped.add(entry.id)
@@ -257,23 +268,23 @@ class Coordinator:
             entry, id=self._last_id, parent=parent, found_s=self._last_find_s, worker=member.number
         )
         self._emit(entry)
-        self._log.add_case(member.number, SharedCase(entry, build, find.outcome))
+        self._log.add_case(member.number, SharedCase(entry, build, kept.outcome))
 
-    def _take_sighting(self, sighting: FindingUpdate, member: _Member) -> None:
-        id, fault = member.finding_ids.get(sighting.id, sighting.id), sighting.finding
+    def _take_finding(self, update: FindingUpdate, member: _Member) -> None:
+        id, fault = member.finding_ids.get(update.id, update.id), update.finding
         if fault and id >= FIRST_PROVISIONAL_ID:
-            finding, is_new = self._findings.claim(fault, sighting.hits, self._elapsed_s())
+            finding, is_new = self._findings.add(fault, update.hits, self._elapsed_s())
             member.finding_ids[id] = finding.id
-            self._rule(member, FindingAssignment(id, finding, is_yours=is_new))
+            self._assign(member, FindingAssignment(id, finding, is_yours=is_new))
             if is_new:
                 self._log.add_finding(member.number, finding.id)
             return
-        self._findings.hit(id, sighting.hits)
+        self._findings.hit(id, update.hits)
         if fault and self._findings.improve(id, fault):
             member.owned.add(id)
             self._log.add_finding(member.number, id)
 
-    def _rule(self, member: _Member, assignment: FindingAssignment) -> None:
+    def _assign(self, member: _Member, assignment: FindingAssignment) -> None:
         member.assignments.append(assignment)
         if assignment.is_yours:
             member.owned.add(assignment.finding.id)
@@ -287,7 +298,7 @@ class Coordinator:
         self._progress.add(replace(progress, replies=replies), member.status, member.role.build)
         member.status, self._active_s = progress.status, self._elapsed_s()
         # Not before each role is seen to work, so that a wrong command leaves no campaign behind.
-        if not self.has_begun and all(e.status.phase != "starting" for e in self._seats.values()):
+        if not self.has_begun and all(e.status.phase != "starting" for e in self._by_role.values()):
             self.has_begun = True
         if self.has_begun and self._progress.is_loaded and self._deadline == math.inf:
             self._deadline = self._clock() + (self.limits.seconds or math.inf)

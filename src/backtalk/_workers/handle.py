@@ -11,7 +11,7 @@ from threading import Thread
 from time import monotonic
 
 from backtalk._model.events import Progress
-from backtalk._model.worker_messages import Batch, News, Order, ReadPosition, Report
+from backtalk._model.worker_messages import Batch, Instruction, ReadPosition, Report, Update
 from backtalk._workers.coordinator import WorkerSpec
 from backtalk._workers.process import (
     TIME_TO_STOP_S,
@@ -19,14 +19,14 @@ from backtalk._workers.process import (
     Failed,
     assignment_for,
     receive,
-    start_keeper,
+    start_worker,
 )
 
 _CLOSED = object()
 
 
 class WorkerHandle:
-    """It keeps each report until news says that the coordinator has it.
+    """It keeps each report until an update says that the coordinator has it.
 
     The worker goes on between calls, until its socket is full. It ends with this process.
     """
@@ -37,12 +37,12 @@ class WorkerHandle:
         self.is_done = False
         """It ended of its own accord, and with no error."""
         self.error: Exception | None = None
-        self._start, self._cursor, self._order = 0, ReadPosition(), Order.FUZZ
+        self._start, self._cursor, self._instruction = 0, ReadPosition(), Instruction.FUZZ
         self._reports: list[Report] = []
         self._batched = 0
         self._stop_by: float | None = None
-        self._keeper, self._connection = start_keeper()
-        self.pid = self._keeper.pid
+        self._watchdog, self._connection = start_worker()
+        self.pid = self._watchdog.pid
         # From a thread, or the two would wait for each other once both had much to say.
         self._outbox: SimpleQueue[object] = SimpleQueue()
         self._sender = Thread(target=self._send_all, daemon=True)
@@ -89,18 +89,18 @@ class WorkerHandle:
         self._batched = self._start + len(self._reports)
         return Batch(self.worker, self._start, tuple(self._reports), self._cursor)
 
-    def deliver(self, news: News) -> None:
-        """News that comes twice, or out of turn, is passed over."""
-        if news.received > self._start:
-            del self._reports[: news.received - self._start]
-            self._start = news.received
-        if news.since != self._cursor:
+    def deliver(self, update: Update) -> None:
+        """An update that comes twice, or out of order, is ignored."""
+        if update.received > self._start:
+            del self._reports[: update.received - self._start]
+            self._start = update.received
+        if update.since != self._cursor:
             return
-        if self._order is Order.FINISH:
-            news = replace(news, order=Order.FINISH)
-        if news.shared or news.assignments or news.order is not self._order:
-            self._outbox.put(news)
-        self._cursor, self._order = news.cursor, news.order
+        if self._instruction is Instruction.FINISH:
+            update = replace(update, instruction=Instruction.FINISH)
+        if update.shared or update.assignments or update.instruction is not self._instruction:
+            self._outbox.put(update)
+        self._cursor, self._instruction = update.cursor, update.instruction
 
     def stop(self) -> None:
         """Ask it to report and end. If it has not within three seconds, `poll` ends it."""
@@ -118,7 +118,7 @@ class WorkerHandle:
             ours.shutdown(socket.SHUT_RDWR)
         self._sender.join()
         self._connection.close()
-        self._keeper.wait()
+        self._watchdog.wait()
 
 
 def wait_for_any(handles: Iterable[WorkerHandle], timeout_s: float) -> list[WorkerHandle]:

@@ -31,7 +31,7 @@ class LocalPool:
 
 
 @dataclass
-class _Seat:
+class _Worker:
     handle: WorkerHandle
     spec: WorkerSpec
     early_deaths: int
@@ -56,7 +56,7 @@ class _Run:
         self._coordinator = coordinator
         self._should_stop = should_stop
         self._leave_out = leave_out
-        self._seats: list[_Seat] = []
+        self._workers: list[_Worker] = []
         self._error: Exception | None = None
         commands = {role.build or coordinator.target.command for role in coordinator.roles}
         self._builds = {
@@ -69,74 +69,76 @@ class _Run:
         try:
             sharers = size - self._coordinator.other_builds
             for _ in range(size):
-                taken = sum(not seat.build for seat in self._seats)
+                taken = sum(not worker.build for worker in self._workers)
                 self._start(execs and max(1, (execs + sharers - 1 - taken) // sharers))
-            while self._seats:
-                ready = wait_for_any((seat.handle for seat in self._seats), _POLL_S)
+            while self._workers:
+                ready = wait_for_any((worker.handle for worker in self._workers), _POLL_S)
                 overdue = monotonic() - _POLL_S
-                for seat in [e for e in self._seats if e.handle in ready or e.seen_at < overdue]:
-                    self._attend(seat)
+                for worker in [
+                    e for e in self._workers if e.handle in ready or e.seen_at < overdue
+                ]:
+                    self._serve(worker)
                 self._coordinator.report()
         finally:
-            for seat in self._seats:
-                seat.handle.close()
+            for worker in self._workers:
+                worker.handle.close()
         if self._error:
             raise self._error
 
     def _start(self, execs: int | None, early_deaths: int = 0) -> None:
         spec = self._coordinator.join(execs)
-        self._seats.append(_Seat(WorkerHandle(spec, self._leave_out), spec, early_deaths))
+        self._workers.append(_Worker(WorkerHandle(spec, self._leave_out), spec, early_deaths))
 
-    def _attend(self, seat: _Seat) -> None:
-        handle, is_stopping = seat.handle, bool(self._error) or self._should_stop()
+    def _serve(self, worker: _Worker) -> None:
+        handle, is_stopping = worker.handle, bool(self._error) or self._should_stop()
         if is_stopping:
             handle.stop()
-        seat.seen_at = monotonic()
+        worker.seen_at = monotonic()
         handle.poll()
         batch = handle.batch()
-        if batch.reports and not seat.has_reported:
-            seat.has_reported = True
+        if batch.reports and not worker.has_reported:
+            worker.has_reported = True
             # It has made its sandbox by now, and knows only the build that it found there.
             try:
-                self._builds[seat.spec.target.command].check()
+                self._builds[worker.spec.target.command].check()
             except Rebuilt as error:
-                self._error = self._error or of_build(error, seat.build)
-                self._seats.remove(seat)
+                self._error = self._error or of_build(error, worker.build)
+                self._workers.remove(worker)
                 handle.close()
                 return
         handle.deliver(self._coordinator.exchange(batch))
         for report in batch.reports:
             if isinstance(report, Progress):
-                seat.status = report.status
+                worker.status = report.status
         if not handle.has_ended:
             return
-        self._seats.remove(seat)
+        self._workers.remove(worker)
         if handle.is_done:
             self._coordinator.leave(handle.worker)
         elif not is_stopping:
-            self._replace(seat)
+            self._replace(worker)
         # A worker that gives up has said that the campaign stops.
-        has_given_up = handle.is_done and seat.execs_left != 0
-        if has_given_up or all(each.build for each in self._seats):
+        has_given_up = handle.is_done and worker.execs_left != 0
+        if has_given_up or all(each.build for each in self._workers):
             self._coordinator.end()
 
-    def _replace(self, seat: _Seat) -> None:
-        error, status = seat.handle.error, seat.status
-        deaths = 1 if status and status.elapsed_s > _SETTLED_S else seat.early_deaths + 1
+    def _replace(self, worker: _Worker) -> None:
+        error, status = worker.handle.error, worker.status
+        deaths = 1 if status and status.elapsed_s > _SETTLED_S else worker.early_deaths + 1
         # What fails before the first case would fail again, and a fault of ours must be seen.
         may_pass = isinstance(error, SetupError) and not isinstance(error, Rebuilt)
         if error and not (status and may_pass and deaths < _MOST_EARLY_DEATHS):
-            self._error = of_build(error, seat.build) if isinstance(error, SetupError) else error
+            self._error = of_build(error, worker.build) if isinstance(error, SetupError) else error
         elif deaths == _MOST_EARLY_DEATHS:
             self._error = SetupError(
                 f"A worker ended without a word {deaths} times, perhaps killed for lack of memory.",
                 "See `dmesg`. The campaign keeps what it had found: --resume it with a lower -j.",
             )
         else:
-            self._coordinator.leave(seat.handle.worker)
-            if self._coordinator.is_over and not seat.build:
+            self._coordinator.leave(worker.handle.worker)
+            if self._coordinator.is_over and not worker.build:
                 return
             cause = error.problem if isinstance(error, SetupError) else "It was killed."
-            text = f"Worker {seat.handle.worker} has ended, and another takes its place. {cause}"
+            text = f"Worker {worker.handle.worker} has ended, and another takes its place. {cause}"
             self._coordinator.notify(Notice(text, warning=True))
-            self._start(1 if seat.execs_left == 0 else seat.execs_left, deaths)
+            self._start(1 if worker.execs_left == 0 else worker.execs_left, deaths)

@@ -1,9 +1,9 @@
-"""The program behind a worker: a keeper that makes the sandbox, and its child that does the job.
+"""The program behind a worker: a watchdog that makes the sandbox, and a child that does the job.
 
-The keeper only waits. When the user's process or the child ends, however that happens, it kills
-everything below it. If the keeper itself is killed, the kernel kills the child, which as process 1
-takes the whole sandbox with it. What the restart command of a remote server starts is the user's,
-and is left running.
+The watchdog only waits. When the user's process or the child ends, however that happens, it kills
+everything below it. If the watchdog itself is killed, the kernel kills the child, which as process
+1 takes the whole sandbox with it. What the restart command of a remote server starts belongs to
+the user, and is left running.
 """
 
 import gc
@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from backtalk._model.errors import SetupError
-from backtalk._model.worker_messages import News, Report
+from backtalk._model.worker_messages import Report, Update
 from backtalk._store.schema import is_campaign
 from backtalk._target.sandbox import libc
 from backtalk._target.sandbox.cores import take_core
@@ -35,7 +35,7 @@ from backtalk._workers.process import Assignment, Done, Failed
 class _Link:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._news: list[News] = []
+        self._updates: list[Update] = []
         self._must_stop = False
 
     def emit(self, event: Report) -> None:
@@ -43,19 +43,19 @@ class _Link:
 
     def stop_requested(self) -> bool:
         while not self._must_stop and self.connection.poll():
-            if news := self.connection.recv():
-                self._news.append(news)
+            if update := self.connection.recv():
+                self._updates.append(update)
             else:
                 self._must_stop = True
         return self._must_stop
 
-    def take_news(self) -> list[News]:
-        news, self._news = self._news, []
-        return news
+    def take_updates(self) -> list[Update]:
+        updates, self._updates = self._updates, []
+        return updates
 
 
 def main(connection: Connection) -> None:
-    # The keeper ends when the user's process does, and not before.
+    # The watchdog ends when the user's process does, and not before.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     assignment: Assignment = connection.recv()

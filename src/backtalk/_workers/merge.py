@@ -31,7 +31,7 @@ class MergedFindings:
                 self._keep(replace(finding, ignored=not finding.ignored))
         self.release(self.by_id)
 
-    def claim(self, fault: Finding, hits: int, now_s: float) -> tuple[Finding, bool]:
+    def add(self, fault: Finding, hits: int, now_s: float) -> tuple[Finding, bool]:
         """The finding that a worker's new fault is, and whether nobody had met it."""
         if known := find_same_bug(self.by_id.values(), fault):
             return self.hit(known.id, hits), False
@@ -107,12 +107,12 @@ class MergedProgress:
         self._replies: dict[int, Answered] = {}
         self._saved: dict[str, bytes] = {}
 
-    def is_new(self, find: KeptCase, build: Command) -> bool:
+    def is_new(self, kept: KeptCase, build: Command) -> bool:
         """Whether it shows anything that no worker had. From now on, all of it is known."""
-        pairs = [pair for pair in find.transitions if pair not in self._labels]
+        pairs = [pair for pair in kept.transitions if pair not in self._labels]
         for pair in pairs:
             self._add_transition(Transition(*pair, ()))
-        return self._add_features(find.features, build) or bool(pairs)
+        return self._add_features(kept.features, build) or bool(pairs)
 
     def cover(self, covered: Covered, build: Command) -> None:
         self._add_features(covered.features, build)

@@ -67,11 +67,11 @@ def receive(connection: Connection) -> Any:  # noqa: ANN401
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
-        return _maker(module, name)
+        return _stand_in_for(module, name)
 
 
 @cache
-def _maker(module: str, name: str) -> type:
+def _stand_in_for(module: str, name: str) -> type:
     """A class that makes the named one's instances. A pickle could alter the real one."""
     is_listed = name in _OTHER_TYPES.get(module, ())
     may_import = is_listed or module.startswith(_OWN_PACKAGES)
@@ -110,7 +110,7 @@ def run_job(
 
     The job, and not the server, has the `descriptors` under the same numbers.
     """
-    keeper, connection = start_keeper(descriptors)
+    watchdog, connection = start_worker(descriptors)
     try:
         with connection:
             with suppress(ConnectionError):  # it has failed already, and says why below
@@ -118,14 +118,14 @@ def run_job(
                 connection.send(job)
             return cast(Result, _follow(connection, on_event, should_stop))
     finally:
-        keeper.wait()
+        watchdog.wait()
 
 
-def start_keeper(descriptors: Sequence[int] = ()) -> tuple["subprocess.Popen[bytes]", Connection]:
+def start_worker(descriptors: Sequence[int] = ()) -> tuple["subprocess.Popen[bytes]", Connection]:
     """It waits for an assignment and a job, and ends when the connection does."""
     ours, theirs = socket.socketpair()
     with theirs:
-        keeper = subprocess.Popen(
+        watchdog = subprocess.Popen(
             [sys.executable, "-P", "-m", "backtalk._workers.main", str(theirs.fileno())],
             pass_fds=[theirs.fileno(), *descriptors],
             stdin=subprocess.DEVNULL,
@@ -135,7 +135,7 @@ def start_keeper(descriptors: Sequence[int] = ()) -> tuple["subprocess.Popen[byt
             # Out of reach of Ctrl-C, so that it can finish its report and clean up.
             start_new_session=True,
         )
-    return keeper, Connection(ours.detach())
+    return watchdog, Connection(ours.detach())
 
 
 def assignment_for(target: Target, leave_out: Path | None) -> Assignment:

@@ -74,8 +74,8 @@ def test_a_campaign_that_cannot_begin_says_why_and_leaves_no_folder(lab):
 
 
 def cores_of_workers(host):
-    keepers = [process for process, command in fuzzing_on(host).items() if "-m" in command]
-    statuses = [(process / "status").read_text() for process in keepers]
+    watchdogs = [process for process, command in fuzzing_on(host).items() if "-m" in command]
+    statuses = [(process / "status").read_text() for process in watchdogs]
     return {re.search(r"Cpus_allowed_list:\s*(\S+)", status)[1] for status in statuses}
 
 

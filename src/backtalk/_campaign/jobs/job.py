@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from backtalk._model.events import Entry, Event, Finding, Status
 from backtalk._model.settings.search import Search
 from backtalk._model.settings.target import Limits
-from backtalk._model.worker_messages import News, Report, WorkerRole
+from backtalk._model.worker_messages import Report, Update, WorkerRole
 
 if TYPE_CHECKING:
     from backtalk._model import protocol
@@ -34,7 +34,7 @@ class PeerLink(Link, Protocol):
 
     def emit(self, event: Report) -> None: ...
 
-    def take_news(self) -> list[News]:
+    def take_updates(self) -> list[Update]:
         """What had arrived when `stop_requested` was last called."""
 
 

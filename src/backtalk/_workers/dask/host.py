@@ -6,7 +6,7 @@ from pathlib import Path
 from threading import Event, Lock, Thread
 from time import monotonic, sleep
 
-from backtalk._model.worker_messages import Batch, News
+from backtalk._model.worker_messages import Batch, Update
 from backtalk._workers.coordinator import WorkerSpec
 from backtalk._workers.handle import WorkerHandle, wait_for_any
 
@@ -22,7 +22,7 @@ class TaskRequest:
     seconds: float
     lease_s: float
     """The worker is stopped if, so long after this turn, no other has begun."""
-    news: News | None = None
+    update: Update | None = None
     stop: bool = False
 
 
@@ -64,8 +64,8 @@ class _Leased:
         handle = self._handle
         with self._lock:
             self._expiry = monotonic() + turn.seconds + turn.lease_s
-            if turn.news:
-                handle.deliver(turn.news)
+            if turn.update:
+                handle.deliver(turn.update)
             if turn.stop:
                 handle.stop()
         self._ended.wait(turn.seconds)

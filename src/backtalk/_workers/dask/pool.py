@@ -27,7 +27,7 @@ from backtalk._workers.dask.slot import Slot, SlotGroup, State, builds_of, turn_
 from backtalk._workers.process import TIME_TO_STOP_S
 
 _POLL_S = 0.1
-_ROLL_CALL_S = 1.0
+_LIST_WORKERS_EVERY_S = 1.0
 _QUIET_WAIT_S = 2.0
 
 
@@ -58,30 +58,30 @@ class ClusterPool:
             await asyncio.wait([connecting], timeout=_POLL_S)
         client = connecting.result()
         try:
-            team = SlotGroup(client, coordinator, leave_out, campaign, wanted)
-            await _Run(team, self._address).run(should_stop)
+            group = SlotGroup(client, coordinator, leave_out, campaign, wanted)
+            await _Run(group, self._address).run(should_stop)
         finally:
             await close(client)
 
 
 class _Run:
-    def __init__(self, team: SlotGroup, address: str) -> None:
-        self._team = team
-        self._coordinator = team.coordinator
+    def __init__(self, group: SlotGroup, address: str) -> None:
+        self._group = group
+        self._coordinator = group.coordinator
         self._address = address
         self._started = monotonic()
         self._stop_by = math.inf
         self._error: BaseException | None = None
 
     async def run(self, should_stop: Callable[[], bool]) -> None:
-        roll_call = asyncio.create_task(self._follow_the_cluster(self._team.client))
-        roll_call.add_done_callback(self._note_failure)
+        watcher = asyncio.create_task(self._follow_the_cluster(self._group.client))
+        watcher.add_done_callback(self._note_failure)
         try:
             while not self._is_finished(should_stop() or bool(self._error)):
                 self._coordinator.report()
                 await asyncio.sleep(_POLL_S)
         finally:
-            tasks = [roll_call, *(slot.task for slot in self._team.slots.values())]
+            tasks = [watcher, *(slot.task for slot in self._group.slots.values())]
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
@@ -94,13 +94,13 @@ class _Run:
 
     def _is_finished(self, must_stop: bool) -> bool:
         """A worker that is not waited for is left to its lease."""
-        team = self._team
-        if must_stop and not team.is_stopping:
-            team.is_stopping = True
-            self._stop_by = monotonic() + 2 * turn_seconds(len(team.slots)) + TIME_TO_STOP_S
-        if not team.is_ending:
+        group = self._group
+        if must_stop and not group.is_stopping:
+            group.is_stopping = True
+            self._stop_by = monotonic() + 2 * turn_seconds(len(group.slots)) + TIME_TO_STOP_S
+        if not group.is_ending:
             return False
-        return monotonic() > self._stop_by or not any(slot.is_busy for slot in team.slots.values())
+        return monotonic() > self._stop_by or not any(slot.is_busy for slot in group.slots.values())
 
     async def _follow_the_cluster(self, client: Client) -> None:
         while client.status in ("running", "connecting"):
@@ -109,21 +109,21 @@ class _Run:
             except (OSError, AttributeError):  # the latter from a client that has just given up
                 pass
             else:
-                self._seat(threads)
-                self._review()
-            await asyncio.sleep(_ROLL_CALL_S)
-        self._team.is_stopping, self._stop_by = True, 0.0
+                self._update_slots(threads)
+                self._report_problems()
+            await asyncio.sleep(_LIST_WORKERS_EVERY_S)
+        self._group.is_stopping, self._stop_by = True, 0.0
         raise SetupError(
             f"The Dask scheduler at {self._address} is gone.",
             "Start it and its workers again, then go on with --resume and --cluster.",
         )
 
-    def _seat(self, threads: dict[str, int]) -> None:
-        slots = self._team.slots
+    def _update_slots(self, threads: dict[str, int]) -> None:
+        slots = self._group.slots
         for key in [key for key in slots if key[0] not in threads]:
             slot = slots.pop(key)
             slot.task.cancel()
-            self._team.warn(f"The Dask worker {slot.name} has left.")
+            self._group.warn(f"The Dask worker {slot.name} has left.")
         hosts = {get_address_host(address) for address, _ in slots}
         for address, count in threads.items():
             if not self._coordinator.target.sandbox:
@@ -132,37 +132,37 @@ class _Run:
                 hosts.add(get_address_host(address))
             for thread in range(count):
                 if (address, thread) not in slots:
-                    slots[address, thread] = slot = Slot(self._team, address, thread)
+                    slots[address, thread] = slot = Slot(self._group, address, thread)
                     slot.task.add_done_callback(self._note_failure)
 
-    def _review(self) -> None:
-        team, coordinator = self._team, self._coordinator
-        slots = list(team.slots.values())
-        if team.is_ending:
+    def _report_problems(self) -> None:
+        group, coordinator = self._group, self._coordinator
+        slots = list(group.slots.values())
+        if group.is_ending:
             return
-        troubles = [slot.trouble for slot in slots if slot.trouble]
-        is_hopeless = team.count(State.BROKEN) or not coordinator.has_begun
-        fatal = troubles[0] if slots and len(troubles) == len(slots) and is_hopeless else None
-        for trouble in (each for each in troubles if each != fatal):
-            said = [f"The server said: {line}" for line in output_lines(trouble.server_output, 1)]
-            team.warn(" ".join([trouble.problem, *said[-1:], trouble.fix]))
+        errors = [slot.error for slot in slots if slot.error]
+        is_hopeless = group.count(State.BROKEN) or not coordinator.has_begun
+        fatal = errors[0] if slots and len(errors) == len(slots) and is_hopeless else None
+        for error in (each for each in errors if each != fatal):
+            said = [f"The server said: {line}" for line in output_lines(error.server_output, 1)]
+            group.warn(" ".join([error.problem, *said[-1:], error.fix]))
         if fatal:
             raise fatal
         if not slots:
             self._wait_for_workers()
         elif coordinator.has_begun:
             self._name_unfilled_roles()
-        elif not team.count(State.WORKING) and monotonic() - self._started > connect_timeout_s():
+        elif not group.count(State.WORKING) and monotonic() - self._started > connect_timeout_s():
             text = "Still waiting for a Dask worker to answer. Other clients' tasks may fill them."
             coordinator.notify(Notice(text))
 
     def _name_unfilled_roles(self) -> None:
-        team, vacant = self._team, self._coordinator.vacant_roles
-        usable = team.count(State.WORKING) + team.count(State.ARRIVING)
+        group, vacant = self._group, self._coordinator.vacant_roles
+        usable = group.count(State.WORKING) + group.count(State.ARRIVING)
         free = usable - (len(self._coordinator.roles) - len(vacant))
         for search, build in vacant[free:] if usable else ():
             role = f"--also-build {build[0]}" if build else f"the method {search.method}"
-            team.warn(f"The cluster has no thread left for {role}. The next to join takes it.")
+            group.warn(f"The cluster has no thread left for {role}. The next to join takes it.")
 
     def _wait_for_workers(self) -> None:
         coordinator = self._coordinator

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TypeVar, cast
 from uuid import uuid4
 
 from distributed import Client, KilledWorker
@@ -16,15 +16,10 @@ from distributed import Client, KilledWorker
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
 from backtalk._model.settings.workers import Command, of_build
-from backtalk._model.worker_messages import News, SharedCase
+from backtalk._model.worker_messages import SharedCase, Update
 from backtalk._target.server.rebuilds import Rebuilt
 from backtalk._workers.coordinator import Coordinator, WorkerSpec
-from backtalk._workers.dask import host as warm
-from backtalk._workers.dask import host_check
-
-if TYPE_CHECKING:
-    pass
-
+from backtalk._workers.dask import host, host_check
 
 Result = TypeVar("Result")
 
@@ -130,12 +125,12 @@ class SlotGroup:
     def count(self, state: State) -> int:
         return sum(slot.state is state for slot in self.slots.values())
 
-    def ready_to_send(self, news: News) -> News:
+    def ready_to_send(self, update: Update) -> Update:
         """Every case goes to every worker, and pickling it for each would be most of our work."""
         shared = [
-            self._pickled(each) if isinstance(each, SharedCase) else each for each in news.shared
+            self._pickled(each) if isinstance(each, SharedCase) else each for each in update.shared
         ]
-        return replace(news, shared=shared)
+        return replace(update, shared=shared)
 
     def _pickled(self, case: SharedCase) -> SharedCase:
         recent = self._recent_cases
@@ -154,15 +149,15 @@ def builds_of(coordinator: Coordinator) -> list[Command]:
 
 
 class Slot:
-    def __init__(self, team: SlotGroup, address: str, thread: int) -> None:
+    def __init__(self, group: SlotGroup, address: str, thread: int) -> None:
         self.name = address
         self.state = State.ARRIVING
-        self.trouble: SetupError | None = None
+        self.error: SetupError | None = None
         """Why it is refused or broken."""
-        self._team = team
-        self._coordinator = team.coordinator
+        self._group = group
+        self._coordinator = group.coordinator
         self._address = address
-        self._key = team.campaign, thread
+        self._key = group.campaign, thread
         self._early_deaths = 0
         self._has_worker = False
         self.task = asyncio.create_task(self._run())
@@ -173,54 +168,56 @@ class Slot:
         return self._has_worker and self.state is not State.OUT_OF_REACH
 
     async def _run(self) -> None:
-        while self.state is not State.BROKEN and not self._team.is_ending:
+        while self.state is not State.BROKEN and not self._group.is_ending:
             try:
                 await self._check()
             except SetupError as error:
                 self._set_aside(State.REFUSED, error)
                 await asyncio.sleep(_CHECK_AGAIN_S)
                 continue
-            if not self._team.is_ending:
+            if not self._group.is_ending:
                 await self._work(self._coordinator.join(self._coordinator.limits.execs))
 
     def _set_aside(self, state: State, error: SetupError) -> None:
         problem = f"The Dask worker {self.name} cannot be used. {error.problem}"
-        self.state, self.trouble = state, replace(error, problem=problem)
+        self.state, self.error = state, replace(error, problem=problem)
 
     async def _check(self) -> None:
-        team, address = self._team, self._address
+        group, address = self._group, self._address
         try:
-            host, theirs = await call_on(team.client, address, host_check.identify)
+            hostname, theirs = await call_on(group.client, address, host_check.identify)
         except ImportError as error:
             raise host_check.not_importable(error) from None
-        self.name = f"{host} ({address})"
+        self.name = f"{hostname} ({address})"
         host_check.require_same_version(theirs)
         target, builds = self._coordinator.target, builds_of(self._coordinator)
-        arguments = self._key, target, builds, team.wanted, team.leave_out
+        arguments = self._key, target, builds, group.wanted, group.leave_out
         try:
-            doubts = await call_on(team.client, address, host_check.try_out, *arguments)
+            doubts = await call_on(group.client, address, host_check.try_out, *arguments)
         except (OSError, RuntimeError) as error:
             cause = str(error).strip().rpartition("\n")[2]
             raise SetupError(f"{cause}.", "`backtalk check` on its host may tell more.") from None
         for name in doubts:
-            team.warn(f"On {host}, {name} is not as it is here, which may change the server.")
+            group.warn(f"On {hostname}, {name} is not as it is here, which may change the server.")
 
     async def _work(self, spec: WorkerSpec) -> None:
         coordinator, worker, started = self._coordinator, spec.worker, monotonic()
-        self.state, self.trouble, self._has_worker = State.WORKING, None, True
-        if len(self._team.slots) <= _MOST_WORKERS_ANNOUNCED:
+        self.state, self.error, self._has_worker = State.WORKING, None, True
+        if len(self._group.slots) <= _MOST_WORKERS_ANNOUNCED:
             coordinator.notify(Notice(f"Worker {worker} runs on {self.name}."))
         is_moving = False
         try:
-            answer = await self._turn(worker, warm.start, self._next(), spec, self._team.leave_out)
+            answer = await self._turn(worker, host.start, self._next(), spec, self._group.leave_out)
             while answer.batch:
-                news = self._team.ready_to_send(coordinator.exchange(answer.batch))
+                update = self._group.ready_to_send(coordinator.exchange(answer.batch))
                 if answer.has_ended:
                     break
                 is_moving = is_moving or self._is_needed_elsewhere(worker)
                 self.state = State.ARRIVING if is_moving else State.WORKING
-                turn = replace(self._next(), news=news, stop=is_moving or self._team.is_stopping)
-                answer = await self._turn(worker, warm.go_on, turn)
+                turn = replace(
+                    self._next(), update=update, stop=is_moving or self._group.is_stopping
+                )
+                answer = await self._turn(worker, host.go_on, turn)
         finally:
             self._has_worker = False
             coordinator.leave(worker)
@@ -229,34 +226,37 @@ class Slot:
             # It has reached a limit, or has said why the campaign stops.
             coordinator.end()
         elif answer.has_lapsed or not answer.batch:
-            self._team.warn(f"{self.name} is back, and worker {worker} is replaced.")
-        elif answer.error or not (is_moving or self._team.is_stopping):
-            self._early_deaths = self._early_deaths * (monotonic() - started < _SETTLED_S) + 1
+            self._group.warn(f"{self.name} is back, and worker {worker} is replaced.")
+        elif answer.error or not (is_moving or self._group.is_stopping):
+            is_early = monotonic() - started < _SETTLED_S
+            self._early_deaths = self._early_deaths + 1 if is_early else 1
             self._note_death(spec, answer.error)
 
-    def _next(self) -> warm.TaskRequest:
-        seconds = turn_seconds(len(self._team.slots))
-        return warm.TaskRequest(
+    def _next(self) -> host.TaskRequest:
+        seconds = turn_seconds(len(self._group.slots))
+        return host.TaskRequest(
             seconds=seconds, lease_s=max(_SHORTEST_LEASE_S, _LEASE_TURNS * seconds)
         )
 
     async def _turn(
         self,
         worker: int,
-        function: Callable[..., warm.TaskResult],
-        turn: warm.TaskRequest,
+        function: Callable[..., host.TaskResult],
+        turn: host.TaskRequest,
         *more: object,
-    ) -> warm.TaskResult:
+    ) -> host.TaskResult:
         """A task is never given up while Dask knows its worker, as it may bring back a finding."""
 
         def miss() -> None:
             self.state = State.OUT_OF_REACH
             self._coordinator.leave(worker)
-            self._team.warn(f"Worker {worker} on {self.name} does not answer.")
+            self._group.warn(f"Worker {worker} on {self.name} does not answer.")
 
         alarm = asyncio.get_running_loop().call_later(turn.seconds + turn.lease_s, miss)
         try:
-            return await call_on(self._team.client, self._address, function, self._key, turn, *more)
+            return await call_on(
+                self._group.client, self._address, function, self._key, turn, *more
+            )
         finally:
             alarm.cancel()
 
@@ -265,7 +265,7 @@ class Slot:
         coordinator = self._coordinator
         if coordinator.is_over or not (coordinator.is_spare(worker) and coordinator.vacant_roles):
             return False
-        return len(coordinator.vacant_roles) > self._team.count(State.ARRIVING)
+        return len(coordinator.vacant_roles) > self._group.count(State.ARRIVING)
 
     def _note_death(self, spec: WorkerSpec, error: Exception | None) -> None:
         if not isinstance(error, SetupError | None):
@@ -278,7 +278,7 @@ class Slot:
         if self._early_deaths == _MOST_EARLY_DEATHS:
             self._set_aside(State.BROKEN, cause)
         else:
-            self._team.warn(
+            self._group.warn(
                 f"Worker {spec.worker} on {self.name} has ended, and another takes its place."
                 f" {cause.problem}"
             )
