@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from backtalk._campaign.jobs.job import Link
+from backtalk._campaign.job import Link
 from backtalk._model.settings.target import Target
 from backtalk._report.compare.folder import TrialPath
 from backtalk._target.local import LocalServer

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from backtalk._campaign.jobs.job import Link
+from backtalk._campaign.job import Link
 from backtalk._model.case import Case, Message, Send, Transfer
 from backtalk._model.errors import SetupError
 from backtalk._protocols.builtin.ftp import PROTOCOL as FTP

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from backtalk._campaign.calibrate import calibrate
+from backtalk._campaign.job import Link
 from backtalk._campaign.jobs.fuzz import FuzzJob
-from backtalk._campaign.jobs.job import Link
 from backtalk._model.case import Case
 from backtalk._model.events import Entry
 from backtalk._model.outcome import Outcome

@@ -14,7 +14,7 @@ from backtalk._campaign.calibrate import calibrate, seed_notices
 from backtalk._campaign.checkpoint import Checkpointer
 from backtalk._campaign.corpus import Corpus
 from backtalk._campaign.findings.queue import FindingQueue
-from backtalk._campaign.jobs.job import FuzzPlan, Link
+from backtalk._campaign.job import FuzzPlan, Link
 from backtalk._campaign.peers import peers_of
 from backtalk._campaign.random_streams import Streams
 from backtalk._campaign.rounds import Meter, Mutant, Rounds, mutants_of

@@ -12,7 +12,7 @@ import numpy as np
 
 from backtalk._campaign.corpus import Corpus
 from backtalk._campaign.findings.queue import FindingQueue
-from backtalk._campaign.jobs.job import Link, PeerLink
+from backtalk._campaign.job import Link, PeerLink
 from backtalk._model.events import Entry, Event, Finding, Notice, Progress
 from backtalk._model.outcome import Features, Outcome
 from backtalk._model.worker_messages import (

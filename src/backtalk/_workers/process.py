@@ -22,7 +22,7 @@ from backtalk._model.events import Event
 from backtalk._model.settings.target import Target
 
 if TYPE_CHECKING:
-    from backtalk._campaign.jobs.job import Job
+    from backtalk._campaign.job import Job
 
 
 _OWN_PACKAGES = tuple(

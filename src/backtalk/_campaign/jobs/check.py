@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from backtalk._campaign.calibrate import calibrate, seed_notices
 from backtalk._campaign.findings.confirm import INVENTED, Confirmer
 from backtalk._campaign.findings.faults import FAULTS
-from backtalk._campaign.jobs.job import Link
+from backtalk._campaign.job import Link
 from backtalk._campaign.jobs.replay import telling_fault
 from backtalk._model.case import Case
 from backtalk._model.events import Entry, Finding, Notice

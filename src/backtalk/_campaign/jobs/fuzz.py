@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from backtalk._campaign.jobs.job import FuzzPlan, Link
+from backtalk._campaign.job import FuzzPlan, Link
 
 if TYPE_CHECKING:
     from backtalk._target.interface import Server

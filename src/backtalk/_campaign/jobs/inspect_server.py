@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from backtalk._campaign.jobs.job import Link
+from backtalk._campaign.job import Link
 from backtalk._model.case import Case
 from backtalk._model.outcome import Outcome
 from backtalk._model.settings.target import Transport

@@ -15,7 +15,7 @@ from backtalk._campaign.findings.verify_fix import (
     may_go_unanswered,
     tries_for,
 )
-from backtalk._campaign.jobs.job import Link
+from backtalk._campaign.job import Link
 from backtalk._campaign.random_streams import drawing_from
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError

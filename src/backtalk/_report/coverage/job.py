@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from backtalk._campaign.jobs.job import Link
+from backtalk._campaign.job import Link
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
