@@ -1,12 +1,14 @@
 """Seeds, dictionaries and descriptions, as people really write them."""
 
+import gzip
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from backtalk._model.errors import SetupError
 from backtalk._seeds.dictionary import load_dictionary, parse_dictionary
-from backtalk._seeds.files import read_text
+from backtalk._seeds.files import name_and_source, read_text
 from backtalk._seeds.load import load_seeds
 from tests.support import PROTOCOLS
 from tests.support.descriptions import load
@@ -70,6 +72,14 @@ def test_a_stray_byte_is_refused_with_its_line(tmp_path, name, line_end):
     with pytest.raises(SetupError, match=f"{name}, line 3, is not valid UTF-8: .*0xf6") as caught:
         sent_from(tmp_path / name)
     assert "Save the file as UTF-8" in caught.value.fix
+
+
+def test_a_suffix_may_be_in_capitals(tmp_path):
+    (tmp_path / "own.PY").write_text("SEEDS = []")
+    assert name_and_source(str(tmp_path / "own.PY")) == ("own.py", "SEEDS = []")
+    (tmp_path / "A.TRANSCRIPT").write_text(r"> PWD\r\n")
+    (tmp_path / "A.GZ").write_bytes(gzip.compress(b"PWD\r\n"))
+    assert sent_from(tmp_path / "A.TRANSCRIPT") == sent_from(tmp_path / "A.GZ") == b"PWD\r\n"
 
 
 def test_python_may_declare_its_encoding(tmp_path):

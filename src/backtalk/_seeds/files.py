@@ -105,7 +105,7 @@ def _undecodable(name: str, error: UnicodeDecodeError) -> SetupError:
     line, byte = len(_LINE_END.findall(before)) + 1, error.object[error.start]
     return SetupError(
         f"{name}, line {line}, is not valid {error.encoding.upper()}: it has the byte {byte:#04x}.",
-        f"Save the file as UTF-8. To send that very byte, write it as \\x{byte:02x}.",
+        f"Save the file as UTF-8. In a request or a token, write such a byte as \\x{byte:02x}.",
     )
 
 
@@ -118,6 +118,6 @@ def _unreadable(path: Path, flag: str, error: OSError) -> SetupError:
 
 def name_and_source(given: str) -> tuple[str, str]:
     """For a target, from a protocol's name or the path of a Python file."""
-    if given.endswith(".py"):
-        return Path(given).name, read_text(Path(given), "-p")
+    if given.lower().endswith(".py"):
+        return f"{Path(given).stem}.py", read_text(Path(given), "-p")
     return ALIASES.get(given.lower(), given.lower()), ""

@@ -97,7 +97,7 @@ def _read(
             f"{file} is neither pcap nor pcapng, plain or gzipped.",
             "Convert it: editcap -F pcapng FILE NEW.pcapng. If it is a raw seed, rename it.",
         )
-    if file.suffix == ".gz" and raw.startswith(files.GZIP_MAGIC):
+    if file.suffix.lower() == ".gz" and raw.startswith(files.GZIP_MAGIC):
         raw = _gunzipped(raw, file, flag)
     return _of_plain_file(raw, name, wanted, notify)
 
@@ -136,7 +136,7 @@ def _of_plain_file(
         return [Recording(name, turns, Boundaries.REQUESTS)]
     # Only to tell what kind of file this is. None of this text is sent.
     text = files.decoded(raw, name, errors="replace")
-    if transcript.has_title(text) or name.endswith(transcript.SUFFIX):
+    if transcript.has_title(text) or name.lower().endswith(transcript.SUFFIX):
         recordings = transcript.parse_transcripts(files.decoded(raw, name), name)
         for each in recordings:
             _warn_of_open_line(each, wanted.protocol, notify)
