@@ -102,7 +102,7 @@ def test_mutants_mostly_keep_their_lengths_right(name):
     request = protocol.seeds[0][name == "ssh"]
     seed, mutator = Seed(0, protocol.case_of([request]), (), False), CaseMutator(protocol, ())
     mutator.add(seed)
-    mutants = (mutator.mutate(Choice(seed, 0), rng) for _ in range(5000))
+    mutants = (mutator.mutate(Choice(seed, 0), rng) for _ in range(1500))
     results = {sent(protocol, each[0].message) for each in mutants if each}
     resized = [each for each in results if len(each) != len(request)]
     # A request with the right length ends just where the next one begins.

@@ -113,11 +113,11 @@ def test_an_endless_reply_takes_bounded_memory(protocol):
 
 @each_protocol
 def test_a_copy_of_a_dialogue_is_independent(protocol):
-    def talk(twin):
+    def talk(clone):
         for request in valid_requests(protocol):
-            twin.send(protocol.mark(request))
+            clone.send(protocol.mark(request))
         for reply in valid_replies(protocol):
-            twin.receive(reply)
+            clone.receive(reply)
 
     # Dialogues may share what their protocol has seen, such as a bounded list of states.
     talk(protocol.start())

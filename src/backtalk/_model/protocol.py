@@ -69,12 +69,12 @@ class Dialogue(ABC):
 
     def copy(self) -> Self:
         """An independent copy. Lists, dicts, sets and bytearrays are copied one level deep."""
-        twin = object.__new__(type(self))
-        twin.__dict__ = {
+        clone = object.__new__(type(self))
+        clone.__dict__ = {
             name: value.copy() if type(value) in _CONTAINERS else value
             for name, value in self.__dict__.items()
         }
-        return twin
+        return clone
 
 
 _CONTAINERS = frozenset({list, dict, set, bytearray})
@@ -120,14 +120,14 @@ class Protocol(ABC):
 
     def over(self, transport: Transport) -> Self:
         """The same protocol on one of its transports. Extend it where the seeds differ."""
-        twin = copy(self)
-        twin._transport = transport
-        return twin
+        clone = copy(self)
+        clone._transport = transport
+        return clone
 
     def with_description(self, description: DialogueWrapper) -> Self:
-        twin = copy(self)
-        twin.description = description
-        return twin
+        clone = copy(self)
+        clone.description = description
+        return clone
 
     def in_tls(self) -> Self:
         if self.transport is not Transport.TCP:
@@ -135,9 +135,9 @@ class Protocol(ABC):
                 f"--tls needs a stream, and {self.name} is spoken over UDP here.",
                 "Leave --tls out, or give --tcp if the server takes that.",
             )
-        twin = copy(self)
-        twin.is_in_tls = True
-        return twin
+        clone = copy(self)
+        clone.is_in_tls = True
+        return clone
 
     @property
     def server_speaks_first(self) -> bool:

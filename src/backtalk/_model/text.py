@@ -35,7 +35,8 @@ def printable(text: str | bytes, limit: int | None = None) -> str:
 
 def output_lines(output: bytes, most: int) -> list[str]:
     lines = output.expandtabs().strip(b"\r\n").splitlines()
-    return ["..."] * (len(lines) > most) + [printable(line, 400) for line in lines[-most:]]
+    shown = [printable(line, 400) for line in lines[-most:]]
+    return ["...", *shown] if len(lines) > most else shown
 
 
 def duration(seconds: float) -> str:

@@ -1,19 +1,19 @@
-"""Sharing time among alternatives by what each has lately found."""
+"""A bandit that gives each alternative time in proportion to what it has recently found."""
 
 from bisect import bisect
 from collections.abc import Mapping
 from itertools import accumulate
 from random import Random
 
-# The past fades with each find, not with time, so the memory lengthens as finds grow rare.
+# Old results decay at each find, not with time, so they count for longer as finds grow rare.
 _KEPT_AT_A_FIND = 0.99
-# Each is taken to have made so many finds at the common rate, so that none is ever written off.
+# Each alternative starts with this many finds at the average rate, so its share is never zero.
 _PRESUMED_FINDS = 2.0
 _CREDITS_PER_UPDATE = 32
 
 
 class TimeShares:
-    """Until it is credited, it draws by the given weights."""
+    """Draws by the given weights until results have been credited."""
 
     def __init__(self, weights: Mapping[str, float]) -> None:
         self._weights = weights

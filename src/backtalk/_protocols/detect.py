@@ -42,7 +42,7 @@ def _score(
         scores = [_score_recording(protocol, each, greeting, on_port) for each in recordings]
         return sum(scores) / len(scores)
     if greeting:
-        return (1 + on_port) * protocol.recognises_greeting(greeting)
+        return 1 + on_port if protocol.recognises_greeting(greeting) else 0
     return on_port and not protocol.server_speaks_first
 
 

@@ -32,7 +32,7 @@ def joined(turns: Sequence[Turn]) -> list[Turn]:
 def _framed_stream(turns: list[Turn], protocol: Protocol) -> list[Turn]:
     """What the server says in the middle of a request follows it, unless that is a greeting."""
     stream = b"".join(requests_in(turns))
-    sent = accumulate(len(turn.data) * turn.from_client for turn in turns)
+    sent = accumulate(len(turn.data) if turn.from_client else 0 for turn in turns)
     replies = deque((at, t.data) for at, t in zip(sent, turns, strict=True) if not t.from_client)
     ends = _request_ends(stream, [at for at, _ in replies], protocol)
     result, start = [], 0
@@ -51,7 +51,7 @@ def _framed_stream(turns: list[Turn], protocol: Protocol) -> list[Turn]:
 
 
 def _request_ends(stream: bytes, replies_at: list[int], protocol: Protocol) -> list[int]:
-    """What the protocol finds no end for, which for `raw` is all, ends where the server spoke."""
+    """Where the protocol finds no end, as `raw` never does, a request ends at the next reply."""
     ends = _ends(stream, protocol)
     last_start = ends[-2] if len(ends) > 1 else 0
     inside_last = [at for at in replies_at if last_start < at < len(stream)]

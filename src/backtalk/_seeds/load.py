@@ -27,7 +27,7 @@ _MAX_REQUESTS = 10_000
 class LoadedSeed:
     name: str
     turns: tuple[Turn, ...]
-    """Each of the client's is one request."""
+    """Each turn of the client is one request."""
     case: Case
 
 
@@ -100,7 +100,7 @@ def _on_transport(
 
 
 def path_recordings(description: Description) -> list[Recording]:
-    """The graph's paths, in its order, as if a client had been heard to take them."""
+    """The graph's paths, in its order, as recordings of a client."""
     return [
         Recording(
             " > ".join(path),
@@ -128,7 +128,7 @@ def path_seeds(protocol: Protocol, description: Description) -> list[LoadedSeed]
 
 
 def with_fields(seeds: Sequence[LoadedSeed], protocol: Protocol) -> list[LoadedSeed]:
-    """So that the description's dependencies hold in recorded requests too."""
+    """Match recorded requests to the description, so that its dependencies hold in them too."""
     description = description_of(protocol)
     if not (description and description.has_links):
         return list(seeds)

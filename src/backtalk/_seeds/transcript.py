@@ -142,7 +142,8 @@ def parse_transcripts(text: str, name: str) -> list[Recording]:
 def _recording(
     name: str, index: int, settings: dict[str, Any], messages: list[tuple[bool, bytearray]]
 ) -> Recording:
-    name += f" (conversation {index + 1})" * bool(index)
+    if index:
+        name += f" (conversation {index + 1})"
     turns = tuple(Turn(from_client, bytes(data)) for from_client, data in messages)
     return Recording(name, turns, settings.pop("boundaries", Boundaries.REQUESTS), **settings)
 

@@ -119,7 +119,10 @@ class Aligned(Container):
         super().__init__(name, children, fuzzable)
         self._modulus, self._pattern = modulus, bytes_of(pattern)
         if modulus < 1 or not pattern:
-            raise SetupError("Aligned cannot pad so.", "Give a pattern and a modulus above 0.")
+            raise SetupError(
+                "Aligned has no pattern, or a modulus below 1.",
+                "Give a pattern and a modulus above 0.",
+            )
 
     def _node(self, scope: Scope) -> Node:
         return builders.block(*self._nodes(scope), name=scope.name(self), encoder=self._pad)

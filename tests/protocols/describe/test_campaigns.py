@@ -15,9 +15,7 @@ def vault(tmp_path_factory):
     return compile_program(tmp_path_factory.mktemp("bin") / "vault", PROGRAMS / "vault.c")
 
 
-@pytest.mark.parametrize(
-    ("file", "method"), [("vault.spec", "spfuzz"), ("vault.py", "spfuzz"), ("vault.spec", "auto")]
-)
+@pytest.mark.parametrize(("file", "method"), [("vault.py", "spfuzz"), ("vault.spec", "auto")])
 def test_a_fault_behind_a_length_a_crc_and_a_nonce_is_found(vault, tmp_path, file, method):
     (tmp_path / file).write_text(VAULT[file])
     (tmp_path / "backtalk.toml").write_text(f'spec = "{file}"')

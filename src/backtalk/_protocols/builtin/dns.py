@@ -277,10 +277,10 @@ class Dns(DatagramProtocol):
         return 2 if self.transport is Transport.TCP else 0
 
     def over(self, transport: Transport) -> Self:
-        twin = super().over(transport)
-        spell = _prefixed if twin._prefix_bytes else tuple[bytes, ...]
-        twin.seeds, twin.sample_requests = tuple(map(spell, _SEEDS)), spell(_SAMPLES)
-        return twin
+        clone = super().over(transport)
+        spell = _prefixed if clone._prefix_bytes else tuple[bytes, ...]
+        clone.seeds, clone.sample_requests = tuple(map(spell, _SEEDS)), spell(_SAMPLES)
+        return clone
 
     def new_dialogue(self) -> Dialogue:
         return DnsStreamDialogue() if self._prefix_bytes else DnsDialogue()

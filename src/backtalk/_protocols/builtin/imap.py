@@ -133,9 +133,9 @@ class ImapDialogue(Dialogue):
         self._is_greeted = False
 
     def copy(self) -> Self:
-        twin = super().copy()
-        twin._requests, twin._replies = copy(self._requests), copy(self._replies)
-        return twin
+        clone = super().copy()
+        clone._requests, clone._replies = copy(self._requests), copy(self._replies)
+        return clone
 
     def send(self, message: Message) -> tuple[str, bytes]:
         data = message.with_defaults()

@@ -274,14 +274,14 @@ class Sip(HeadProtocol):
     _content_length = _CONTENT_LENGTH
 
     def over(self, transport: Transport) -> Self:
-        twin, via = super().over(transport), b"SIP/2.0/" + transport.upper().encode()
+        clone, via = super().over(transport), b"SIP/2.0/" + transport.upper().encode()
 
         def carried(requests: Sequence[bytes]) -> list[bytes]:
             return [request.replace(b"SIP/2.0/UDP", via) for request in requests]
 
-        twin.seeds = [carried(seed) for seed in _SEEDS]
-        twin.sample_requests = carried(_SAMPLES)
-        return twin
+        clone.seeds = [carried(seed) for seed in _SEEDS]
+        clone.sample_requests = carried(_SAMPLES)
+        return clone
 
     def new_dialogue(self) -> Dialogue:
         return SipDatagramDialogue() if self.transport is Transport.UDP else SipDialogue()

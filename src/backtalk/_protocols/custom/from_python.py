@@ -3,12 +3,11 @@
 import ast
 import re
 import struct
-import traceback
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from backtalk._model.errors import SetupError
+from backtalk._model.errors import SetupError, error_in
 from backtalk._protocols.custom.protocol import Rules
 
 # Each function's result, and what is taken for it when the function trips over mutated bytes.
@@ -28,7 +27,7 @@ def run_source(name: str, source: str) -> dict[str, Any]:
     try:
         exec(compile(source, name, "exec"), namespace)
     except (Exception, SystemExit) as error:
-        raise SetupError(f"{_described(error, name)}.", f"Correct {name}.") from None
+        raise SetupError(f"{error_in(name, error)}.", f"Correct {name}.") from None
     return namespace
 
 
@@ -85,7 +84,7 @@ def _guarded(name: str, key: str, function: Callable[[Any], Any]) -> Callable[[A
         except _MALFORMED_INPUT:
             return fallback(argument)
         except Exception as error:
-            problem = f"{_described(error, name)}, in {key}({argument[:40]!r})."
+            problem = f"{error_in(name, error)}, in {key}({argument[:40]!r})."
             raise SetupError(problem, f"Correct {name}, and start a new campaign.") from None
         if not isinstance(result, kinds):
             raise SetupError(
@@ -95,10 +94,3 @@ def _guarded(name: str, key: str, function: Callable[[Any], Any]) -> Callable[[A
         return None if kinds[0] is int and (result or 0) <= 0 else kinds[0](result)  # type: ignore[operator]
 
     return call
-
-
-def _described(error: BaseException, name: str) -> str:
-    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == name]
-    line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
-    reason = error.msg if isinstance(error, SyntaxError) else error
-    return f"{name}{f', line {line}' if line else ''}: {type(error).__name__}: {reason}"

@@ -166,9 +166,12 @@ class Custom(Protocol):
         return Message.of(request, _REPAIR) if self.rules.repair else self.rules.mark(request)
 
     def margins(self, request: bytes) -> tuple[int, int]:
-        text, delimiter = looks_like_text(request), self.rules.delimiter
-        end = len(delimiter) * request.endswith(delimiter) or text * line_end_length(request)
-        return min(text * verb_length(request), len(request) - end), end
+        verb = end = 0
+        if looks_like_text(request):
+            verb, end = verb_length(request), line_end_length(request)
+        if (delimiter := self.rules.delimiter) and request.endswith(delimiter):
+            end = len(delimiter)
+        return min(verb, len(request) - end), end
 
     def credentials(self, request: bytes) -> Iterable[Span]:
         own = self.rules.credentials

@@ -117,11 +117,11 @@ def study(repeats: Sequence[Sequence[Run]]) -> Shapes:
     if not replies:
         return Shapes()
     shapes = Shapes(text=2 * sum(looks_like_text(each.data) for each in replies) > len(replies))
-    twins = list(_twins(repeats))
+    pairs = list(_same_step_pairs(repeats))
     if not shapes.text:
-        _study_offsets(shapes, runs, twins)
-    for twin in twins:
-        one, other = (shapes.parts(each.data, each.request, each.request) for each in twin)
+        _study_offsets(shapes, runs, pairs)
+    for pair in pairs:
+        one, other = (shapes.parts(each.data, each.request, each.request) for each in pair)
         for (key, part), (other_key, other_part) in zip(one, other, strict=False):
             if part != other_part:
                 shapes.varying += {key, other_key}.difference(shapes.varying)
@@ -139,7 +139,7 @@ def kind_offset(requests: Sequence[bytes], prefix: LengthPrefix | None) -> int |
     return next((n for n in offsets if len({each[n:][:1] for each in requests}) > 1), offsets[0])
 
 
-def _twins(repeats: Sequence[Sequence[Run]]) -> Iterator[tuple[Reply, Reply]]:
+def _same_step_pairs(repeats: Sequence[Sequence[Run]]) -> Iterator[tuple[Reply, Reply]]:
     """Replies of one size to the same step. Those of another size may be of another kind."""
     for same in repeats:
         for one, other in combinations(same, 2):
@@ -147,7 +147,7 @@ def _twins(repeats: Sequence[Sequence[Run]]) -> Iterator[tuple[Reply, Reply]]:
             yield from ((a, b) for a, b in pairs if a.data and len(a.data) == len(b.data))
 
 
-def _study_offsets(shapes: Shapes, runs: Sequence[Run], twins: list[tuple[Reply, Reply]]) -> None:
+def _study_offsets(shapes: Shapes, runs: Sequence[Run], pairs: list[tuple[Reply, Reply]]) -> None:
     replies = [reply for run in runs for reply in run]
     if prefix := infer_prefix(each.data for each in replies):
         shapes.prefix = prefix
@@ -156,7 +156,7 @@ def _study_offsets(shapes: Shapes, runs: Sequence[Run], twins: list[tuple[Reply,
         values = {each.data[offset] for each in replies if len(each.data) > offset}
         if len(values) == 1:
             shapes.constant[str(offset)] = min(values)
-        changes = [a.data[offset:][:1] != b.data[offset:][:1] for a, b in twins]
+        changes = [a.data[offset:][:1] != b.data[offset:][:1] for a, b in pairs]
         if 4 * sum(changes) > 3 * len(changes) or _counts_up(runs, offset):
             shapes.ignored.append(offset)
         # A constant is found anywhere, so only its own offset says that it may be an echo.

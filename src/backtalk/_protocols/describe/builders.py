@@ -197,7 +197,10 @@ def aligned(*children: Node | Text, modulus: int, pattern: Text = b"\0", name: s
     """A block that is padded to a multiple of `modulus` bytes."""
     fill = as_bytes(pattern)
     if modulus < 1 or not fill:
-        raise SetupError("A block cannot be aligned so.", "Give a pattern and a modulus above 0.")
+        raise SetupError(
+            "An aligned block has no pattern, or a modulus below 1.",
+            "Give a pattern and a modulus above 0.",
+        )
 
     def pad(data: bytes) -> bytes:
         return data + (fill * modulus)[: -len(data) % modulus]

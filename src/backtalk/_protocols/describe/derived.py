@@ -118,9 +118,8 @@ def checksum(
         raw = digest(data)
         if written in (Form.BIG, Form.LITTLE):
             return raw[:: 1 if written is Form.BIG else -1][:size]
-        return Number(form=written, digits=2 * len(raw) * (written is Form.HEX)).encode(
-            int.from_bytes(raw)
-        )[:size]
+        digits = 2 * len(raw) if written is Form.HEX else 0
+        return Number(form=written, digits=digits).encode(int.from_bytes(raw))[:size]
 
     width = size or (None if written is Form.DECIMAL else len(encode(b"")))
     rule = Rule(lambda context: encode(context.field(of)), (of,), covers_itself=True)
@@ -249,7 +248,8 @@ def _number_in(field: Field) -> Number:
         return field.number
     text = field.default.rstrip(field.padding)
     if text.isdigit() or not field.default:
-        return Number(form=Form.DECIMAL, digits=field.size or len(text) * (text[:1] == b"0") or 1)
+        digits = len(text) if text.startswith(b"0") else 1
+        return Number(form=Form.DECIMAL, digits=field.size or digits)
     return Number(8 * len(field.default))
 
 

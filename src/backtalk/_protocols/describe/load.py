@@ -2,13 +2,12 @@
 
 import re
 import sys
-import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from backtalk._model.errors import SetupError
+from backtalk._model.errors import SetupError, error_in
 from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.spec_parser import parse
 
@@ -68,16 +67,12 @@ def run_program(name: str, source: str) -> Description:
 
 
 def _located(error: BaseException, name: str, reads_arguments: bool) -> SetupError:
-    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == name]
-    line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
-    where = f"{name}, line {line}" if line else name
     if isinstance(error, SetupError):
-        return SetupError(f"{where}: {error.problem}", error.fix)
-    reason = error.msg if isinstance(error, SyntaxError) else error
+        return SetupError(error_in(name, error), error.fix)
     fix = f"Correct {name}."
     if reads_arguments and isinstance(error, SystemExit | IndexError):
         fix = "It is run without arguments, so give those that it reads a default."
-    return SetupError(f"{where}: {type(error).__name__}: {reason}.", fix)
+    return SetupError(f"{error_in(name, error)}.", fix)
 
 
 def load_description(files: Iterable[Sequence[str]]) -> Description | None:

@@ -151,12 +151,14 @@ class _Search:
         if spellings:
             yield from (start + len(s) for s in spellings if self._upper.startswith(s, start))
         elif field.size is not None:
-            yield from [start + field.size] * (start + field.size <= len(data))
+            if start + field.size <= len(data):
+                yield start + field.size
         elif field.number:
             number = _NUMBERS[field.number.form].match(data, start)
             yield from [number.end()] if number else ()
         elif (end := self._measured_end(index)) is not None:
-            yield from [end] * (start <= end <= len(data))
+            if start <= end <= len(data):
+                yield end
         else:
             yield from self._free_ends(index, start)
 
@@ -191,14 +193,16 @@ class _Search:
         if following and b"\n" not in layout.fields[index].default and _is_text(following[0]):
             limit = (self._data.find(b"\n", start) + 1 or limit + 1) - 1
         if rest is not None:
-            yield from [len(self._data) - rest] * (start <= len(self._data) - rest <= limit)
+            if start <= len(self._data) - rest <= limit:
+                yield len(self._data) - rest
         elif len(following) == 1:
             end = start - 1
             while 0 <= (end := self._upper.find(following[0], end + 1)) <= limit:
                 yield end
         else:
             usual = start + len(layout.fields[index].default)
-            yield from [usual] * (usual <= limit)
+            if usual <= limit:
+                yield usual
             yield from range(start, limit + 1)
 
 

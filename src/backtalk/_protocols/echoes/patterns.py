@@ -8,6 +8,7 @@ from backtalk._protocols.echoes.issued import Issued
 _CONTEXT_WORDS, _CONTEXT_BYTES = 4, 80
 _HEADER_BYTES, _NEARBY_BYTES = 8, 4
 _PIECE = re.compile(rb"[A-Za-z0-9]+[^A-Za-z0-9]*|[^A-Za-z0-9]+")
+_HEX_DIGIT = rb"[0-9A-Fa-f]"
 _DELIMITERS = b"\"'<>;,&"
 
 
@@ -22,14 +23,16 @@ def word_patterns(issued: Issued, reply: bytes, varies: Callable[[bytes], bool])
         loose = bool(word) and varies(word)
         has_anchor |= bool(word) and not loose
         context = (rb"\w+" if loose else word) + re.escape(piece[len(word) :]) + context
-        contexts += [rb"\b" * bool(word) + context] * has_anchor
+        if has_anchor:
+            contexts.append(rb"\b" + context if word else context)
     if len(pieces) <= _CONTEXT_WORDS:
         contexts.append(rb"(?<![^\n])" + context)
     stops = re.escape(bytes(sorted({*_DELIMITERS, *reply[offset + len(value) :][:1]} - {*value})))
     anything = rb"[^\s\x00%b]" % stops
     # An unpadded random number is sometimes a few digits shorter.
     sizes = b"{%d,}" % max(1, len(value) - 3), b"{%d}" % len(value)
-    for letters in (*[rb"[0-9A-Fa-f]"] * bool(re.fullmatch(rb"[0-9A-Fa-f]+", value)), anything):
+    is_hex = re.fullmatch(_HEX_DIGIT + b"+", value)
+    for letters in (_HEX_DIGIT, anything) if is_hex else (anything,):
         for each in contexts:
             yield from (b"%b(%b%b)(?!%b)" % (each, letters, size, anything) for size in sizes)
     yield from (b"%b(.%b)" % (each, sizes[1]) for each in contexts)

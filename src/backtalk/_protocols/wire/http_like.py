@@ -51,9 +51,9 @@ class HeadReader:
         """Within a body that only closing ends."""
 
     def copy(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__ = self.__dict__.copy()
-        return twin
+        clone = object.__new__(type(self))
+        clone.__dict__ = self.__dict__.copy()
+        return clone
 
     @property
     def is_in_body(self) -> bool:
@@ -171,9 +171,9 @@ class HeadDialogue(Dialogue):
         self._replies = HeadReader(self._interleaved)
 
     def copy(self) -> Self:
-        twin = super().copy()
-        twin._requests, twin._replies = self._requests.copy(), self._replies.copy()
-        return twin
+        clone = super().copy()
+        clone._requests, clone._replies = self._requests.copy(), self._replies.copy()
+        return clone
 
     def receive(self, data: bytes) -> list[State]:
         return self._states(self._replies.feed(data, self._reply_size))

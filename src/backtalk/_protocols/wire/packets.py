@@ -86,8 +86,8 @@ class PrefixedDialogue(Dialogue):
         return _with_own_parts(super().copy())
 
 
-def _with_own_parts(twin: _T) -> _T:
-    for name, value in vars(twin).items():
+def _with_own_parts(clone: _T) -> _T:
+    for name, value in vars(clone).items():
         if isinstance(value, Stateful):
-            setattr(twin, name, value.copy())
-    return twin
+            setattr(clone, name, value.copy())
+    return clone

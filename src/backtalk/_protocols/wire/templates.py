@@ -111,7 +111,7 @@ def _nodes(sample: bytes) -> Iterator[Node | bytes]:
     if b"\r\nTransfer-Encoding: chunked" in head:
         yield from _chunks(body)
     else:
-        yield block(*[string(body)] * bool(body), name="body")
+        yield block(string(body), name="body") if body else block(name="body")
 
 
 def _version(text: bytes) -> Iterator[Node | bytes]:
@@ -134,10 +134,12 @@ def _value(header: bytes, value: bytes) -> Iterator[Node | bytes]:
 def _text(text: bytes) -> Iterator[Node]:
     position = 0
     for place in _NAMED_PLACE.finditer(text):
-        yield from [string(text[position : place.start()])] * (position < place.start())
+        if position < place.start():
+            yield string(text[position : place.start()])
         yield supplied(place[1].decode(), place[2], name=place[1].decode())
         position = place.end()
-    yield from [string(text[position:])] * (position < len(text))
+    if position < len(text):
+        yield string(text[position:])
 
 
 def _chunks(body: bytes) -> Iterator[Node | bytes]:

@@ -114,8 +114,11 @@ class Capture:
                 protocol = protocol.over(each.transport)
             name = f"{self._name} ({each})"
             recording, losses = salvaged(each, name, protocol, bool(self._container.damage))
-            recordings += [recording] * any(turn.from_client for turn in recording.turns)
-            warnings += [_guess(name, each.server.port)] * each.is_guessed + losses
+            if any(turn.from_client for turn in recording.turns):
+                recordings.append(recording)
+            if each.is_guessed:
+                warnings.append(_guess(name, each.server.port))
+            warnings += losses
         if not recordings:
             raise NothingWanted(
                 " ".join([f"No request in {self._name} is whole.", *self._flaws(), *warnings[:1]]),
@@ -134,7 +137,7 @@ class Capture:
     def _gather(
         self, ports: Collection[tuple[Transport, int]]
     ) -> tuple[list[CapturedConversation], int]:
-        """Those in which the client sent something, and how many packets were not theirs."""
+        """The conversations in which the client sent something, and the count of other packets."""
         collector = Collector(ports, self._wanted.protocol, self._name)
         found = collector.conversations(self._packets())
         asking = [each for each in found if any(p.sender == each.client for p in each.pieces)]
@@ -170,7 +173,8 @@ class Capture:
         wanted = self._wanted
         kind = [wanted.protocol.name] if wanted.protocol else []
         kind += [f"requests over {wanted.transport}" if wanted.transport else "requests"]
-        kind += [f"to port {wanted.port}"] * wanted.only_this_port
+        if wanted.only_this_port:
+            kind.append(f"to port {wanted.port}")
         problem = [f"There are no {' '.join(kind)} in {self._name}.", *self._flaws()]
         if services:
             return NothingWanted(
@@ -183,7 +187,7 @@ class Capture:
         )
 
     def _flaws(self) -> list[str]:
-        """Those of the whole file."""
+        """Warnings about the file as a whole."""
         decoder, flaws = self._decoder, []
         if self._container.damage:
             flaws.append(f"{self._name} {self._container.damage}; only what is whole is used.")

@@ -42,14 +42,14 @@ class CapturedConversation:
         )
 
     def speaks(self, protocol: Protocol | None = None) -> list[Protocol]:
-        """The protocols that it plainly is, of the built-in ones or just this one."""
+        """The protocols that recognise it, among the built-in ones or only the given one."""
         return recognise([self.recording()], among=[protocol] if protocol else ())
 
 
 def oriented(
     conversation: CapturedConversation, protocol: Protocol | None, server_ports: Collection[int]
 ) -> CapturedConversation:
-    """Turned the right way round, when no handshake shows it. It is given first speaker first."""
+    """Decide which side is the server, without a handshake. The first speaker comes as client."""
     both = conversation, conversation.swapped()
     own_ports = protocol.usual_ports if protocol else ()
     for fits in (
@@ -86,7 +86,7 @@ def salvaged(
             f"{name}: left out {lost:,} of {len(conversation.pieces):,} datagrams, as a short"
             f" snap length or a missing fragment cut them. {_WHOLE_PACKETS}"
         )
-        return replace(conversation, pieces=whole).recording(name), [warning] * bool(lost)
+        return replace(conversation, pieces=whole).recording(name), [warning] if lost else []
     kept, client_hole, server_hole = _up_to_holes(conversation)
     recording, warnings = replace(conversation, pieces=kept).recording(name), []
     if client_hole or file_is_cut:
@@ -128,10 +128,12 @@ def _without_partial_request(
     turns = []
     for turn in recording.turns:
         if turn.from_client and len(turn.data) > room:
-            turns += [Turn(True, turn.data[:room])] * bool(room)
+            if room:
+                turns.append(Turn(True, turn.data[:room]))
             break
         turns.append(turn)
-        room -= len(turn.data) * turn.from_client
+        if turn.from_client:
+            room -= len(turn.data)
     return replace(recording, turns=tuple(turns))
 
 

@@ -9,6 +9,7 @@ from dpkt.tcp import TH_SYN
 from backtalk._model.errors import SetupError
 from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Transport
+from backtalk._model.text import counted
 from backtalk._seeds.pcap import tcp, udp
 from backtalk._seeds.pcap.conversations import CapturedConversation, oriented
 from backtalk._seeds.pcap.packets import Endpoint, Packet
@@ -37,7 +38,7 @@ class CapturedService:
     """Its port may be a client's."""
 
     def __str__(self) -> str:
-        count = f"{self.conversations:,} conversation{'s' * (self.conversations != 1)}"
+        count = counted(self.conversations, "conversation")
         return f"{self.transport} port {self.port} ({self.protocol or 'unknown'}, {count})"
 
 
@@ -66,7 +67,7 @@ class Survey:
         self._unanswered = OrderedDict[Endpoint, Packet]()
 
     def services(self, packets: Iterable[Packet]) -> list[CapturedService]:
-        """Those that were sent a request, the busiest first."""
+        """The services that were sent a request, the busiest first."""
         for packet in packets:
             if packet.data or packet.flags & TH_SYN:
                 self._add(packet)
@@ -179,4 +180,5 @@ def _is_background(service: CapturedService) -> bool:
 
 def listed(services: Sequence[CapturedService]) -> str:
     more = len(services) - _MOST_LISTED
-    return ", ".join(map(str, services[:_MOST_LISTED])) + f" and {more:,} more" * (more > 0)
+    text = ", ".join(map(str, services[:_MOST_LISTED]))
+    return f"{text} and {more:,} more" if more > 0 else text
