@@ -13,7 +13,7 @@ from backtalk._protocols.describe.fields import Callback, Context, unknown
 from backtalk._protocols.describe.load import hand_over
 from backtalk.boofuzz._blocks import Request
 from backtalk.boofuzz._ignored import Ignored
-from backtalk.boofuzz._script import main_namespace, script
+from backtalk.boofuzz._static import main_namespace, script
 from backtalk.boofuzz._tree import Scope, unsupported
 
 _SEND_IT_AS_A_REQUEST = "Define that message as a Request, and connect it before the others."

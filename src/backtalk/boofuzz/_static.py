@@ -1,21 +1,61 @@
-"""The s_ functions, which add to the request that s_initialize began."""
+"""What a script has defined so far, and the s_ functions, which add to its current request."""
 
 # ruff: noqa: ANN401 (scripts pass values of any type)
 
 import re
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
 from backtalk._model.errors import SetupError
+from backtalk._protocols.describe.description import Description
+from backtalk._protocols.describe.fields import unknown
 from backtalk.boofuzz import _blocks as blocks
 from backtalk.boofuzz import _primitives as primitives
-from backtalk.boofuzz._script import script
 from backtalk.boofuzz._tree import BIG_ENDIAN, Element, Scope
 
 _IN_CLASSES = {"value": "default_value", "num_mutations": "max_mutations"}
 _OF_NUMBERS = "endian output_format signed full_range fuzzable name fuzz_values"
+
+
+class Script:
+    def __init__(self) -> None:
+        self.requests: dict[str, blocks.Request] = {}
+        self.describe: Callable[[], Description] = self._without_graph
+        """The last session's, once there is one."""
+        self._open: list[blocks.Container] = []
+
+    def __backtalk_description__(self) -> Description:
+        return self.describe()
+
+    def _without_graph(self) -> Description:
+        return Description(each._described() for each in self.requests.values())
+
+    def switch(self, name: str) -> blocks.Request:
+        if name not in self.requests:
+            raise unknown("request", name, self.requests)
+        self._open = [self.requests[name]]
+        return self.requests[name]
+
+    @property
+    def open_blocks(self) -> list[blocks.Container]:
+        """The current request, and then its blocks that have not been ended."""
+        if not self._open:
+            raise SetupError("No request has been begun.", "Call s_initialize(name) first.")
+        return self._open
+
+
+def main_namespace() -> dict[str, Any]:
+    """The globals of the script that is running. One process may run several."""
+    namespaces = [frame.f_globals for frame, _ in traceback.walk_stack(None)]
+    return next((each for each in namespaces if each.get("__name__") == "__main__"), namespaces[-1])
+
+
+def script() -> Script:
+    current: Script = main_namespace().setdefault("__backtalk_script__", Script())
+    return current
 
 
 def _adding(function: str, kind: Callable[..., Element], order: str) -> Callable[..., None]:

@@ -1,14 +1,25 @@
-"""Replacing the values that a server issued in a recording with echoes of its live replies."""
+"""Finding the values that a server issued in a recording, to take them from its live replies."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from backtalk._model.case import Case, Echo, Message, Send, resolve
-from backtalk._protocols.echoes.issued import BytesSeen, Issued
-from backtalk._protocols.echoes.patterns import run_patterns, word_patterns
+from backtalk._protocols.custom.reply_states import looks_like_text
 from backtalk._protocols.wire.marks import with_echo
+
+_SEARCHED_BYTES = 1 << 13
+_REMEMBERED = 64
+_WORD_PATTERNS = (re.compile(rb"[\w+/.~%-]+={0,2}"), re.compile(rb"[A-Za-z0-9]+"))
+# Two bytes match by chance once in 65,536 places, so they only count in short messages.
+_RUN_BYTES, _SHORT_RUN_BYTES, _FEW_PLACES = 4, 2, 1000
+
+_CONTEXT_WORDS, _CONTEXT_BYTES = 4, 80
+_HEADER_BYTES, _NEARBY_BYTES = 8, 4
+_PIECE = re.compile(rb"[A-Za-z0-9]+[^A-Za-z0-9]*|[^A-Za-z0-9]+")
+_HEX_DIGIT = rb"[0-9A-Fa-f]"
+_DELIMITERS = b"\"'<>;,&"
 
 _MAX_TRIES_PER_REQUEST = 40
 _MAX_STEPS, _MAX_JOINED_STEPS = 200, 400
@@ -18,6 +29,121 @@ _LIKE_A_COUNTER = re.compile(rb"\d{3,}")
 
 Replies = Sequence[bytes]
 """The greeting, then what came back for each step."""
+
+
+class Issued(NamedTuple):
+    value: bytes
+    start: int
+    """In the bytes that were searched."""
+    reply: int
+    offset: int
+    """In that reply."""
+    is_word: bool
+
+
+class BytesSeen:
+    """What both sides have said so far."""
+
+    def __init__(self) -> None:
+        self.replies: list[bytes] = []
+        self._said = b""
+        self._said_before: list[int] = []
+
+    def add(self, request: bytes, reply: bytes) -> None:
+        self._said += request[:_SEARCHED_BYTES] + b"\n"
+        self._said_before.append(len(self._said))
+        self.replies.append(reply[:_SEARCHED_BYTES])
+
+    def _was_said(self, value: bytes, reply: int) -> bool:
+        """Whether the client had said this before that reply."""
+        return self._said.find(value, 0, self._said_before[reply]) >= 0
+
+    def issued_in(self, data: bytes) -> Iterator[Issued]:
+        """The longest first, and of the same bytes their first mention. They may overlap."""
+        data, found = data[:_SEARCHED_BYTES], list[Issued]()
+        for index in range(max(0, len(self.replies) - _REMEMBERED), len(self.replies)):
+            search = _common_words if looks_like_text(self.replies[index]) else _common_runs
+            found += search(data, self.replies[index], index)
+        for each in sorted(found, key=lambda each: -len(each.value)):
+            if not self._was_said(each.value, each.reply):
+                yield each
+
+
+def _common_words(data: bytes, reply: bytes, index: int) -> Iterator[Issued]:
+    spans = {word.span() for pattern in _WORD_PATTERNS for word in pattern.finditer(data)}
+    for start, end in sorted(spans):
+        value = data[start:end]
+        if len(value) > 1 and value in reply:
+            whole = rb"(?<![A-Za-z0-9])%b(?![A-Za-z0-9])" % re.escape(value)
+            if match := re.search(whole, reply):
+                yield Issued(value, start, index, match.start(), is_word=True)
+
+
+def _common_runs(data: bytes, reply: bytes, index: int) -> Iterator[Issued]:
+    shortest = _SHORT_RUN_BYTES if len(data) * len(reply) <= _FEW_PLACES else _RUN_BYTES
+    start = 0
+    while start + shortest <= len(data):
+        end = start + shortest
+        if data[start:end] not in reply:
+            start += 1
+            continue
+        # Doubling steps, as a long echo would cost a search for each byte.
+        for step in (1 << n for n in range(13, -1, -1)):
+            if end + step <= len(data) and data[start : end + step] in reply:
+                end += step
+        yield Issued(data[start:end], start, index, reply.find(data[start:end]), is_word=False)
+        # A short match by chance may have taken the first bytes of a real one.
+        start = start + 1 if end - start < 2 * _RUN_BYTES else end
+
+
+def word_patterns(issued: Issued, reply: bytes, varies: Callable[[bytes], bool]) -> Iterator[bytes]:
+    """By the words before it on its line. `varies` says which of them not to rely on."""
+    value, offset = issued.value, issued.offset
+    line_start = max(reply.rfind(b"\n", 0, offset) + 1, offset - _CONTEXT_BYTES)
+    pieces = _PIECE.findall(reply[line_start:offset])
+    contexts, context, has_anchor = [], b"", False
+    for piece in reversed(pieces[-_CONTEXT_WORDS:]):
+        word = re.split(rb"[^A-Za-z0-9]", piece)[0]
+        loose = bool(word) and varies(word)
+        has_anchor |= bool(word) and not loose
+        context = (rb"\w+" if loose else word) + re.escape(piece[len(word) :]) + context
+        if has_anchor:
+            contexts.append(rb"\b" + context if word else context)
+    if len(pieces) <= _CONTEXT_WORDS:
+        contexts.append(rb"(?<![^\n])" + context)
+    stops = re.escape(bytes(sorted({*_DELIMITERS, *reply[offset + len(value) :][:1]} - {*value})))
+    anything = rb"[^\s\x00%b]" % stops
+    # An unpadded random number is sometimes a few digits shorter.
+    sizes = b"{%d,}" % max(1, len(value) - 3), b"{%d}" % len(value)
+    is_hex = re.fullmatch(_HEX_DIGIT + b"+", value)
+    for letters in (_HEX_DIGIT, anything) if is_hex else (anything,):
+        for each in contexts:
+            yield from (b"%b(%b%b)(?!%b)" % (each, letters, size, anything) for size in sizes)
+    yield from (b"%b(.%b)" % (each, sizes[1]) for each in contexts)
+
+
+def run_patterns(issued: Issued, reply: bytes, others: Sequence[bytes]) -> Iterator[bytes]:
+    """By its offset and the bytes that stay the same in `others`, the reply in other runs."""
+    offset, size = issued.offset, len(issued.value)
+    value = b"(.{%d})" % size
+
+    def kept(index: int) -> bytes:
+        byte = reply[index : index + 1]
+        return b"\\x%02x" % byte[0] if all(o[index : index + 1] == byte for o in others) else b"."
+
+    if all(len(other) == len(reply) for other in others):
+        most = min(offset, _HEADER_BYTES)
+        # Without other runs, any byte may be one that varies, so the fewest are relied on.
+        for count in (most,) if others else range(min(1, most), most + 1):
+            header = b"".join(map(kept, range(count)))
+            rest = b"" if header.strip(b".") else rb".{%d}\Z" % (len(reply) - offset - size)
+            yield rb"\A%b.{%d}%b%b" % (header, offset - count, value, rest)
+        return
+    nearby = reply[max(0, offset - _NEARBY_BYTES) : offset]
+    for start in range(len(nearby) - 1):
+        yield b"".join(b"\\x%02x" % byte for byte in nearby[start:]) + value
+    first = kept(0) if offset else b""
+    yield rb"\A%b.*%b.{%d}\Z" % (first, value, len(reply) - offset - size)
 
 
 class Learned(NamedTuple):

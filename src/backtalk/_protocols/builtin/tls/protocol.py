@@ -17,7 +17,7 @@ from backtalk._protocols.wire.binary import Cursor, marked
 from backtalk._protocols.wire.packets import ENCRYPTED, PrefixedDialogue, frame_by
 
 if TYPE_CHECKING:
-    from backtalk._protocols.tls_client.live import LiveClient
+    from backtalk._protocols.tls_client.session import LiveClient
 
 _KEPT_RECORDED_BYTES = 1 << 16
 _ANSWERED = (names.CLIENT_HELLO, names.FINISHED, ENCRYPTED)
@@ -40,7 +40,7 @@ class TlsDialogue(PrefixedDialogue):
         if self._live is None:
             if not any(name.startswith(names.PREFIX) for name in references):
                 return self._send_without_keys(message)
-            from backtalk._protocols.tls_client.live import LiveClient
+            from backtalk._protocols.tls_client.session import LiveClient
 
             self._live = LiveClient(self._recorded)
         request = self._live.send(message, references)
