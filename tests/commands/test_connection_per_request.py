@@ -2,7 +2,7 @@
 
 import sys
 
-from backtalk._protocols.echoes.learning import issuers
+from backtalk._protocols.echoes import issuers
 from tests.support import PROGRAMS, backtalk
 
 CONVERSATIONS = r"""# backtalk transcript

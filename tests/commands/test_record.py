@@ -2,9 +2,9 @@
 
 import pytest
 
+from backtalk._model.recording import Wanted
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import requests_in
-from backtalk._seeds.wanted import Wanted
 from testbed import datagram_servers, servers
 from tests.support import BACKTALK
 from tests.support.traffic import record_traffic

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from backtalk._model.recording import Wanted
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.wanted import Wanted
 from tests.support import BACKTALK, backtalk, tree, wait_until
 from tests.support.captures import Connection, pcap, script_of
 

@@ -6,7 +6,7 @@ import pytest
 
 from backtalk._model.case import Echo
 from backtalk._model.roles import Choice, Seed
-from backtalk._protocols.echoes.learning import issuers, learn
+from backtalk._protocols.echoes import issuers, learn
 from backtalk._search.mutate.default import CaseMutator
 from tests.support import PROTOCOLS
 

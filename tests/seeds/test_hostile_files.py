@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from backtalk._commands.seeds import read_conversations
 from backtalk._model.errors import SetupError
+from backtalk._model.recording import Wanted
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.pcap import capture
-from backtalk._seeds.wanted import Wanted
 from tests.support.captures import (
     CLIENT,
     DNS_QUERY,

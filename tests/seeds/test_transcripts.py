@@ -7,14 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtalk._model.errors import SetupError
-from backtalk._model.recording import Boundaries, Recording, Turn
+from backtalk._model.recording import Boundaries, Recording, Turn, Wanted
 from backtalk._model.settings.target import Transport
 from backtalk._seeds import transcript
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import framed, requests_in
 from backtalk._seeds.load import load_seeds, seeds_of
 from backtalk._seeds.transcript import parse_transcripts, transcript_of
-from backtalk._seeds.wanted import Wanted
 from tests.support import PROTOCOLS
 from tests.support.captures import script_of
 from tests.support.editors import SAVED_AS

@@ -6,9 +6,9 @@ import struct
 from dpkt import tcp, udp
 from dpkt.tcp import TH_ACK, TH_FIN, TH_PUSH, TH_SYN
 
+from backtalk._model.recording import Wanted
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import framed, requests_in
-from backtalk._seeds.wanted import Wanted
 from tests.support import PROTOCOLS
 
 CLIENT, SERVER = ("10.0.0.1", 40000), ("10.0.0.2", 2121)

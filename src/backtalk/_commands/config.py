@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.options import SETTINGS, Given, Setting
-from backtalk._seeds.toml import read_toml
+from backtalk._seeds.files import read_toml
 from backtalk._store.schema import is_campaign
 
 _USUAL_FILE = Path("backtalk.toml")

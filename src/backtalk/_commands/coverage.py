@@ -12,6 +12,7 @@ from backtalk._commands.prepare import checked, prepare, with_protocol
 from backtalk._model.case import Case, Message, Send
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Event
+from backtalk._model.recording import Wanted
 from backtalk._model.settings.permissions import Permissions
 from backtalk._model.settings.target import Inputs, Target
 from backtalk._protocols.registry import protocol_of
@@ -25,7 +26,6 @@ from backtalk._report.destination import save
 from backtalk._seeds.files import files_in
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import requests_in
-from backtalk._seeds.wanted import Wanted
 from backtalk._store.reader import CampaignReader
 from backtalk._store.schema import is_campaign
 from backtalk._workers.process import run_job

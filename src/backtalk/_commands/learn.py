@@ -13,7 +13,7 @@ from backtalk._model.settings.target import Target, Transport
 from backtalk._protocols.custom.from_toml import LEARNED
 from backtalk._protocols.custom.length_prefix import infer_prefix
 from backtalk._protocols.custom.reply_states import Reply, Run, kind_offset, kind_pattern, study
-from backtalk._protocols.echoes.learning import Learned, issuers, learn
+from backtalk._protocols.echoes import Learned, issuers, learn
 from backtalk._protocols.registry import DESCRIBED, RAW, protocol_of
 from backtalk._seeds.load import LoadedSeed
 from backtalk._workers.process import run_job

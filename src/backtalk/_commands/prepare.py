@@ -21,7 +21,7 @@ from backtalk._commands.observer import Observer, masked_errors
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
 from backtalk._model.protocol import Protocol
-from backtalk._model.recording import Boundaries, Recording
+from backtalk._model.recording import Boundaries, Recording, Wanted
 from backtalk._model.settings.target import ExecutorKind, Inputs, Target, Transport
 from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.load import load_description
@@ -39,7 +39,6 @@ from backtalk._seeds.load import (
     seeds_of,
     with_fields,
 )
-from backtalk._seeds.wanted import Wanted
 from backtalk._target.executors.remote import permitted
 from backtalk._triage.masking import Mask
 from backtalk._workers.process import run_job

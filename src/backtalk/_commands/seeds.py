@@ -11,7 +11,7 @@ from backtalk._commands.options import Options
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
 from backtalk._model.protocol import Protocol
-from backtalk._model.recording import Boundaries, Recording
+from backtalk._model.recording import Boundaries, Recording, Wanted
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.detect import recognise
 from backtalk._protocols.registry import DESCRIBED, RAW, builtin_protocol, load_protocol
@@ -24,7 +24,6 @@ from backtalk._seeds.proxy.relay import Route, listeners
 from backtalk._seeds.proxy.run import run_proxy
 from backtalk._seeds.transcript import SUFFIX, TranscriptFolder, parse_transcripts
 from backtalk._seeds.transcript import transcript_of as transcript_of
-from backtalk._seeds.wanted import Wanted
 
 
 def wanted_by(options: Options, port: int | None) -> Wanted:

@@ -1,9 +1,12 @@
-"""A conversation as a file holds it, before it is framed by a protocol."""
+"""A conversation as a file holds it, and what is known of the conversations that are wanted."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from backtalk._model.errors import SetupError
+from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Transport
 
 
@@ -33,3 +36,18 @@ class Recording:
     """The server's."""
     protocol: str = ""
     """Where the file names one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wanted:
+    port: int | None = None
+    transport: Transport | None = None
+    protocol: Protocol | None = None
+    only_this_port: bool = False
+    """Otherwise `port` is the live server's, and the recorded one may have had another."""
+    live_port: Callable[[], int | None] = lambda: None
+    """Starts the server to see its port, so it is asked only when there is a choice to make."""
+
+
+class NothingWanted(SetupError):
+    """A capture holds no wanted conversation. In a folder, another file may."""

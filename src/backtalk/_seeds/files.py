@@ -2,11 +2,12 @@
 
 import os
 import re
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import decode_source
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import webencodings
 
@@ -24,6 +25,12 @@ PCAPNG_MAGIC = b"\x0a\x0d\x0d\x0a"
 _LINE_END = re.compile(r"\r{0,2}\n|\r")
 """Also a CRLF that a transfer has converted to CRLF once more."""
 _LITTER = frozenset({"Thumbs.db", "desktop.ini", "__MACOSX"})
+
+# A web page or a word processor leaves spaces that look ordinary, and that TOML refuses.
+_OUTSIDE_STRINGS = re.compile(
+    r"""(#[^\n]*|"{3}.*?"{3}|'{3}.*?'{3}|"(?:\\.|[^"\\\n])*"|'[^'\n]*')|[\xa0\u202f\u200b\u3000]""",
+    re.S,
+)
 
 
 def files_in(path: Path, flag: str) -> list[Path]:
@@ -121,3 +128,22 @@ def name_and_source(given: str) -> tuple[str, str]:
     if given.lower().endswith(".py"):
         return f"{Path(given).stem}.py", read_text(Path(given), "-p")
     return ALIASES.get(given.lower(), given.lower()), ""
+
+
+def _plain(match: re.Match[str]) -> str:
+    return match[1] or " "
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    text = _OUTSIDE_STRINGS.sub(_plain, read_text(file, "--config"))
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        number = re.search(r"at line (\d+)", str(error))
+        lines = text.rstrip().split("\n")
+        line = lines[min(int(number[1]), len(lines)) - 1 if number else -1]
+        raise SetupError(
+            f"{file} is not valid TOML: {error}: {line.strip()[:80]}",
+            'Write name = "value" on each line. Text needs straight quotes, and single ones if it'
+            " holds backslashes.",
+        ) from None

@@ -16,12 +16,11 @@ from typing import IO
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
 from backtalk._model.protocol import Protocol
-from backtalk._model.recording import Boundaries, Recording, Turn
+from backtalk._model.recording import Boundaries, NothingWanted, Recording, Turn, Wanted
 from backtalk._protocols.registry import BUILTIN_NAMES, builtin_protocol
 from backtalk._protocols.wire.lines import is_text
 from backtalk._seeds import files, transcript
 from backtalk._seeds.framing import requests_in
-from backtalk._seeds.wanted import NothingWanted, Wanted
 
 _CAPTURE_START = re.compile(
     rb"\xa1\xb2(\xc3\xd4|\x3c\x4d|\xcd\x34)|(\xd4\xc3|\x4d\x3c|\x34\xcd)\xb2\xa1"

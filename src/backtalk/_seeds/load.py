@@ -8,7 +8,7 @@ from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
 from backtalk._model.protocol import Protocol
-from backtalk._model.recording import Boundaries, Recording, Turn
+from backtalk._model.recording import Boundaries, Recording, Turn, Wanted
 from backtalk._protocols.describe.description import (
     Description,
     description_of,
@@ -18,7 +18,6 @@ from backtalk._protocols.describe.description import (
 from backtalk._protocols.describe.matching import Matcher
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import framed, requests_in
-from backtalk._seeds.wanted import Wanted
 
 _MAX_REQUESTS = 10_000
 

@@ -9,9 +9,9 @@ import dpkt
 import pytest
 
 from backtalk._commands.seeds import import_conversations
+from backtalk._model.recording import Wanted
 from backtalk._model.settings.target import Transport
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.wanted import Wanted
 from tests.support import PROGRAMS
 from tests.support.captures import pcap
 

@@ -3,9 +3,9 @@
 import pytest
 
 from backtalk._model.errors import SetupError
+from backtalk._model.recording import Wanted
 from backtalk._model.settings.target import Transport
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.wanted import Wanted
 from tests.support import PROTOCOLS
 from tests.support.captures import CLIENT, DNS_QUERY, Connection, Reading, datagram, pcap
 

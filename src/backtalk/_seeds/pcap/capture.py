@@ -6,14 +6,13 @@ from typing import IO
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
 from backtalk._model.protocol import Protocol
-from backtalk._model.recording import Recording
+from backtalk._model.recording import NothingWanted, Recording, Wanted
 from backtalk._model.settings.target import Transport
 from backtalk._seeds.pcap import tcp, udp
 from backtalk._seeds.pcap.containers import Container
 from backtalk._seeds.pcap.conversations import CapturedConversation, oriented, salvaged
 from backtalk._seeds.pcap.packets import Decoder, Packet
 from backtalk._seeds.pcap.services import CapturedService, Survey, chosen, listed
-from backtalk._seeds.wanted import NothingWanted, Wanted
 
 MAX_WANTED_BYTES = 256 << 20
 MAX_WANTED_PACKETS = 1_000_000

@@ -8,12 +8,12 @@ from dpkt.tcp import TH_SYN
 
 from backtalk._model.errors import SetupError
 from backtalk._model.protocol import Protocol
+from backtalk._model.recording import Wanted
 from backtalk._model.settings.target import Transport
 from backtalk._model.text import counted
 from backtalk._seeds.pcap import tcp, udp
 from backtalk._seeds.pcap.conversations import CapturedConversation, oriented
 from backtalk._seeds.pcap.packets import Endpoint, Packet
-from backtalk._seeds.wanted import Wanted
 
 _MAX_OPEN_FLOWS = 512
 _MAX_UNKNOWN_SERVICES = 1000

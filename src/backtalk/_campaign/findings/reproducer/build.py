@@ -11,7 +11,7 @@ from backtalk._campaign.findings.reproducer.source import Script
 from backtalk._model.case import Case, Close, Echo, Length, Message, Open, Reference, Segment, Send
 from backtalk._model.events import Finding, Kind, Reproducer
 from backtalk._model.outcome import Exchange, Outcome
-from backtalk._protocols.echoes.learning import learn
+from backtalk._protocols.echoes import learn
 from backtalk._target.client.connection import Address
 from backtalk._target.interface import Server
 from backtalk._target.server.failures import Failures
