@@ -11,8 +11,10 @@ from statistics import mean
 from xml.etree import ElementTree
 
 import pytest
+from typer.testing import CliRunner
 
 from backtalk._campaign.jobs.fuzz import FuzzJob
+from backtalk._cli.main import app
 from backtalk._model.events import Entry, Progress, Topic
 from backtalk._model.roles import Seed
 from backtalk._model.settings.search import PRESETS, Method, Search
@@ -115,7 +117,8 @@ def test_state_and_counters_survive_sigkill_and_a_change_of_method(target, tmp_p
     backtalk("fuzz", "--resume", folder, "--execs", budget, cwd=tmp_path, expect=(0, 1))
     tree = _stored(folder, CampaignReader.saved_parts)["tree"]
     assert 0 < rounds < selections_by_history(tree)[""]
-    assert "legion --seed-selector random" in backtalk("status", folder, cwd=tmp_path).stdout
+    shown = CliRunner().invoke(app, ["status", str(folder)]).output
+    assert "legion --seed-selector random" in shown
 
     changed = ("--method", "aflnet", "--execs", budget + 50)
     backtalk("fuzz", "--resume", folder, *changed, cwd=tmp_path, expect=(0, 1))
