@@ -11,10 +11,11 @@ from backtalk._model.errors import SetupError
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._report.coverage.counters import Counters
 from backtalk._report.coverage.figures import as_lcov
-from backtalk._report.coverage.series import TimedCase
+from backtalk._report.coverage.series import TimedCase, count_job, evaluate, in_batches
 from backtalk._target.executors.player import Conversation
 from backtalk._target.server.process import Start
-from tests.support import case, in_worker, target_for, tree
+from backtalk._workers.process import run_job
+from tests.support import PROGRAMS, case, in_worker, target_for, tree
 from tests.support.compilers import build_counted
 
 BUILDS = {
@@ -122,6 +123,27 @@ def test_forking_and_restarting_give_the_same_counts(tmp_path):
     cases = case("sign 1", "other"), case("jail ", "stay "), case("quit 0")
     forked = measured(build_counted(tmp_path), *cases)
     assert forked.files == measured(tmp_path, *cases, executor=ExecutorKind.RESTART).files
+
+
+def test_each_case_is_played_with_its_own_random_stream(tmp_path):
+    (tmp_path / "coin.c").write_text("""
+        #include <sys/random.h>
+        void heads(void) {}
+        void tails(void) {}
+        __attribute__((constructor)) void toss(void)
+        {
+            char byte = 0;
+            getrandom(&byte, 1, 0) == 1 && byte & 1 ? heads() : tails();
+        }""")
+    sources = "coin.c", PROGRAMS / "counted.c"
+    subprocess.run([*BUILDS["gcc"], "-o", "server", *sources], cwd=tmp_path, check=True)
+
+    def sides(keys):
+        batches = in_batches([TimedCase(0, case("sign 1"), key) for key in keys], [0])
+        counted = run_job(target_for("./server", tmp_path), count_job(batches), [].append)
+        return reached(evaluate(counted, batches)) & {"heads", "tails"}
+
+    assert (len(sides([0, 0])), len(sides(range(6)))) == (1, 2)
 
 
 def test_a_build_without_counters_is_refused(tmp_path):

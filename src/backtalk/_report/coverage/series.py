@@ -11,19 +11,21 @@ from backtalk._model.errors import SetupError
 from backtalk._report.coverage.counters import CounterKind
 from backtalk._report.coverage.figures import CoverageSample, SourceCoverage, Totals
 from backtalk._report.coverage.gcov import GcovReader
-from backtalk._report.coverage.job import Counted
+from backtalk._report.coverage.job import Counted, CountJob
 from backtalk._report.coverage.llvm_profdata import SourceBasedReader
 
 
 class TimedCase(NamedTuple):
     found_s: float
     case: Case
+    random_key: int = 0
 
 
 class CaseBatch(NamedTuple):
     time_s: float
     cases: list[Case]
     """Those found since the batch before."""
+    random_keys: Sequence[int] = ()
 
 
 def equal_steps(cases: Sequence[TimedCase], steps: int, duration_s: float) -> list[float]:
@@ -34,11 +36,20 @@ def equal_steps(cases: Sequence[TimedCase], steps: int, duration_s: float) -> li
 
 def in_batches(cases: Sequence[TimedCase], times: Sequence[float]) -> list[CaseBatch]:
     """One for each time. What was found after the last is left out."""
-    batches = [CaseBatch(time_s, []) for time_s in times]
-    for found_s, case in sorted(cases, key=lambda each: each.found_s):
-        if found_s <= times[-1]:
-            batches[bisect_left(times, found_s)].cases.append(case)
-    return batches
+    groups: list[list[TimedCase]] = [[] for _ in times]
+    # By random key first, as each change of the key costs a restart.
+    for each in sorted(cases, key=lambda each: (each.random_key, each.found_s)):
+        if each.found_s <= times[-1]:
+            groups[bisect_left(times, each.found_s)].append(each)
+    return [
+        CaseBatch(time_s, [each.case for each in group], [each.random_key for each in group])
+        for time_s, group in zip(times, groups, strict=True)
+    ]
+
+
+def count_job(batches: Sequence[CaseBatch]) -> CountJob:
+    keys = [key for batch in batches for key in batch.random_keys]
+    return CountJob([batch.cases for batch in batches], keys)
 
 
 def evaluate(counted: Counted, batches: Sequence[CaseBatch]) -> SourceCoverage:
