@@ -9,7 +9,7 @@ from backtalk._model.events import Entry
 from backtalk._model.outcome import Verdict
 from backtalk._target.client import reply_timeouts
 from backtalk._target.executors.auto import AutoExecutor
-from backtalk._target.executors.player import Conversation
+from backtalk._target.executors.local_player import Conversation
 from backtalk._target.local import LocalServer
 from backtalk._target.sandbox.libc import IS_ARM
 from backtalk._target.server.proc import idleness, sockets

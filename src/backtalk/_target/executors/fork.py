@@ -3,7 +3,7 @@
 from backtalk._model.case import Case
 from backtalk._model.outcome import Ending, Outcome
 from backtalk._target.executors.fork_server import CannotFork, Parked, ParkingLot
-from backtalk._target.executors.player import Conversation
+from backtalk._target.executors.local_player import Conversation
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.server.proc.idleness import BlockedCall, Task
 from backtalk._target.server.proc.sockets import find_waiter, sockets_at

@@ -19,7 +19,7 @@ from typing import NamedTuple, NoReturn
 
 from backtalk._model.case import Case
 from backtalk._model.outcome import Verdict
-from backtalk._target.executors.player import Conversation
+from backtalk._target.executors.local_player import Conversation
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.sandbox import libc
 from backtalk._target.server.proc.idleness import BUSY

@@ -6,7 +6,7 @@ from contextlib import suppress
 from backtalk._model.case import Case
 from backtalk._model.outcome import GREETING_LABEL, Ending, Exchange, Outcome, Verdict
 from backtalk._target.executors.fork_server import CannotFork
-from backtalk._target.executors.player import UDP_PORT, Conversation
+from backtalk._target.executors.local_player import UDP_PORT, Conversation
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.server.proc.descriptors import held_files, open_descriptors
 from backtalk._target.server.process import ServerLost, ServerProcess, Start

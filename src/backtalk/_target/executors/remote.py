@@ -18,7 +18,7 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Remote, Target, Transport
 from backtalk._target.client.connection import Address, is_loopback
 from backtalk._target.client.reply_timeouts import Deadlines
-from backtalk._target.executors.remote_player import RemoteConversation
+from backtalk._target.executors.player import RemoteConversation
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.server.failures import Failures
 

@@ -5,7 +5,7 @@ import time
 from backtalk._model.case import Case, Message, Send
 from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.settings.target import Transport
-from backtalk._target.executors.player import Conversation
+from backtalk._target.executors.local_player import Conversation
 from backtalk._target.server.proc.polling import Polling
 from backtalk._target.server.process import ServerLost, ServerProcess, Start
 

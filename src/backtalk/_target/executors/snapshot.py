@@ -9,7 +9,7 @@ from backtalk._model.outcome import Ending, Outcome, State, Verdict
 from backtalk._target.client.client import Bookmark
 from backtalk._target.executors.fork import ForkExecutor, as_part_of_server
 from backtalk._target.executors.fork_server import CannotFork, Parked
-from backtalk._target.executors.player import Conversation
+from backtalk._target.executors.local_player import Conversation
 from backtalk._target.server.proc.sockets import Waiter, find_waiter, server_ends, sockets_at
 from backtalk._target.server.process import ServerLost
 

@@ -11,9 +11,8 @@ from backtalk._model.settings.target import Transport
 from backtalk._target.client.connection import Connection
 from backtalk._target.sandbox import libc
 from backtalk._target.server.proc.descriptors import open_descriptors
-from backtalk._target.server.proc.idleness import BUSY, Activity, Task
+from backtalk._target.server.proc.idleness import BUSY, Activity, Stopwatch, Task
 from backtalk._target.server.proc.sockets import find_waiter, is_neglected, server_ends, sockets_at
-from backtalk._target.server.proc.stopwatch import Stopwatch
 from backtalk._target.server.process import ServerProcess, has_preload
 
 # No kernel hands out pages faster, so a short case needs no look at its memory.

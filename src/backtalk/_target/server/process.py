@@ -28,7 +28,7 @@ from backtalk._target.server.environment import (
 from backtalk._target.server.failures import Failures, OutputPipe
 from backtalk._target.server.proc.exits import Exits, Service
 from backtalk._target.server.proc.idle_baseline import IdleBaseline
-from backtalk._target.server.proc.idleness import BUSY, GONE, KERNEL, Task, Tasks
+from backtalk._target.server.proc.idleness import BUSY, GONE, KERNEL, Stopwatch, Task, Tasks
 from backtalk._target.server.proc.polling import BusyStart, Polling
 from backtalk._target.server.proc.sockets import (
     Socket,
@@ -39,7 +39,6 @@ from backtalk._target.server.proc.sockets import (
     listeners_of,
     sockets_at,
 )
-from backtalk._target.server.proc.stopwatch import Stopwatch
 from backtalk._target.server.proc.syscalls import SIGNAL_WAITS
 from backtalk._target.server.rebuilds import Build
 from backtalk._target.server.shared_memory import Refusals, SharedMemory

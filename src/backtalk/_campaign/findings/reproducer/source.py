@@ -11,7 +11,7 @@ from backtalk._model.outcome import SKIPPED_LABEL, Exchange
 from backtalk._model.protocol import Dial, Dialogue, Listen, Protocol
 from backtalk._model.settings.target import Transport
 from backtalk._target.client.connection import Address, is_loopback
-from backtalk._target.executors.player import UDP_PORT
+from backtalk._target.executors.local_player import UDP_PORT
 
 _SIGNS = {getattr(player, name): name for name in ("DOWN", "HUNG_UP", "SILENT", "BAD_REPLY")}
 _OPTIONAL_METHODS = "issued", "listen", "dial", "upload"

@@ -1,0 +1,437 @@
+"""The client's side of one case. A reply is complete when the server is idle.
+
+One wait for a reply that is due from a server with nothing to do.
+"""
+
+import os
+import select
+import time
+from collections.abc import Hashable
+from contextlib import suppress
+from time import monotonic
+
+from backtalk._model.case import Case, Message, Reconnect, Send
+from backtalk._model.outcome import (
+    GREETING_LABEL,
+    RECONNECT_LABEL,
+    SKIPPED_LABEL,
+    TRANSFER_LABEL,
+    Ending,
+    Exchange,
+    Features,
+    Frame,
+    Outcome,
+    Verdict,
+)
+from backtalk._target.client.client import UNBLOCKING_BYTES, Bookmark, Client
+from backtalk._target.client.reply_timeouts import LONG_WAIT_S, SHORTEST_WAIT_S
+from backtalk._target.server.limits import (
+    CaseLimits,
+    abandoned_sockets,
+    is_still_locked_up,
+    sample_stacks,
+)
+from backtalk._target.server.proc.idleness import (
+    BUSY,
+    EXACT_IS_FAST,
+    HIDDEN,
+    IDLE,
+    SLEEPING,
+    Activity,
+    Stopwatch,
+)
+from backtalk._target.server.proc.polling import Polling
+from backtalk._target.server.proc.sockets import is_neglected
+from backtalk._target.server.process import MAX_WAKE_UPS, ServerLost, ServerProcess
+
+# Where idleness cannot be seen: the kernel hides it, or the server polls.
+_LEAST_WAITS_S = {HIDDEN: 0.05, BUSY: SHORTEST_WAIT_S}
+
+# Servers hash a client's port and echo it, so it stays the same. The sandbox never assigns it.
+UDP_PORT = 20999
+_SKIPPED = Exchange(SKIPPED_LABEL, b"", b"", ())
+_QUICK_LOOKS = 16
+_SPIN_S = 0.002
+_MOST_TIMEOUTS = 10
+# The CPU time in which a server that polls is taken to have seen all that was sent.
+_POLLING_TURN_S = 0.0005
+# Of the timeout, between looks at a deadlock. They add up to all of it.
+_LOCK_CHECK_SHARES = (1 / 64, 1 / 16, 1 / 4, 43 / 64)
+
+
+class Silence:
+    """Its times are a Stopwatch's."""
+
+    def __init__(
+        self, server: ServerProcess, request: Hashable, activity: Activity, now_s: float
+    ) -> None:
+        self._server = server
+        self._reply_timeout = reply_timeout = server.reply_timeout
+        self._request = request
+        self._began, self._began_s = monotonic(), now_s
+        self._wait_s = max(reply_timeout.wait_s, _LEAST_WAITS_S.get(activity, 0))
+        self._pauses_ms = (
+            list(server.rest.pauses_ms().values()) if reply_timeout.is_learning else []
+        )
+        self._is_extended = False
+
+    def is_final(self, now_s: float) -> bool:
+        waited_s = now_s - self._began_s
+        if waited_s < self._wait_s:
+            return False
+        if self._is_extended:
+            self._reply_timeout.silences.note_wait(self._request, waited_s, was_answered=False)
+        elif (longer_s := self._longer_wait_s()) > waited_s:
+            self._wait_s, self._is_extended = longer_s, True
+            return False
+        self._reply_timeout.note_silence()
+        return True
+
+    def note_reply(self) -> None:
+        after_s = monotonic() - self._began
+        self._reply_timeout.note_reply(after_s, self._pauses_ms)
+        if self._is_extended:
+            self._reply_timeout.silences.note_wait(self._request, after_s, was_answered=True)
+
+    def _longer_wait_s(self) -> float:
+        """The trial of a finding always gets some wait, and a long one in a replay."""
+        server, silences = self._server, self._reply_timeout.silences
+        is_trial = server.is_untouched
+        is_long = silences.is_to_check(self._request) or (
+            is_trial and self._reply_timeout.is_learning
+        )
+        learned_s = silences.deadline_s(self._request, at_any_cost=is_trial)
+        if not (is_long or is_trial) or (timer_s := server.pending_timer_s()) is None:
+            return learned_s
+        return max(learned_s, timer_s + LONG_WAIT_S if is_long else SHORTEST_WAIT_S)
+
+
+class Conversation:
+    def __init__(
+        self, server: ServerProcess, bookmark: Bookmark | None = None, udp_port: int = UDP_PORT
+    ) -> None:
+        self._server = server
+        self._timeout_s = server.timeout_s
+        self._limits = CaseLimits(server)
+        self._hung: Ending | None = None
+        self._hang_stacks: list[tuple[Frame, ...]] | None = None
+        self._output_before_sampling = b""
+        self._ending = Ending.ANSWERED
+        self._stopped = self._overslept = self._hung_up = self._unasked = False
+        self._skipped = 0
+        self.client = client = Client(server.protocol, server.addresses, udp_port, bookmark)
+        if (bookmark is None or bookmark.is_open) and not client.connect():
+            raise ServerLost(f"the server refused a connection to {server.addresses[0]}")
+        client.poller.register(server.output.fd, select.POLLIN)
+        client.side.is_sandboxed = server.target.sandbox
+        if bookmark and bookmark.listening_at:
+            client.side.open(bookmark.listening_at)
+
+    @property
+    def is_over(self) -> bool:
+        """No request can follow, though a step may yet reconnect to a server that has hung up."""
+        return self._has_failed() or not (self.client.is_open or self._server.protocol.reconnects)
+
+    @property
+    def is_healthy(self) -> bool:
+        """So far there is neither a crash nor a hang."""
+        return not (self._hung or self._server.memory.has_crash)
+
+    @property
+    def is_spinning(self) -> bool:
+        return self._hung is Ending.SPINNING
+
+    def _has_failed(self) -> bool:
+        server = self._server
+        return bool(
+            self._stopped or self._hung or server.memory.has_crash or not server.tasks.watched
+        )
+
+    def bookmark(self) -> Bookmark | None:
+        """None where a new connection could not take over from this one."""
+        return None if self.is_over else self.client.bookmark()
+
+    def greet(self, label: str = GREETING_LABEL) -> None:
+        self._settle_after_connecting(expects_greeting=not self.client.has_datagrams)
+        self.client.record(label, b"")
+
+    def play(self, steps: Case) -> None:
+        client = self.client
+        for step in steps:
+            if self._has_failed():
+                return
+            if type(step) is Reconnect:
+                self._reconnect()
+            elif not (client.is_open or self._go_on()):
+                self._skipped += 1
+            elif type(step) is Send:
+                label, data = client.prepare(step.message)
+                client.record(label, self._send(data))
+            else:
+                client.record(TRANSFER_LABEL, self._upload(step.message))
+            if not client.is_open and self._server.protocol.reconnects:
+                client.disconnect()  # at once, or the server would linger over the connection
+                self._settle()
+
+    def hang_up(self) -> Features:
+        """Close, let the server clean up, and return the coverage of the whole conversation."""
+        self._stopped, self._ending = self.is_over, self._how_it_stands()
+        self._leave(for_good=True)
+        features = self._server.memory.features()
+        self._server.service.look()
+        if not self._hung:
+            self._server.look_for_leaks()
+        return features
+
+    def close(self) -> None:
+        self.client.close()
+
+    def outcome(self, features: Features) -> Outcome:
+        """The verdict, once the server's processes have been ended or are idle."""
+        server = self._server
+        crash, exit_status = server.take_crash(), 0
+        output = server.output.take(drained=not (crash or self._hung or server.polling))
+        if self._hang_stacks is not None:  # what came after is the sampling's doing
+            crash, output = None, self._output_before_sampling
+        if crash or self._hung:
+            verdict = Verdict.CRASH if crash else Verdict.HANG
+        else:
+            exit_status = server.service.exit_status
+            verdict = Verdict.FAILURE if exit_status else Verdict.OK
+        is_final = self._stopped or verdict is not Verdict.OK
+        ending = Ending.ANSWERED if crash else self._hung or self._ending
+        exchanges, key_log = self.client.exchanges, self.client.key_log()
+        outcome = Outcome(verdict, exchanges, features, is_final, crash, output, ending, key_log)
+        outcome.exit_status, outcome.hang_stacks = exit_status, tuple(self._hang_stacks or ())
+        if exit_status:
+            outcome.exit_stack = server.memory.take_exit_stack(server.service.process)
+        return server.judge(outcome)
+
+    def _how_it_stands(self) -> Ending:
+        if not self._server.tasks.watched:
+            return Ending.EXITED
+        if self._overslept:
+            return Ending.ASLEEP
+        if not self.client.is_open:
+            return Ending.CLOSED
+        return Ending.SILENT if self._owes_reply() else Ending.ANSWERED
+
+    def _leave(self, for_good: bool = False) -> None:
+        server, client = self._server, self.client
+        abandoned = None
+        if client.connection and not self._hung and self._owes_reply():
+            abandoned = abandoned_sockets(server, client.connection)
+            if server.polling and client.has_datagrams:
+                with suppress(OSError):  # to see whether it still reads
+                    client.send(b"")
+        self._hung_up = for_good
+        # One at a time, or the scheduler would decide which end the server notices first.
+        for _ in range(_QUICK_LOOKS):
+            if self._hung or not client.side.is_connected:
+                break
+            client.side.close()
+            self._settle()
+        client.close()
+        if not self._hung:
+            self._settle()
+        if not self._hung and (abandoned or server.tasks.has_lock_waiter()):
+            self._look_for_deadlock(abandoned)
+
+    def _look_for_deadlock(self, abandoned: set[int] | None) -> None:
+        """A timer may yet release it, so where there is one, the deadlock must last the timeout."""
+        server = self._server
+        for share in _LOCK_CHECK_SHARES:
+            if self._hung or not is_still_locked_up(server, abandoned):
+                return
+            if server.pending_timer_s() is None:
+                break
+            time.sleep(share * self._timeout_s)
+            self._settle()
+        if not self._hung and is_still_locked_up(server, abandoned):
+            self._hung = Ending.BLOCKED
+
+    def _reconnect(self) -> None:
+        self._leave()
+        if self._hung:
+            return
+        self.client.exchanges += [_SKIPPED] * self._skipped
+        self._skipped = 0
+        self.client.begin_anew()
+        if self._has_failed() or not self.client.connect():
+            self._stopped = True
+            self.client.record(RECONNECT_LABEL, b"")
+        else:
+            self.greet(RECONNECT_LABEL)
+
+    def _go_on(self) -> bool:
+        """Take a new connection for the next request, if the protocol allows for that."""
+        if not self._server.protocol.reconnects:
+            return False
+        if not self.client.connect():
+            self._stopped = True
+            return False
+        self.client.dialogue.reconnected()
+        self._settle_after_connecting(expects_greeting=False)
+        return True
+
+    def _settle_after_connecting(self, expects_greeting: bool) -> None:
+        if self._server.protocol.is_in_tls:
+            # Not before the server waits for the hello, or chance would decide how it reads that.
+            self._unasked = True
+            self._settle()
+            self.client.begin_tls()
+        self._unasked = not expects_greeting
+        self._settle()
+        self._unasked = False
+
+    def _send(self, data: bytes) -> bytes:
+        client, sent = self.client, 0
+        while True:
+            try:
+                sent += client.send(data[sent:])
+            except OSError:  # closed, or idle with its buffer full
+                self._settle()
+                break
+            self._settle()
+            if sent == len(data) or client.has_datagrams or self.is_over:
+                break
+        return data[:sent]
+
+    def _upload(self, message: Message) -> bytes:
+        client = self.client
+        if not (client.dialogue.awaits_upload and client.side.is_connected):
+            return b""
+        client.dialogue.awaits_upload = False
+        sent = client.side.upload(message.with_defaults())
+        self._settle()
+        return sent
+
+    def _settle(self) -> None:
+        """Wait until the server has nothing more to do, taking in all that it sends."""
+        tasks = self._server.tasks
+        if self._server.polling and self._settle_polling():
+            return
+        silence = None
+        for _ in range(_QUICK_LOOKS):
+            os.sched_yield()
+            activity = tasks.scan()
+            if exceeded := self._limits.exceeded(activity):
+                self._hung = exceeded
+                return
+            if activity <= IDLE and not self._collect():
+                if not self._owes_reply():
+                    return
+                if EXACT_IS_FAST and not self._server.reply_timeout.pauses_ms:  # one look is enough
+                    silence = Silence(self._server, self.client.request_kind, activity, 0)
+                    if silence.is_final(0):
+                        return
+                break
+            if activity is SLEEPING:
+                break
+        self._settle_slowly(silence)
+
+    def _owes_reply(self) -> bool:
+        client, dialogue = self.client, self.client.dialogue
+        is_asked = dialogue.awaits_reply and not (dialogue.awaits_upload or self._unasked)
+        return (is_asked or client.is_shaking_hands) and client.is_open and not self._hung_up
+
+    def _settle_slowly(self, silence: Silence | None) -> None:
+        server, tasks = self._server, self._server.tasks
+        stopwatch = Stopwatch(tasks)
+        wake_ups = 0
+        while True:
+            waited_s = stopwatch.waited_s  # from before the scan, or a timer could slip between
+            stopwatch.note(activity := tasks.scan(exact=True))
+            woken, owed = self._collect(), self._owes_reply()
+            if exceeded := self._limits.exceeded(activity):
+                self._hung = exceeded
+                return
+            if woken or activity is BUSY:
+                if self._has_overrun(stopwatch, woken):
+                    return
+            elif activity is SLEEPING or (owed and server.pausing_tasks()):
+                if wake_ups < MAX_WAKE_UPS and server.wake_sleepers():
+                    wake_ups += 1
+                    os.sched_yield()
+                    continue
+                if waited_s > server.teardown_sleep_s if self._hung_up else not owed:
+                    return
+                if waited_s > self._timeout_s:
+                    self._stopped = self._overslept = True
+                    return
+            elif not owed:
+                if silence:
+                    silence.note_reply()
+                return
+            else:
+                silence = silence or Silence(server, self.client.request_kind, activity, waited_s)
+                if silence.is_final(waited_s):
+                    return
+            if stopwatch.wall_s > _SPIN_S:
+                self.client.poller.poll(1)
+            else:
+                os.sched_yield()
+
+    def _has_overrun(self, stopwatch: Stopwatch, is_sending: bool) -> bool:
+        """By CPU time, so that a starved machine makes no hangs. Nor does a slow disk."""
+        if stopwatch.wall_s <= self._timeout_s:
+            return False
+        is_endless = stopwatch.waited_s > _MOST_TIMEOUTS * self._timeout_s
+        if stopwatch.cpu_s > self._timeout_s or (is_endless and is_sending):
+            self._note_spinning()
+        elif is_endless:
+            self._stopped = self._overslept = True
+        return is_endless or bool(self._hung)
+
+    def _settle_polling(self) -> bool:
+        """By framing and a deadline. False if the server is not polling now, and will be idle."""
+        server, client = self._server, self.client
+        stopwatch, heard_s = Stopwatch(server.tasks), 0.0
+        silence: Silence | None = None
+        while (client.is_open or server.polling is Polling.ALWAYS) and not server.memory.has_crash:
+            os.sched_yield()
+            stopwatch.note(activity := server.tasks.scan())
+            if exceeded := self._limits.exceeded(activity):
+                self._hung = exceeded
+                return True
+            if activity is not BUSY:
+                return False
+            spent_s = stopwatch.total_s
+            # If it does not notice that the client has left, its loop is not the one that polls.
+            if self._collect() or (not client.connection and is_neglected(server.addresses[0])):
+                heard_s = spent_s
+                if self._has_overrun(stopwatch, is_sending=True):
+                    return True
+            elif self._owes_reply():
+                silence = silence or Silence(server, client.request_kind, activity, heard_s)
+                if silence.is_final(spent_s):
+                    return True
+            elif spent_s - heard_s > self._polling_turn_s():
+                if silence:
+                    silence.note_reply()
+                return True
+        return False
+
+    def _polling_turn_s(self) -> float:
+        """A server that has closed the connection may be on its way out."""
+        has_closed = self.client.connection and not self.client.is_open
+        return SHORTEST_WAIT_S if has_closed else _POLLING_TURN_S
+
+    def _note_spinning(self) -> None:
+        self._hung = Ending.SPINNING
+        if not self._server.memory.has_crash:
+            self._output_before_sampling = self._server.output.take()
+            self._hang_stacks = sample_stacks(self._server, self._collect)
+
+    def _collect(self) -> bool:
+        """Read what is waiting. True if that may have given the server more to do."""
+        client, output, woken = self.client, self._server.output, False
+        for _ in range(_QUICK_LOOKS):
+            if woken or not (ready := client.poller.poll(0)):
+                return woken
+            for fd, _ in ready:
+                if fd == output.fd:
+                    woken |= output.drain() >= UNBLOCKING_BYTES
+                else:
+                    woken |= client.on_readable(fd)
+        return True
