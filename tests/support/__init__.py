@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backtalk._model.case import Message, Send
+from backtalk._model.events import Entry
 from backtalk._model.settings.target import Target
 from backtalk._protocols.builtin.lines import Lines
 from backtalk._protocols.registry import BUILTIN_NAMES, builtin_protocol
-from backtalk._target.executors.auto import AutoExecutor
 from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.executors.reconnect import ReconnectExecutor
 from backtalk._target.executors.restart import RestartExecutor
@@ -83,7 +83,9 @@ def in_worker(target, function, *arguments):
 def _run_cases(server, kind, cases, prefix, protocol):
     server.protocol = protocol or server.protocol
     if kind == "auto":
-        executor = AutoExecutor(server, [case("COUNT", "COUNT")], lambda notice: None)
+        from backtalk._target.executors.auto import AutoExecutor  # NumPy would slow every worker
+
+        executor = AutoExecutor(server, [Entry(1, case("COUNT", "COUNT"))], lambda notice: None)
     elif kind == "restart":
         executor = RestartExecutor(server)
     elif kind == "reconnect":

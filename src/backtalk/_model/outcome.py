@@ -83,6 +83,10 @@ class Ending(StrEnum):
     TOO_MANY_TASKS = "too many tasks"
 
 
+# For the path of every case, where looking a member up on its class shows in the rate.
+OK, ANSWERED = Verdict.OK, Ending.ANSWERED
+
+
 class Exchange(NamedTuple):
     """One step as it went over the wire, and all that came back until the server was idle."""
 
@@ -142,7 +146,7 @@ class Outcome:
     output: bytes = b""
     """The end of what the server printed, or why the case could not run."""
     ending: Ending = Ending.ANSWERED
-    """The last four go with the verdict HANG."""
+    """SPINNING and the endings after it go with the verdict HANG."""
     key_log: tuple[str, ...] = ()
     """The secrets of its TLS connections, as lines of an SSLKEYLOGFILE."""
     exit_status: int = 0

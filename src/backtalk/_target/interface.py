@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence, Set
 from contextlib import AbstractContextManager
 
 from backtalk._model.case import Case
-from backtalk._model.events import Notice
+from backtalk._model.events import Entry, Notice
 from backtalk._model.outcome import Outcome
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Executor
@@ -41,7 +41,7 @@ class Server(typing.Protocol):
     def play(self, case: Case, untouched: bool = False) -> Outcome:
         """Run a case in the surest way, without regard to speed."""
 
-    def executor(self, seeds: list[Case], notify: Callable[[Notice], None]) -> Executor:
+    def executor(self, seeds: Sequence[Entry], notify: Callable[[Notice], None]) -> Executor:
         """The one to fuzz with."""
 
     def reference(self, keeping: Set[str] = frozenset()) -> Executor:
@@ -52,9 +52,6 @@ class Server(typing.Protocol):
 
     def serve(self, client: Callable[[Address], None], until_rest: bool) -> Outcome | None:
         """How a fresh server fares with another client than ours. None if that cannot be tried."""
-
-    def require_same_build(self) -> None:
-        """Raises Rebuilt if the server's code has changed on disk."""
 
     def instrumentation(self) -> frozenset[str]:
         """The sanitizers that the server is built with, such as "ASan", and perhaps `PRELOADED`."""

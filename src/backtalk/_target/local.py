@@ -1,6 +1,7 @@
 """A server that backtalk starts. It implements `Server`."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from contextlib import AbstractContextManager, suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
-from backtalk._model.events import Notice
+from backtalk._model.events import Entry, Notice
 from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import ExecutorKind
@@ -35,12 +36,21 @@ _SANITIZER_SIGNS = {
     "ASan": (b"/libasan.", b"clang_rt.asan", b"__asan_report_load"),
     "MSan": (b"__msan_warning",),
     "TSan": (b"/libtsan.", b"clang_rt.tsan", b"__tsan_read"),
-    "UBSan": (b"/libubsan.", b"clang_rt.ubsan", b"__ubsan_handle_"),
+    "UBSan": (b"/libubsan.", b"clang_rt.ubsan"),
 }
+# Every runtime of clang's holds UBSan's handlers. Only code that calls them describes its types.
+_UBSAN_TYPE = re.compile(rb"(?:[\0\1]\0[\0-\x80]\0|\xff\xff\0\0)'[ -&(-~]+'\0")
 _UNINSTRUMENTED = (
     "The server is not instrumented: no edge is seen, so only its replies guide the search."
     " Build it with CC=backtalk-cc or afl-clang-fast for coverage."
 )
+
+
+def _sanitizers_in(content: bytes) -> set[str]:
+    found = {name for name, signs in _SANITIZER_SIGNS.items() if any(s in content for s in signs)}
+    if b"__ubsan_handle_" in content and _UBSAN_TYPE.search(content):
+        found.add("UBSan")
+    return found
 
 
 class LocalServer:
@@ -76,7 +86,7 @@ class LocalServer:
         return self.process.reply_timeout.learning(longest_s)
 
     def play(self, case: Case, untouched: bool = False) -> Outcome:
-        # Until the protocol is settled, so is not its transport.
+        # While the protocol is not known, neither is its transport.
         start = Start(untouched=untouched, any_transport=self.target.transport is None)
         tasks = self.process.tasks
         tasks.before_kill = lambda: self._pipes.extend(pipes_in_use(tasks))
@@ -95,7 +105,7 @@ class LocalServer:
         peers = dict.fromkeys([*refusals.peers, *self._pipes])
         return startup_errors.refused(self.target, refusals, list(filter(files.cuts_off, peers)))
 
-    def executor(self, seeds: list[Case], notify: Callable[[Notice], None]) -> Executor:
+    def executor(self, seeds: Sequence[Entry], notify: Callable[[Notice], None]) -> Executor:
         # Imported late, as it loads NumPy, which the jobs that only replay do without.
         from backtalk._target.executors.auto import AutoExecutor
 
@@ -128,9 +138,6 @@ class LocalServer:
         finally:
             process.stop()
 
-    def require_same_build(self) -> None:
-        self.process.build.check()
-
     def instrumentation(self) -> frozenset[str]:
         process, found = self.process, set()
         with suppress(ServerLost):
@@ -142,10 +149,7 @@ class LocalServer:
                 Path(f"/proc/{id}/{name}") for id in processes for name in ("maps", "exe")
             ):
                 with suppress(OSError):
-                    content = file.read_bytes()
-                    for name, signs in _SANITIZER_SIGNS.items():
-                        if any(sign in content for sign in signs):
-                            found.add(name)
+                    found |= _sanitizers_in(file.read_bytes())
         process.stop()
         return frozenset(found)
 

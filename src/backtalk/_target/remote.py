@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence, Set
 from contextlib import AbstractContextManager
 
 from backtalk._model.case import Case
-from backtalk._model.events import Notice
+from backtalk._model.events import Entry, Notice
 from backtalk._model.outcome import Outcome
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import Transport
@@ -38,7 +38,7 @@ class RemoteServer:
     def play(self, case: Case, untouched: bool = False) -> Outcome:
         return self.endpoint.run(case, then_probe=True)
 
-    def executor(self, seeds: list[Case], notify: Callable[[Notice], None]) -> Executor:
+    def executor(self, seeds: Sequence[Entry], notify: Callable[[Notice], None]) -> Executor:
         return RemoteExecutor(self.endpoint)
 
     def reference(self, keeping: Set[str] = frozenset()) -> Executor:
@@ -49,9 +49,6 @@ class RemoteServer:
 
     def serve(self, client: Callable[[Address], None], until_rest: bool) -> Outcome | None:
         return None
-
-    def require_same_build(self) -> None:
-        pass
 
     def instrumentation(self) -> frozenset[str]:
         return frozenset()

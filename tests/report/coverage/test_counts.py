@@ -12,7 +12,7 @@ from backtalk._model.settings.target import ExecutorKind
 from backtalk._report.coverage.counters import Counters
 from backtalk._report.coverage.figures import as_lcov
 from backtalk._report.coverage.series import TimedCase, count_job, evaluate, in_batches
-from backtalk._target.executors.player import Conversation
+from backtalk._target.executors.local_player import LocalPlayer as Conversation
 from backtalk._target.server.process import Start
 from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, case, in_worker, target_for, tree

@@ -1,8 +1,11 @@
-"""`auto` takes the fastest rung that is sound, and says why not a faster one."""
+"""`auto` takes the fastest executor that is sound, and says why not a faster one."""
+
+import re
 
 import pytest
 
 from backtalk._model.errors import SetupError
+from backtalk._model.events import Entry
 from backtalk._model.outcome import Verdict
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._target.executors.auto import AutoExecutor
@@ -13,7 +16,7 @@ pytestmark = pytest.mark.both_users
 
 def choose(server, seed, later=(), recheck_every=10**9):
     notices = []
-    executor = AutoExecutor(server, [seed], notices.append, recheck_every)
+    executor = AutoExecutor(server, [Entry(1, seed, name="first")], notices.append, recheck_every)
     first = executor.name
     paths = [executor.run(each, 1).path for each in later]
     return first, executor.name, " ".join(notice.text for notice in notices), paths
@@ -32,15 +35,17 @@ def test_sound_servers_get_snapshots(program, tmp_path, shape):
     [
         ("helper", "COUNT", "helper processes"),
         ("hoards", "COUNT", "shared memory"),
-        ("blocking", "LEAK 0", "gave 220 201 500, but 220 201 200 on restart"),
+        ("blocking", "LEAK 0", "request 2 (LEAK) of seed first got 500, but got 200 on restart"),
     ],
 )
-def test_unsound_rungs_are_rejected_with_the_reason(program, tmp_path, trait, request_, reason):
+def test_unsound_executors_are_rejected_with_the_reason(program, tmp_path, trait, request_, reason):
     seed = case("COUNT", request_)
     name, _, reasons, _ = in_worker(target_for(program, tmp_path, trait), choose, seed)
     assert name == "restart"
     assert all(reason in each for each in reasons.split("Not using")[1:3])
-    assert "reconnect executor, because a seed gave" in reasons
+    assert re.search(
+        r"reconnect .* request 1 \(COUNT\) of seed first got \d+, but got 201", reasons
+    )
 
 
 def test_a_seed_that_hangs_vouches_with_its_earlier_steps(program, tmp_path):
@@ -49,7 +54,7 @@ def test_a_seed_that_hangs_vouches_with_its_earlier_steps(program, tmp_path):
     assert in_worker(target, choose, case("LEAK 0", "SPIN"))[0] == "restart"
 
 
-def test_the_environment_has_one_size_on_every_rung(program, tmp_path):
+def test_the_environment_has_one_size_on_every_executor(program, tmp_path):
     target = target_for(program, tmp_path, shorten_sleeps=False)
     restarted, forked = (
         run_cases(target, kind, [case("ENVIRONMENT")]) for kind in ("restart", "fork")
@@ -101,4 +106,5 @@ def test_reconnect_is_not_preferred_to_a_snapshot_that_differs_less(tmp_path):
     name, _, reasons, _ = in_worker(target_for(program, tmp_path), choose, case("ASK", "ASK"))
     assert (name, reasons) == ("snapshot", "")
     target = target_for(program, tmp_path, executor=ExecutorKind.SNAPSHOT)
-    assert "coverage differs" in in_worker(target, choose, case("ASK", "ASK"))[2]
+    warning = in_worker(target, choose, case("ASK", "ASK"))[2]
+    assert re.search(r"coverage differs .* by \d+ edges?, in seed first", warning)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from backtalk._model.events import Entry
 from backtalk._model.outcome import Ending, Verdict
 from backtalk._target.executors.auto import AutoExecutor
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
@@ -61,7 +62,7 @@ def test_a_crash_that_only_a_rewound_child_has_is_no_crash(meddling, tmp_path):
 
 def _choose(server, seed):
     notices = []
-    executor = AutoExecutor(server, [seed], notices.append)
+    executor = AutoExecutor(server, [Entry(1, seed)], notices.append)
     paths = [executor.run(seed).path for _ in range(4)]
     return executor.name, [notice.text for notice in notices], paths
 

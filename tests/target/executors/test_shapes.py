@@ -34,16 +34,17 @@ def fuzz(target):
     return events[-1].status, list(findings.values())
 
 
-def assert_fuzzable(target, rung, kind="crash"):
+def assert_fuzzable(target, executor, kind="crash"):
     status, findings = fuzz(target)
-    assert (status.executor, status.fuzzing_execs, findings) == (rung, BUDGET, [])
+    assert (status.executor, status.fuzzing_execs, findings) == (executor, BUDGET, [])
     _, (finding,) = fuzz(replace(target, command=(*target.command, "faulty")))
-    assert (finding.kind, finding.reproduced) == (kind, finding.attempts)
+    assert finding.kind == kind
+    assert finding.reproduced == finding.attempts > 0
     return finding
 
 
 @pytest.mark.parametrize(
-    ("traits", "rung", "settings"),
+    ("traits", "executor", "settings"),
     [
         *[(shape, "snapshot", {}) for shape in ("blocking", "select", "poll", "epoll")],
         ("epoll edge", "snapshot", {}),
@@ -64,8 +65,8 @@ def assert_fuzzable(target, rung, kind="crash"):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_c(shapes, tmp_path, traits, rung, settings):
-    finding = assert_fuzzable(target_for(shapes, tmp_path, *traits.split(), **settings), rung)
+def test_c(shapes, tmp_path, traits, executor, settings):
+    finding = assert_fuzzable(target_for(shapes, tmp_path, *traits.split(), **settings), executor)
     assert finding.title == "SIGSEGV in store_name"
 
 

@@ -9,7 +9,7 @@ from backtalk._model.events import Entry
 from backtalk._model.outcome import Verdict
 from backtalk._target.client import reply_timeouts
 from backtalk._target.executors.auto import AutoExecutor
-from backtalk._target.executors.local_player import Conversation
+from backtalk._target.executors.local_player import LocalPlayer
 from backtalk._target.local import LocalServer
 from backtalk._target.sandbox.libc import IS_ARM
 from backtalk._target.server.proc import idleness, sockets
@@ -35,7 +35,7 @@ def calibrate_and_run(server, seed, hidden=()):
         sockets._ask_kernel = no_sock_diag
     notices = []
     calibrate(LocalServer(server), [Entry(1, seed)], notices.append)
-    executor = AutoExecutor(server, [seed], lambda notice: None)
+    executor = AutoExecutor(server, [Entry(1, seed)], lambda notice: None)
     states = [[each.states for each in executor.run(seed, 1).exchanges] for _ in range(3)]
     return states, " ".join(notice.text for notice in notices), executor.name
 
@@ -86,9 +86,9 @@ def test_a_fault_after_a_timer_that_no_seed_has_started_is_waited_for(shapes, tm
 
 def pending_timer_after(server, request):
     server.start(Start())
-    conversation = Conversation(server)
-    conversation.greet()
-    conversation.play(case(request))
+    player = LocalPlayer(server)
+    player.greet()
+    player.play(case(request))
     return server.pending_timer_s()
 
 
@@ -117,11 +117,11 @@ def run_starved(server):
         return (time.monotonic() < until and starved.get(name)) or read(task, name)
 
     server.start(Start())
-    conversation = Conversation(server)
+    player = LocalPlayer(server)
     idleness.Task.read = read_starved
-    conversation.greet()
-    conversation.play(case("COUNT"))
-    outcome = conversation.outcome(conversation.hang_up())
+    player.greet()
+    player.play(case("COUNT"))
+    outcome = player.outcome(player.hang_up())
     return outcome.verdict, outcome.path
 
 

@@ -17,7 +17,7 @@ from backtalk._model.settings.target import ExecutorKind
 from backtalk._report.coverage.counters import CounterKind, Counters, Sums, Template
 from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.executors.fork_server import CannotFork
-from backtalk._target.executors.local_player import Conversation
+from backtalk._target.executors.local_player import LocalPlayer as Conversation
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.validate import Agreement
 from backtalk._target.interface import Server

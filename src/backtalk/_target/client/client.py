@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 from backtalk._model.case import Message
 from backtalk._model.outcome import Exchange, State
 from backtalk._model.protocol import Dialogue, Listen, Protocol
-from backtalk._model.settings.target import Transport
 from backtalk._protocols.tls_client.names import NOT_TLS
-from backtalk._target.client.connection import CONNECT_TIMEOUT_S, Address, Connection, connect
+from backtalk._target.client.connection import CONNECT_TIMEOUT_S, UDP, Address, Connection, connect
 from backtalk._target.client.side_channel import SideChannel, begin_tunnel, flush
 
 if TYPE_CHECKING:
@@ -58,10 +57,10 @@ class Client:
         self.connection: Connection | None = None
         self.is_open = False
         """There is a connection, and neither end has closed it."""
-        self.has_datagrams = addresses[0].transport is Transport.UDP
+        self.has_datagrams = addresses[0].transport is UDP
         self.own_port = bookmark.own_port if bookmark else own_port
         self._last_sender = bookmark.last_sender if bookmark else 0
-        self._tunnel = bookmark.tunnel.copy() if bookmark and bookmark.tunnel else None
+        self.tunnel = bookmark.tunnel.copy() if bookmark and bookmark.tunnel else None
         self._ended_key_log: list[str] = []
         self._fd = -1
         self._label = ""
@@ -74,7 +73,7 @@ class Client:
     @property
     def is_shaking_hands(self) -> bool:
         """The server owes a part of the TLS handshake that carries the protocol."""
-        return self._tunnel is not None and self._tunnel.is_shaking_hands
+        return self.tunnel is not None and self.tunnel.is_shaking_hands
 
     @property
     def request_kind(self) -> tuple[str, bool]:
@@ -82,7 +81,7 @@ class Client:
         return self._label, self._request.endswith(b"\n")
 
     def key_log(self) -> tuple[str, ...]:
-        current = self._tunnel.session.handshake.key_log if self._tunnel else ()
+        current = self.tunnel.session.handshake.key_log if self.tunnel else ()
         return *self._ended_key_log, *current, *self.dialogue.key_log()
 
     def bookmark(self) -> Bookmark | None:
@@ -90,7 +89,7 @@ class Client:
         if self.side.is_connected or self.dialogue.awaits_upload:
             return None
         so_far = self.dialogue.copy(), tuple(self.exchanges), tuple(self.side.listening_at)
-        tunnel = self._tunnel.copy() if self._tunnel and self.is_open else None
+        tunnel = self.tunnel.copy() if self.tunnel and self.is_open else None
         return Bookmark(*so_far, self.is_open, self.own_port, self._last_sender, tunnel)
 
     def connect(self) -> bool:
@@ -105,15 +104,16 @@ class Client:
     def begin_tls(self) -> None:
         """Send a hello. The rest of the handshake is answered as it is read."""
         if self.connection and not self.has_datagrams:
-            self._tunnel = begin_tunnel(self.connection.socket, number=len(self.exchanges))
+            self.tunnel = begin_tunnel(self.connection.socket, number=len(self.exchanges))
 
     def _end_tls(self) -> None:
-        if self._tunnel:
-            self._ended_key_log += self._tunnel.session.handshake.key_log
-            self._tunnel = None
+        if self.tunnel:
+            self._ended_key_log += self.tunnel.session.handshake.key_log
+            self.tunnel = None
 
     def disconnect(self) -> None:
-        self._end_tls()
+        if self.tunnel:
+            self._end_tls()
         self._label = ""  # or the next greeting could pass for the reply to an upgrade
         if self.connection:
             if self.is_open:
@@ -138,9 +138,9 @@ class Client:
             message = message.with_echoes([each.received for each in self.exchanges])
         self._label, data = self.dialogue.send(message)
         plain = self._request = self.dialogue.readable(data)
-        if self._tunnel:
-            self._tunnel.write(data)
-            data = self._tunnel.take_outgoing()
+        if self.tunnel:
+            self.tunnel.write(data)
+            data = self.tunnel.take_outgoing()
         self._plain_request = None if plain is data else plain
         if self.dialogue.side_requests:
             self._open_side_channels()
@@ -178,9 +178,7 @@ class Client:
         if reply is None:
             return False
         data, self._last_sender = reply
-        has_answered = (
-            self._take_protected(self._tunnel, data) if self._tunnel else self._take(data)
-        )
+        has_answered = self._take_protected(self.tunnel, data) if self.tunnel else self._take(data)
         if self.dialogue.side_requests:
             self._open_side_channels()
             return True
@@ -190,7 +188,7 @@ class Client:
 
     def _take(self, data: bytes) -> bool:
         """Hand a reply to the dialogue. True if the client has sent something in return."""
-        if self._protocol.is_in_tls and not self._tunnel:
+        if self._protocol.is_in_tls and not self.tunnel:
             self._show(NOT_TLS + data)
             return False
         states = self.dialogue.receive(data)
@@ -198,7 +196,7 @@ class Client:
         self._states += states
         del self._states[_KEPT_STATES - 1 : -1]
         self.side.carries_tls = self.dialogue.protects_side_channels
-        if states and (self._label, states[-1]) in self._protocol.tls_upgrades and not self._tunnel:
+        if states and (self._label, states[-1]) in self._protocol.tls_upgrades and not self.tunnel:
             self.begin_tls()
             return True
         return False

@@ -12,12 +12,15 @@ from typing import NamedTuple
 
 from backtalk._model.settings.target import Transport
 
+UDP = Transport.UDP
 STREAM = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
 DATAGRAMS = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
 READ_BYTES = 64 << 10
 _MAX_DATAGRAM_BYTES = 65507
 _MAX_PATH_BYTES = 107
 CONNECT_TIMEOUT_S = 0.2
+# Spelt out, since Python resolves an empty host with getaddrinfo.
+_ANY_ADDRESS = {socket.AF_INET: ("0.0.0.0", 0), socket.AF_INET6: ("::", 0)}
 _RECEIVE_ERRORS = {
     socket.AF_INET: (socket.IPPROTO_IP, 11),
     socket.AF_INET6: (socket.IPPROTO_IPV6, 25),
@@ -112,7 +115,7 @@ def connect(
     """None if it is refused. Datagrams are sent from `own_port`, if that is free."""
     if address.path:
         return _connect_unix(address, own_port)
-    if address.transport is Transport.UDP:
+    if address.transport is UDP:
         return _open_udp(address, own_port)
     client = connect_to(address.host, address.port, timeout_s)
     if client is None:
@@ -136,9 +139,10 @@ def is_loopback(host: str) -> bool:
 def connect_to(
     host: str, port: int, timeout_s: float = CONNECT_TIMEOUT_S
 ) -> socket.SocketType | None:
-    client = socket.SocketType(family_of(host), STREAM)
+    family = family_of(host)
+    client = socket.SocketType(family, STREAM)
     # Bound, so that a server which dials the client's own port is never given it as its source.
-    client.bind(("", 0))
+    client.bind(_ANY_ADDRESS[family])
     result = client.connect_ex((host, port))
     if result == errno.EINPROGRESS:
         # On loopback the handshake is over by now, unless the backlog is full.

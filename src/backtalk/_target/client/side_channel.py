@@ -1,7 +1,4 @@
-"""The extra connections that a protocol asks for, such as FTP's data connections.
-
-TLS around a socket's bytes. Its engine is loaded only for a conversation that needs it.
-"""
+"""The extra connections that a protocol asks for, such as FTP's data connections."""
 
 import select
 import socket
@@ -31,6 +28,7 @@ _BROADCAST, _ANY = "255.255.255.255", "0.0.0.0"
 
 
 def begin_tunnel(connection: socket.SocketType, number: int) -> "Tunnel":
+    """Begin TLS on a socket. The TLS code is loaded only for a case that needs it."""
     from backtalk._protocols.tls_client.tunnel import Tunnel
 
     tunnel = Tunnel(number)

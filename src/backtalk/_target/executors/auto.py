@@ -1,11 +1,11 @@
-"""The executor that takes the fastest rung of the ladder that agrees with `restart`."""
+"""The executor that takes the fastest of the others whose outcomes agree with `restart`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
-from backtalk._model.events import Notice
+from backtalk._model.events import Entry, Notice
 from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import ExecutorKind
@@ -19,16 +19,16 @@ from backtalk._target.server.process import ServerProcess
 
 _MAX_FAILED_RECHECKS = 3
 _RECHECK_EVERY = 20_000
-_MAX_VETTED = 50_000
+_MAX_CHECKED_PREFIXES = 50_000
 
 
 class AutoExecutor:
-    """For any other `kind` it holds to that rung, and only warns of disagreement."""
+    """If --executor names one, that one is kept, and a disagreement is only a warning."""
 
     def __init__(
         self,
         server: ServerProcess,
-        seeds: list[Case],
+        seeds: Sequence[Entry],
         notify: Callable[[Notice], None],
         recheck_every: int = _RECHECK_EVERY,
     ) -> None:
@@ -39,90 +39,96 @@ class AutoExecutor:
         self._notify = notify
         self._recheck_every = recheck_every
         self._runs = self._failed_rechecks = 0
-        self._vetted: dict[int, bool] = {}
-        self._last_vetted: tuple[Case, bool] | None = None
+        self._prefix_agrees: dict[int, bool] = {}
+        self._last_prefix: tuple[Case, bool] | None = None
 
         restart, fork = RestartExecutor(server), ForkExecutor(server)
         self._snapshot = SnapshotExecutor(fork)
         self._reconnect, self._restart = ReconnectExecutor(server), restart
-        self._rungs: list[Executor] = [self._snapshot, fork, self._reconnect, restart]
+        self._candidates: list[Executor] = [self._snapshot, fork, self._reconnect, restart]
         kind = server.target.executor
         if kind is not ExecutorKind.AUTO:
-            self._rungs = [rung for rung in self._rungs if rung.name == kind]
+            self._candidates = [
+                candidate for candidate in self._candidates if candidate.name == kind
+            ]
         self._adopt_first()
         if kind is ExecutorKind.RESTART:
             return
         self._agreement = Agreement(restart, seeds)
         if kind is ExecutorKind.AUTO:
-            self._descend()
+            self._choose()
         else:
-            self._insist()
+            self._check_chosen()
 
     def _adopt_first(self) -> None:
-        first = self._rungs[0]
+        first = self._candidates[0]
         self.name, self.keeps_server = first.name, first.keeps_server
         self.forks_server, self.skips_prefix = first.forks_server, first.skips_prefix
 
     def run(self, case: Case, prefix: int = 0) -> Outcome:
         outcome = self._run(case, prefix)
+        if not self.forks_server:
+            return outcome
         # A fork has only one thread, so it may be waiting for one that a real server has.
-        if outcome.ending is Ending.BLOCKED and self.forks_server:
-            return self._run_afresh(case)
+        if outcome.ending is Ending.BLOCKED:
+            return self._run_on_new_server(case)
         # A master that is not frozen may give up when one of its workers fails.
         status = self._service.worker_status
         if status not in self._harmless_exits and outcome.verdict is Verdict.OK:
-            outcome = self._run_afresh(case)
+            outcome = self._run_on_new_server(case)
             if not outcome.exit_status:
                 self._harmless_exits.add(status)
         return outcome
 
-    def _run_afresh(self, case: Case) -> Outcome:
+    def _run_on_new_server(self, case: Case) -> Outcome:
         self.stop()
         return self._restart.run(case)
 
     def _run(self, case: Case, prefix: int) -> Outcome:
         self._runs += 1
         try:
-            if len(self._rungs) > 1 and self._runs % self._recheck_every == 0:
+            if len(self._candidates) > 1 and self._runs % self._recheck_every == 0:
                 self._recheck()
-            if len(self._rungs) > 1 and self._rungs[0] is self._snapshot:
-                return self._run_vetted(case, prefix)
-            return self._rungs[0].run(case, prefix)
-        except CannotFork as obstacle:
-            if len(self._rungs) == 1:
-                raise self._unusable(obstacle) from None
-            self._reject(str(obstacle))
+            if len(self._candidates) > 1 and self._candidates[0] is self._snapshot:
+                return self._run_on_checked_prefix(case, prefix)
+            return self._candidates[0].run(case, prefix)
+        except CannotFork as reason:
+            if len(self._candidates) == 1:
+                raise self._unusable(reason) from None
+            self._reject(str(reason))
             return self._run(case, prefix)
 
     def stop(self) -> None:
-        self._rungs[0].stop()
+        self._candidates[0].stop()
 
-    def _run_vetted(self, case: Case, prefix: int) -> Outcome:
-        """Seeds cannot vouch for every prefix, so each one's first case is also run whole."""
+    def _run_on_checked_prefix(self, case: Case, prefix: int) -> Outcome:
+        """The seeds do not cover every prefix, so the first case of each is also run whole."""
         steps = case[:prefix]
-        if not self._last_vetted or self._last_vetted[0] != steps:
-            if len(self._vetted) > _MAX_VETTED:
-                self._vetted.clear()
+        if not self._last_prefix or self._last_prefix[0] != steps:
+            if len(self._prefix_agrees) > _MAX_CHECKED_PREFIXES:
+                self._prefix_agrees.clear()
             key = hash(steps)
-            if key not in self._vetted:
+            if key not in self._prefix_agrees:
                 whole = self._snapshot.run_whole(case)
-                self._vetted[key] = behaviour(whole) == behaviour(self._snapshot.run(case, prefix))
+                self._prefix_agrees[key] = behaviour(whole) == behaviour(
+                    self._snapshot.run(case, prefix)
+                )
                 return whole
-            self._last_vetted = steps, self._vetted[key]
-        if self._last_vetted[1]:
+            self._last_prefix = steps, self._prefix_agrees[key]
+        if self._last_prefix[1]:
             return self._snapshot.run(case, prefix)
         return self._snapshot.run_whole(case)
 
-    def _objection(self, rung: Executor) -> str | None:
-        """Try it afresh. Raises Obstacle if it cannot run at all."""
-        objection = self._agreement.objection(rung)
-        if rung is self._snapshot and not self._snapshot.cases_resumed:
+    def _objection(self, candidate: Executor) -> str | None:
+        """Why it disagrees with `restart`, if it does. Raises CannotFork if it cannot run."""
+        objection = self._agreement.objection(candidate)
+        if candidate is self._snapshot and not self._snapshot.cases_resumed:
             raise CannotFork(self._snapshot.obstacle)
-        if objection and rung is self._snapshot and self._snapshot.rewinds:
-            return self._objection_to_forking_too(objection)
+        if objection and candidate is self._snapshot and self._snapshot.rewinds:
+            return self._objection_without_rewinding(objection)
         return objection
 
-    def _objection_to_forking_too(self, objection: str) -> str | None:
+    def _objection_without_rewinding(self, objection: str) -> str | None:
         snapshot, agreement = self._snapshot, self._agreement
         snapshot.stop()
         snapshot.rewinds = False
@@ -141,46 +147,48 @@ class AutoExecutor:
             self._notify(Notice(f"Forking for each case, because with rewinding {lasting}."))
         return None
 
-    def _descend(self) -> None:
+    def _choose(self) -> None:
         objections = []
-        for rung in self._rungs[:-1]:
+        for candidate in self._candidates[:-1]:
             try:
-                objection = self._objection(rung)
-            except CannotFork as obstacle:
-                objection = str(obstacle)
-                self._agreement.edges_off.pop(rung.name, None)
+                objection = self._objection(candidate)
+            except CannotFork as reason:
+                objection = str(reason)
+                self._agreement.edges_off.pop(candidate.name, None)
             if objection is None:
                 break
             objections.append(objection)
-            rung.stop()
-        if self._rungs[len(objections)] is self._reconnect:
-            # Only it is allowed differing edges, but that is no reason to prefer it to fewer.
+            candidate.stop()
+        if self._candidates[len(objections)] is self._reconnect:
+            # Only reconnect may differ in some edges. Take a faster one that differs no more.
             off = self._agreement.edges_off
             most = off[self._reconnect.name]
-            ahead = (off.get(each.name, math.inf) <= most for each in self._rungs)
+            ahead = (off.get(each.name, math.inf) <= most for each in self._candidates)
             self._reconnect.stop()
             del objections[list(ahead).index(True) :]
         for objection in objections:
             self._reject(objection)
 
-    def _insist(self) -> None:
+    def _check_chosen(self) -> None:
         try:
-            objection = self._objection(self._rungs[0])
-        except CannotFork as obstacle:
-            raise self._unusable(obstacle) from None
+            objection = self._objection(self._candidates[0])
+        except CannotFork as reason:
+            raise self._unusable(reason) from None
         if objection:
             text = f"The {self.name} executor disagrees with restart: {objection}."
-            self._notify(Notice(f"{text} Leave --executor out to get a sound one.", warning=True))
+            self._notify(
+                Notice(f"{text} Leave --executor out to get one that agrees.", warning=True)
+            )
 
-    def _unusable(self, obstacle: CannotFork) -> SetupError:
+    def _unusable(self, reason: CannotFork) -> SetupError:
         return SetupError(
-            f"The {self.name} executor cannot be used, because {obstacle}.",
+            f"The {self.name} executor cannot be used, because {reason}.",
             "Leave --executor out, and the fastest one that works is taken.",
         )
 
     def _recheck(self) -> None:
         """Compare the running server with the seeds, to find state that has leaked since."""
-        found = self._agreement.differences(self._rungs[0])
+        found = self._agreement.differences(self._candidates[0])
         key, self._checked_key = self._checked_key, self._adjustments.random_key
         # With other random bytes than at the last check, a seed may rightly fare otherwise.
         is_leak = found.behaviour and key == self._checked_key
@@ -190,13 +198,13 @@ class AutoExecutor:
         if self._failed_rechecks == _MAX_FAILED_RECHECKS:
             self._reject(f"state leaks from case to case: {found.behaviour}")
         if found.behaviour:
-            self._descend()
+            self._choose()
         elif found.edges:
             self.stop()
 
     def _reject(self, reason: str) -> None:
-        rung = self._rungs.pop(0)
-        rung.stop()
+        candidate = self._candidates.pop(0)
+        candidate.stop()
         self._adopt_first()
         self._failed_rechecks = 0
-        self._notify(Notice(f"Not using the {rung.name} executor, because {reason}."))
+        self._notify(Notice(f"Not using the {candidate.name} executor, because {reason}."))

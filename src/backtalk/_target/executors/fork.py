@@ -2,8 +2,8 @@
 
 from backtalk._model.case import Case
 from backtalk._model.outcome import Ending, Outcome
-from backtalk._target.executors.fork_server import CannotFork, Parked, ParkingLot
-from backtalk._target.executors.local_player import Conversation
+from backtalk._target.executors.fork_server import CannotFork, ForkServer, ForkServerSocket
+from backtalk._target.executors.local_player import LocalPlayer
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.server.proc.idleness import BlockedCall, Task
 from backtalk._target.server.proc.sockets import find_waiter, sockets_at
@@ -22,22 +22,22 @@ class ForkExecutor:
 
     def __init__(self, server: ServerProcess) -> None:
         self.server = server
-        self.lot = ParkingLot()
-        self._parked: Parked | None = None
+        self.fork_socket = ForkServerSocket()
+        self._parked: ForkServer | None = None
         self.has_helpers = False
         """Other processes of the server are frozen, and a fork's end is not the server's."""
 
     def run(self, case: Case, prefix: int = 0) -> Outcome:
         try:
-            parked, conversation = self.begin()
+            parked, player = self.begin()
         except ServerLost as reason:
             return could_not_run(reason)
-        conversation.play(case)
-        features = conversation.hang_up()
+        player.play(case)
+        features = player.hang_up()
         parked.end_child()
-        return as_part_of_server(conversation.outcome(features), self.has_helpers)
+        return as_part_of_server(player.outcome(features), self.has_helpers)
 
-    def begin(self) -> tuple[Parked, Conversation]:
+    def begin(self) -> tuple[ForkServer, LocalPlayer]:
         """Fork a child, connect to it and read its greeting."""
         for _ in range(_TRIES - 1):
             try:
@@ -46,7 +46,7 @@ class ForkExecutor:
                 continue
         return self._begin()
 
-    def _begin(self) -> tuple[Parked, Conversation]:
+    def _begin(self) -> tuple[ForkServer, LocalPlayer]:
         server = self.server
         try:
             # A case that removed the folder which the server stands in has spoilt it for good.
@@ -54,17 +54,17 @@ class ForkExecutor:
                 self._parked = self._start()
             server.memory.reset()
             self._parked.fork()
-            conversation = Conversation(server)
+            player = LocalPlayer(server)
         except (ServerLost, CannotFork):
             self.stop()
             raise
-        conversation.greet()
-        return self._parked, conversation
+        player.greet()
+        return self._parked, player
 
-    def _start(self) -> Parked:
+    def _start(self) -> ForkServer:
         self.stop()
         server = self.server
-        server.start(Start(park_socket=self.lot.name))
+        server.start(Start(park_socket=self.fork_socket.name))
         if server.acceptor is None:
             raise CannotFork("the server is never seen to block on its listening socket")
         others = server.tasks.processes()
@@ -78,7 +78,7 @@ class ForkExecutor:
             for threads in others.values()
             for call in map(_call_of, threads)
         )
-        parked = Parked(server, self.lot, server.acceptor)
+        parked = ForkServer(server, self.fork_socket, server.acceptor)
         parked.hold()
         return parked
 

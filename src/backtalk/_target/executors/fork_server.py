@@ -28,8 +28,8 @@ from backtalk._target.server.shared_memory import Control
 
 _END_CASE = 3
 # Making a child ready to rewind costs a third of a fork, which is lost if it cannot.
-_MOST_CREDIT, _CREDIT_FOR_A_REWIND = 8, 2
-_PATIENCE_S = 0.1
+_MAX_CREDIT, _CREDIT_FOR_A_REWIND = 8, 2
+_LONGEST_REWIND_S = 0.1
 
 _MAX_REPAIRS = 4096
 _ORDER, _REPORT = struct.Struct("HH"), struct.Struct("ii")
@@ -39,16 +39,17 @@ _ANSWER_TIMEOUT = struct.pack("ll", 10, 0)
 
 
 class Rewinding:
-    """For the children of one parked server."""
+    """Follows a child that rewinds itself after a case, and then rests until the next one."""
 
     def __init__(self, server: ServerProcess) -> None:
         self._tasks = server.tasks
         self._is_resting = ctypes.c_int32.from_buffer(server.memory.control, Control.resting.offset)
         self._child: Task | None = None
-        self._credit = _MOST_CREDIT
+        self._credit = _MAX_CREDIT
+        self._end_signal = libc.signal_info(PRELOAD_SIGNAL, 0, (_END_CASE, 0))
 
     @property
-    def pays(self) -> bool:
+    def is_worthwhile(self) -> bool:
         return self._credit > 0
 
     @property
@@ -83,14 +84,13 @@ class Rewinding:
             self._credit -= 1
             return False
         self._tasks.add_to_parked(child)
-        self._child, self._credit = child, min(_MOST_CREDIT, self._credit + _CREDIT_FOR_A_REWIND)
+        self._child, self._credit = child, min(_MAX_CREDIT, self._credit + _CREDIT_FOR_A_REWIND)
         return True
 
     def _end_case(self, child: Task) -> None:
-        with suppress(ProcessLookupError):
-            libc.queue_signal(child.id, child.id, PRELOAD_SIGNAL, 0, (_END_CASE, 0))
-        deadline = monotonic() + _PATIENCE_S
+        libc.send_signal_info(child.id, child.id, PRELOAD_SIGNAL, self._end_signal)
         os.sched_yield()
+        deadline = monotonic() + _LONGEST_REWIND_S
         while child.activity() is not GONE and monotonic() < deadline:
             os.sched_yield()
 
@@ -99,8 +99,8 @@ class CannotFork(Exception):
     """Why this server cannot be forked here. It completes the sentence "Not used, because"."""
 
 
-class ParkingLot:
-    """Where a parked server calls in: an abstract socket, which a chroot does not hide."""
+class ForkServerSocket:
+    """What a fork server connects to: an abstract socket, which a chroot does not hide."""
 
     def __init__(self) -> None:
         self.name = f"backtalk-{secrets.token_hex(8)}"
@@ -121,15 +121,19 @@ class ParkingLot:
         raise CannotFork("the server does not answer the signal to fork")
 
 
-class Parked:
-    """A server that stands still while its children run the cases.
+class ForkServer:
+    """A server that is parked in a system call while its children run the cases.
 
     With a `listener`, the waiter's socket is a client's connection, and each child gets a new one
     from that listener in its place. Without, it is a listener, of which this takes a copy.
     """
 
     def __init__(
-        self, server: ServerProcess, lot: ParkingLot, waiter: Waiter, listener: int | None = None
+        self,
+        server: ServerProcess,
+        fork_socket: ForkServerSocket,
+        waiter: Waiter,
+        listener: int | None = None,
     ) -> None:
         self._server = server
         self._waiter = waiter
@@ -142,12 +146,14 @@ class Parked:
         try:
             _check_forkable(waiter)
             self._held_files = held_files(waiter.task.id, waiter.descriptors)
-            self._channel = self._park(lot, waiter)
-            self._nameless = [_Nameless(waiter.process, each) for each in _nameless(waiter)]
+            self._channel = self._park(fork_socket, waiter)
+            self._unlinked_files = [
+                _UnlinkedFile(waiter.process, each) for each in _unlinked_files(waiter)
+            ]
         except OSError as error:
             raise CannotFork(f"the server's state cannot be read ({error.strerror})") from None
 
-    def _park(self, lot: ParkingLot, waiter: Waiter) -> socket.socket:
+    def _park(self, fork_socket: ForkServerSocket, waiter: Waiter) -> socket.socket:
         process, task, call, fd, descriptors = waiter
         inode = next(each.socket_inode for each in descriptors if each.fd == fd)
         connection = None if self._owns_listener else inode
@@ -165,8 +171,10 @@ class Parked:
 
         libc.tgkill(process, task.id, PRELOAD_SIGNAL)
         self._server.await_rest()
-        channel = lot.accept(process)
-        given = [lot.proc_fd] if self.listener is None else [lot.proc_fd, self.listener]
+        channel = fork_socket.accept(process)
+        given = (
+            [fork_socket.proc_fd] if self.listener is None else [fork_socket.proc_fd, self.listener]
+        )
         socket.send_fds(channel, [plan + b"".join(repairs)], given)
         answer, taken, _, _ = socket.recv_fds(channel, _REPORT.size, 1)
         if len(answer) != _REPORT.size or _REPORT.unpack(answer)[1]:
@@ -199,9 +207,9 @@ class Parked:
 
         One that `may_rewind` may be the last case's child, put back as it began.
         """
-        for file in self._nameless:
+        for file in self._unlinked_files:
             file.restore()
-        may_rewind = may_rewind and not self.has_shared_maps and self._rewinding.pays
+        may_rewind = may_rewind and not self.has_shared_maps and self._rewinding.is_worthwhile
         self._rewinding.before_order(may_rewind)
         try:
             self._channel.send(_ORDER.pack(client_port, may_rewind))
@@ -245,13 +253,13 @@ class Parked:
     def close(self) -> None:
         """The parked process exits with status 0, if it is still there."""
         self._channel.close()
-        for file in self._nameless:
+        for file in self._unlinked_files:
             file.close()
         if self._owns_listener and self.listener is not None:
             os.close(self.listener)
 
 
-class _Nameless:
+class _UnlinkedFile:
     """A deleted or anonymous file that the server has open, which no reset by path reaches."""
 
     def __init__(self, process: int, descriptor: Descriptor) -> None:
@@ -267,7 +275,7 @@ class _Nameless:
         os.close(self._fd)
 
 
-def _nameless(waiter: Waiter) -> list[Descriptor]:
+def _unlinked_files(waiter: Waiter) -> list[Descriptor]:
     return [
         each
         for each in waiter.descriptors

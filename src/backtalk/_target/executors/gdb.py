@@ -19,7 +19,7 @@ from typing import NamedTuple, NoReturn
 
 from backtalk._model.case import Case
 from backtalk._model.outcome import Verdict
-from backtalk._target.executors.local_player import Conversation
+from backtalk._target.executors.local_player import LocalPlayer
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.sandbox import libc
 from backtalk._target.server.proc.idleness import BUSY
@@ -90,18 +90,18 @@ class GdbSession:
         self._streams = streams
         self._news, self._news_in = os.pipe()
         self._order, self._order_in = os.pipe()
-        self._conversation: Conversation | None = None
+        self._player: LocalPlayer | None = None
         self.held: Held | None = None
 
     def play(self, server: ServerProcess, case: Case) -> None:
-        self._conversation = conversation = Conversation(server)
-        conversation.greet()
+        self._player = player = LocalPlayer(server)
+        player.greet()
         for step in case:
             if not self._is_held():
-                conversation.play((step,))
+                player.play((step,))
         if not self._is_held():
-            conversation.hang_up()
-        if not self._is_held() and conversation.outcome(b"").verdict is Verdict.HANG:
+            player.hang_up()
+        if not self._is_held() and player.outcome(b"").verdict is Verdict.HANG:
             tasks = server.tasks.watched.values()
             stuck = max(tasks, key=lambda task: (task.activity() is BUSY, task.id))
             libc.tgkill(stuck.status("Tgid"), stuck.id, signal.SIGTRAP)
@@ -120,8 +120,8 @@ class GdbSession:
                 select.select([debugger], [], [], timeout_s)
 
     def close(self) -> None:
-        if self._conversation:
-            self._conversation.close()
+        if self._player:
+            self._player.close()
         for fd in (self._news, self._news_in, self._order, self._order_in):
             os.close(fd)
 

@@ -1,7 +1,4 @@
-"""The client's side of one case. A reply is complete when the server is idle.
-
-One wait for a reply that is due from a server with nothing to do.
-"""
+"""Playing a case on a server that backtalk has started. A reply ends when the server is idle."""
 
 import os
 import select
@@ -10,14 +7,11 @@ from collections.abc import Hashable
 from contextlib import suppress
 from time import monotonic
 
-from backtalk._model.case import Case, Message, Reconnect, Send
 from backtalk._model.outcome import (
-    GREETING_LABEL,
+    ANSWERED,
+    OK,
     RECONNECT_LABEL,
-    SKIPPED_LABEL,
-    TRANSFER_LABEL,
     Ending,
-    Exchange,
     Features,
     Frame,
     Outcome,
@@ -25,6 +19,7 @@ from backtalk._model.outcome import (
 )
 from backtalk._target.client.client import UNBLOCKING_BYTES, Bookmark, Client
 from backtalk._target.client.reply_timeouts import LONG_WAIT_S, SHORTEST_WAIT_S
+from backtalk._target.executors.player import Player
 from backtalk._target.server.limits import (
     CaseLimits,
     abandoned_sockets,
@@ -49,10 +44,9 @@ _LEAST_WAITS_S = {HIDDEN: 0.05, BUSY: SHORTEST_WAIT_S}
 
 # Servers hash a client's port and echo it, so it stays the same. The sandbox never assigns it.
 UDP_PORT = 20999
-_SKIPPED = Exchange(SKIPPED_LABEL, b"", b"", ())
 _QUICK_LOOKS = 16
 _SPIN_S = 0.002
-_MOST_TIMEOUTS = 10
+_MAX_TIMEOUTS = 10
 # The CPU time in which a server that polls is taken to have seen all that was sent.
 _POLLING_TURN_S = 0.0005
 # Of the timeout, between looks at a deadlock. They add up to all of it.
@@ -60,7 +54,7 @@ _LOCK_CHECK_SHARES = (1 / 64, 1 / 16, 1 / 4, 43 / 64)
 
 
 class Silence:
-    """Its times are a Stopwatch's."""
+    """One wait for a reply that is due from an idle server. Its times are a Stopwatch's."""
 
     def __init__(
         self, server: ServerProcess, request: Hashable, activity: Activity, now_s: float
@@ -71,7 +65,7 @@ class Silence:
         self._began, self._began_s = monotonic(), now_s
         self._wait_s = max(reply_timeout.wait_s, _LEAST_WAITS_S.get(activity, 0))
         self._pauses_ms = (
-            list(server.rest.pauses_ms().values()) if reply_timeout.is_learning else []
+            list(server.baseline.pauses_ms().values()) if reply_timeout.is_learning else []
         )
         self._is_extended = False
 
@@ -106,20 +100,20 @@ class Silence:
         return max(learned_s, timer_s + LONG_WAIT_S if is_long else SHORTEST_WAIT_S)
 
 
-class Conversation:
+class LocalPlayer(Player):
     def __init__(
         self, server: ServerProcess, bookmark: Bookmark | None = None, udp_port: int = UDP_PORT
     ) -> None:
+        client = Client(server.protocol, server.addresses, udp_port, bookmark)
+        super().__init__(server.protocol, client)
         self._server = server
         self._timeout_s = server.timeout_s
         self._limits = CaseLimits(server)
         self._hung: Ending | None = None
         self._hang_stacks: list[tuple[Frame, ...]] | None = None
         self._output_before_sampling = b""
-        self._ending = Ending.ANSWERED
-        self._stopped = self._overslept = self._hung_up = self._unasked = False
-        self._skipped = 0
-        self.client = client = Client(server.protocol, server.addresses, udp_port, bookmark)
+        self._ending = ANSWERED
+        self._overslept = self._hung_up = self._unasked = False
         if (bookmark is None or bookmark.is_open) and not client.connect():
             raise ServerLost(f"the server refused a connection to {server.addresses[0]}")
         client.poller.register(server.output.fd, select.POLLIN)
@@ -130,7 +124,7 @@ class Conversation:
     @property
     def is_over(self) -> bool:
         """No request can follow, though a step may yet reconnect to a server that has hung up."""
-        return self._has_failed() or not (self.client.is_open or self._server.protocol.reconnects)
+        return self._has_failed() or not (self.client.is_open or self._protocol.reconnects)
 
     @property
     def is_healthy(self) -> bool:
@@ -151,35 +145,13 @@ class Conversation:
         """None where a new connection could not take over from this one."""
         return None if self.is_over else self.client.bookmark()
 
-    def greet(self, label: str = GREETING_LABEL) -> None:
-        self._settle_after_connecting(expects_greeting=not self.client.has_datagrams)
-        self.client.record(label, b"")
-
-    def play(self, steps: Case) -> None:
-        client = self.client
-        for step in steps:
-            if self._has_failed():
-                return
-            if type(step) is Reconnect:
-                self._reconnect()
-            elif not (client.is_open or self._go_on()):
-                self._skipped += 1
-            elif type(step) is Send:
-                label, data = client.prepare(step.message)
-                client.record(label, self._send(data))
-            else:
-                client.record(TRANSFER_LABEL, self._upload(step.message))
-            if not client.is_open and self._server.protocol.reconnects:
-                client.disconnect()  # at once, or the server would linger over the connection
-                self._settle()
-
     def hang_up(self) -> Features:
         """Close, let the server clean up, and return the coverage of the whole conversation."""
-        self._stopped, self._ending = self.is_over, self._how_it_stands()
+        self._stopped, self._ending = self.is_over, self._ending_so_far()
         self._leave(for_good=True)
         features = self._server.memory.features()
         self._server.service.look()
-        if not self._hung:
+        if self._server.detects_leaks and not self._hung:
             self._server.look_for_leaks()
         return features
 
@@ -188,33 +160,35 @@ class Conversation:
 
     def outcome(self, features: Features) -> Outcome:
         """The verdict, once the server's processes have been ended or are idle."""
-        server = self._server
-        crash, exit_status = server.take_crash(), 0
-        output = server.output.take(drained=not (crash or self._hung or server.polling))
+        server, client = self._server, self.client
+        crash = server.take_crash()
+        output = server.output.take(not (crash or self._hung or server.polling))
         if self._hang_stacks is not None:  # what came after is the sampling's doing
             crash, output = None, self._output_before_sampling
-        if crash or self._hung:
-            verdict = Verdict.CRASH if crash else Verdict.HANG
-        else:
-            exit_status = server.service.exit_status
-            verdict = Verdict.FAILURE if exit_status else Verdict.OK
-        is_final = self._stopped or verdict is not Verdict.OK
-        ending = Ending.ANSWERED if crash else self._hung or self._ending
-        exchanges, key_log = self.client.exchanges, self.client.key_log()
-        outcome = Outcome(verdict, exchanges, features, is_final, crash, output, ending, key_log)
-        outcome.exit_status, outcome.hang_stacks = exit_status, tuple(self._hang_stacks or ())
-        if exit_status:
+        ending, key_log = self._ending, client.key_log()
+        outcome = Outcome(
+            OK, client.exchanges, features, self._stopped, crash, output, ending, key_log
+        )
+        if crash:
+            outcome.verdict, outcome.ending = Verdict.CRASH, ANSWERED
+        elif self._hung:
+            outcome.verdict, outcome.ending = Verdict.HANG, self._hung
+            outcome.hang_stacks = tuple(self._hang_stacks or ())
+        elif status := server.service.exit_status:
+            outcome.verdict, outcome.exit_status = Verdict.FAILURE, status
             outcome.exit_stack = server.memory.take_exit_stack(server.service.process)
+        if outcome.verdict is not OK:
+            outcome.is_final = True
         return server.judge(outcome)
 
-    def _how_it_stands(self) -> Ending:
+    def _ending_so_far(self) -> Ending:
         if not self._server.tasks.watched:
             return Ending.EXITED
         if self._overslept:
             return Ending.ASLEEP
         if not self.client.is_open:
             return Ending.CLOSED
-        return Ending.SILENT if self._owes_reply() else Ending.ANSWERED
+        return Ending.SILENT if self._owes_reply() else ANSWERED
 
     def _leave(self, for_good: bool = False) -> None:
         server, client = self._server, self.client
@@ -225,17 +199,21 @@ class Conversation:
                 with suppress(OSError):  # to see whether it still reads
                     client.send(b"")
         self._hung_up = for_good
-        # One at a time, or the scheduler would decide which end the server notices first.
-        for _ in range(_QUICK_LOOKS):
-            if self._hung or not client.side.is_connected:
-                break
-            client.side.close()
-            self._settle()
+        if client.side.is_connected:
+            self._close_side_channels()
         client.close()
         if not self._hung:
-            self._settle()
+            self._await_reply()
         if not self._hung and (abandoned or server.tasks.has_lock_waiter()):
             self._look_for_deadlock(abandoned)
+
+    def _close_side_channels(self) -> None:
+        """Before the main connection, or chance would decide which end the server sees first."""
+        for _ in range(_QUICK_LOOKS):
+            if self._hung or not self.client.side.is_connected:
+                break
+            self.client.side.close()
+            self._await_reply()
 
     def _look_for_deadlock(self, abandoned: set[int] | None) -> None:
         """A timer may yet release it, so where there is one, the deadlock must last the timeout."""
@@ -246,42 +224,26 @@ class Conversation:
             if server.pending_timer_s() is None:
                 break
             time.sleep(share * self._timeout_s)
-            self._settle()
+            self._await_reply()
         if not self._hung and is_still_locked_up(server, abandoned):
             self._hung = Ending.BLOCKED
 
-    def _reconnect(self) -> None:
-        self._leave()
-        if self._hung:
-            return
-        self.client.exchanges += [_SKIPPED] * self._skipped
-        self._skipped = 0
-        self.client.begin_anew()
-        if self._has_failed() or not self.client.connect():
-            self._stopped = True
+    def _connect_as_new_client(self) -> bool:
+        if not self._has_failed() and self.client.connect():
+            return True
+        if not self._hung:
+            self._record_skipped()
             self.client.record(RECONNECT_LABEL, b"")
-        else:
-            self.greet(RECONNECT_LABEL)
+        return False
 
-    def _go_on(self) -> bool:
-        """Take a new connection for the next request, if the protocol allows for that."""
-        if not self._server.protocol.reconnects:
-            return False
-        if not self.client.connect():
-            self._stopped = True
-            return False
-        self.client.dialogue.reconnected()
-        self._settle_after_connecting(expects_greeting=False)
-        return True
-
-    def _settle_after_connecting(self, expects_greeting: bool) -> None:
-        if self._server.protocol.is_in_tls:
+    def _after_connecting(self, expects_greeting: bool) -> None:
+        if self._protocol.is_in_tls:
             # Not before the server waits for the hello, or chance would decide how it reads that.
             self._unasked = True
-            self._settle()
+            self._await_reply()
             self.client.begin_tls()
         self._unasked = not expects_greeting
-        self._settle()
+        self._await_reply()
         self._unasked = False
 
     def _send(self, data: bytes) -> bytes:
@@ -290,26 +252,17 @@ class Conversation:
             try:
                 sent += client.send(data[sent:])
             except OSError:  # closed, or idle with its buffer full
-                self._settle()
+                self._await_reply()
                 break
-            self._settle()
+            self._await_reply()
             if sent == len(data) or client.has_datagrams or self.is_over:
                 break
         return data[:sent]
 
-    def _upload(self, message: Message) -> bytes:
-        client = self.client
-        if not (client.dialogue.awaits_upload and client.side.is_connected):
-            return b""
-        client.dialogue.awaits_upload = False
-        sent = client.side.upload(message.with_defaults())
-        self._settle()
-        return sent
-
-    def _settle(self) -> None:
+    def _await_reply(self) -> None:
         """Wait until the server has nothing more to do, taking in all that it sends."""
         tasks = self._server.tasks
-        if self._server.polling and self._settle_polling():
+        if self._server.polling and self._await_polled_reply():
             return
         silence = None
         for _ in range(_QUICK_LOOKS):
@@ -328,14 +281,17 @@ class Conversation:
                 break
             if activity is SLEEPING:
                 break
-        self._settle_slowly(silence)
+        self._await_reply_slowly(silence)
 
     def _owes_reply(self) -> bool:
         client, dialogue = self.client, self.client.dialogue
-        is_asked = dialogue.awaits_reply and not (dialogue.awaits_upload or self._unasked)
-        return (is_asked or client.is_shaking_hands) and client.is_open and not self._hung_up
+        if not client.is_open or self._hung_up:
+            return False
+        if dialogue.awaits_reply and not (dialogue.awaits_upload or self._unasked):
+            return True
+        return client.tunnel is not None and client.is_shaking_hands
 
-    def _settle_slowly(self, silence: Silence | None) -> None:
+    def _await_reply_slowly(self, silence: Silence | None) -> None:
         server, tasks = self._server, self._server.tasks
         stopwatch = Stopwatch(tasks)
         wake_ups = 0
@@ -373,17 +329,17 @@ class Conversation:
                 os.sched_yield()
 
     def _has_overrun(self, stopwatch: Stopwatch, is_sending: bool) -> bool:
-        """By CPU time, so that a starved machine makes no hangs. Nor does a slow disk."""
+        """Judged by CPU time, so that neither a starved machine nor a slow disk makes a hang."""
         if stopwatch.wall_s <= self._timeout_s:
             return False
-        is_endless = stopwatch.waited_s > _MOST_TIMEOUTS * self._timeout_s
+        is_endless = stopwatch.waited_s > _MAX_TIMEOUTS * self._timeout_s
         if stopwatch.cpu_s > self._timeout_s or (is_endless and is_sending):
             self._note_spinning()
         elif is_endless:
             self._stopped = self._overslept = True
         return is_endless or bool(self._hung)
 
-    def _settle_polling(self) -> bool:
+    def _await_polled_reply(self) -> bool:
         """By framing and a deadline. False if the server is not polling now, and will be idle."""
         server, client = self._server, self.client
         stopwatch, heard_s = Stopwatch(server.tasks), 0.0

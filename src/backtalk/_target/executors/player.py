@@ -1,6 +1,7 @@
-"""One case against a server whose idleness cannot be seen: replies end by framing or deadline."""
+"""Playing the steps of one case. Local and remote servers differ in how a reply's end is known."""
 
 import select
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from time import monotonic
 
@@ -22,8 +23,99 @@ from backtalk._target.client.connection import Address, is_loopback
 from backtalk._target.client.reply_timeouts import LONG_WAIT_S, Deadlines
 from backtalk._target.client.side_channel import SideChannel
 
+_SKIPPED = Exchange(SKIPPED_LABEL, b"", b"", ())
 # A server that never stops sending is left after so many timeouts.
 _LONGEST_REPLY_TIMEOUTS = 2
+
+
+class Player(ABC):
+    """The step loop. It drives a `Client`, which never waits, and leaves waiting to a subclass."""
+
+    def __init__(self, protocol: Protocol, client: Client) -> None:
+        self.client = client
+        self._protocol = protocol
+        self._stopped = False
+        """No further step can be played."""
+        self._skipped = 0
+
+    def greet(self, label: str = GREETING_LABEL) -> None:
+        """Take in what the server sends on a new connection."""
+        self._after_connecting(expects_greeting=not self.client.has_datagrams)
+        self.client.record(label, b"")
+
+    def play(self, steps: Case) -> None:
+        client = self.client
+        for step in steps:
+            if self._has_failed():
+                return
+            if type(step) is Reconnect:
+                self._reconnect()
+            elif not (client.is_open or self._continue_on_new_connection()):
+                self._skipped += 1
+            elif type(step) is Send:
+                label, data = client.prepare(step.message)
+                client.record(label, self._send(data))
+            else:
+                client.record(TRANSFER_LABEL, self._upload(step.message))
+            if not client.is_open and self._protocol.reconnects:
+                client.disconnect()  # at once, or the server would linger over the connection
+                self._await_reply()
+
+    def _reconnect(self) -> None:
+        self._leave()
+        self.client.begin_anew()
+        if self._connect_as_new_client():
+            self._record_skipped()
+            self.greet(RECONNECT_LABEL)
+        else:
+            self._stopped = True
+
+    def _record_skipped(self) -> None:
+        self.client.exchanges += [_SKIPPED] * self._skipped
+        self._skipped = 0
+
+    def _continue_on_new_connection(self) -> bool:
+        """For protocols such as HTTP, in which a dialogue outlives its connection."""
+        if not self._protocol.reconnects:
+            return False
+        self.client.disconnect()
+        if not self.client.connect():
+            self._stopped = True
+            return False
+        self.client.dialogue.reconnected()
+        self._after_connecting(expects_greeting=False)
+        return True
+
+    def _upload(self, message: Message) -> bytes:
+        client = self.client
+        if not (client.dialogue.awaits_upload and client.side.is_connected):
+            return b""
+        client.dialogue.awaits_upload = False
+        sent = client.side.upload(message.with_defaults())
+        self._await_reply()
+        return sent
+
+    def _has_failed(self) -> bool:
+        return self._stopped
+
+    @abstractmethod
+    def _await_reply(self) -> None:
+        """Take in what the server sends, until its reply has ended."""
+
+    @abstractmethod
+    def _send(self, data: bytes) -> bytes:
+        """Send a request and await its reply. Returns the part that was really sent."""
+
+    @abstractmethod
+    def _after_connecting(self, expects_greeting: bool) -> None:
+        """Begin TLS if the protocol needs it, and await what the server sends first."""
+
+    @abstractmethod
+    def _leave(self) -> None:
+        """Close all of the client's sockets."""
+
+    @abstractmethod
+    def _connect_as_new_client(self) -> bool: ...
 
 
 class _DialOnly(SideChannel):
@@ -33,7 +125,9 @@ class _DialOnly(SideChannel):
         super().open(each for each in requests if isinstance(each, Dial))
 
 
-class RemoteConversation:
+class RemotePlayer(Player):
+    """For a server whose idleness cannot be seen: a reply ends by its framing or by a deadline."""
+
     def __init__(
         self,
         protocol: Protocol,
@@ -41,83 +135,60 @@ class RemoteConversation:
         deadlines: Deadlines,
         before_connecting: Callable[[], None],
     ) -> None:
-        self._reconnects, self._is_in_tls = protocol.reconnects, protocol.is_in_tls
-        self._may_greet = isinstance(protocol, Custom)
+        super().__init__(protocol, client := Client(protocol, [address]))
         self._deadlines = deadlines
         self._before_connecting = before_connecting
-        self._client = client = Client(protocol, [address])
+        self._was_due = False
+        """A reply was still due when the last wait ended."""
         if not is_loopback(address.host):
             client.side = _DialOnly(client.poller, address)
         client.connect_timeout_s = client.side.connect_timeout_s = deadlines.timeout_s
-        self.could_not_connect = False
-        self.is_unanswered = False
-        """The last request was owed a reply, and got none."""
 
-    def run(self, case: Case) -> Outcome:
-        """The verdict is always OK, as only a probe can tell more."""
-        client = self._client
+    def run(self, case: Case) -> tuple[Outcome, bool]:
+        """The outcome, and whether the server may be down. Only a probe can give a verdict."""
+        client = self.client
         try:
-            self._begin(GREETING_LABEL)
-            self._play(case)
-            is_closed = not (client.is_open or self._reconnects) or self.could_not_connect
-            ending = Ending.SILENT if self.is_unanswered else Ending.ANSWERED
-            outcome = Outcome(Verdict.OK, client.exchanges, is_final=is_closed)
-            outcome.ending = ending if client.is_open else Ending.CLOSED
-            outcome.key_log = client.key_log()
-            return outcome
+            if not self._connect_as_new_client():
+                return Outcome(Verdict.OK, [], is_final=True, ending=Ending.CLOSED), True
+            self.greet()
+            self.play(case)
+            is_final = self._stopped or not (client.is_open or self._protocol.reconnects)
+            outcome = Outcome(Verdict.OK, client.exchanges, b"", is_final, key_log=client.key_log())
+            if not client.is_open:
+                outcome.ending = Ending.CLOSED
+            elif self._was_due and not client.exchanges[-1].states:
+                outcome.ending = Ending.SILENT
+            is_answered = outcome.ending is Ending.ANSWERED or bool(client.exchanges[-1].states)
+            return outcome, self._stopped or not is_answered
         finally:
             client.close()
 
-    def _play(self, case: Case) -> None:
-        client, skipped = self._client, 0
-        for step in case:
-            if self.could_not_connect:
-                return
-            if type(step) is Reconnect:
-                client.close()
-                client.begin_anew()
-                self._begin(RECONNECT_LABEL, skipped)
-                skipped = 0
-            elif not (client.is_open or self._go_on()):
-                skipped += 1
-            elif type(step) is Send:
-                label, data = client.prepare(step.message)
-                self._end_exchange(label, self._send(data))
-            else:
-                self._upload(step.message)
+    def _leave(self) -> None:
+        self.client.close()
 
-    def _connect(self) -> bool:
-        self.could_not_connect = not self._client.connect()
-        if self._is_in_tls:
-            self._client.begin_tls()
-        return not self.could_not_connect
-
-    def _begin(self, label: str, skipped: int = 0) -> None:
+    def _connect_as_new_client(self) -> bool:
         self._before_connecting()
-        if self._connect():
-            self._client.exchanges += [Exchange(SKIPPED_LABEL, b"", b"", ())] * skipped
-            if not self._client.has_datagrams:
-                self._await_greeting()
-            self._end_exchange(label, b"", may_be_due=not self._client.has_datagrams)
+        return self.client.connect()
+
+    def _after_connecting(self, expects_greeting: bool) -> None:
+        if self._protocol.is_in_tls:
+            self.client.begin_tls()
+        if expects_greeting:
+            self._await_greeting()
+        if expects_greeting or self.client.has_datagrams:
+            self._await_reply(may_be_due=expects_greeting)
 
     def _await_greeting(self) -> None:
         """It comes whatever the case holds, but late from a server that is busy with the last."""
-        client, deadlines = self._client, self._deadlines
+        client, deadlines = self.client, self._deadlines
         is_due = client.dialogue.awaits_reply or client.is_shaking_hands
-        if is_due or (self._may_greet and deadlines.greets is not False):
+        if is_due or (isinstance(self._protocol, Custom) and deadlines.greets is not False):
             has_come = bool(client.poller.poll(deadlines.timeout_s * 1000))
             if deadlines.greets is None:
                 deadlines.greets = has_come
 
-    def _go_on(self) -> bool:
-        if not self._reconnects:
-            return False
-        self._client.disconnect()
-        self._client.dialogue.reconnected()
-        return self._connect()
-
     def _send(self, data: bytes) -> bytes:
-        client, sent = self._client, 0
+        client, sent = self.client, 0
         deadline = monotonic() + self._deadlines.timeout_s
         while client.connection:
             try:
@@ -132,38 +203,30 @@ class RemoteConversation:
             writable = select.poll()
             writable.register(client.connection.fd, select.POLLOUT)
             writable.poll(10)
+        self._await_reply()
         return data[:sent]
 
-    def _upload(self, message: Message) -> None:
-        client = self._client
-        if client.dialogue.awaits_upload and client.side.is_connected:
-            client.dialogue.awaits_upload = False
-            self._end_exchange(TRANSFER_LABEL, client.side.upload(message.with_defaults()))
-        else:
-            client.record(TRANSFER_LABEL, b"")
-
-    def _end_exchange(self, label: str, sent: bytes, may_be_due: bool = True) -> None:
-        client, deadlines = self._client, self._deadlines
+    def _await_reply(self, may_be_due: bool = True) -> None:
+        client, deadlines = self.client, self._deadlines
         give_up = monotonic() + _LONGEST_REPLY_TIMEOUTS * deadlines.timeout_s
         is_due = may_be_due and client.dialogue.awaits_reply
         while client.is_open and (since := monotonic()) < give_up:
             dialogue = client.dialogue
             is_due = may_be_due and dialogue.awaits_reply and not dialogue.awaits_upload
             is_due |= client.is_shaking_hands
-            if not (self._await_reply() if is_due else self._read(deadlines.linger_s)):
+            if not (self._read_due_reply() if is_due else self._read(deadlines.linger_s)):
                 if is_due:
                     deadlines.note_silence()
                 break
             deadlines.note_arrival(monotonic() - since, is_due)
-        client.record(label, sent)
-        self.is_unanswered = (is_due or not client.is_open) and not client.exchanges[-1].states
+        self._was_due = is_due
 
-    def _await_reply(self) -> bool:
+    def _read_due_reply(self) -> bool:
         """Some silences are waited out, as other requests than the seeds' may take longer."""
         deadlines, began = self._deadlines, monotonic()
         if self._read(deadlines.reply_s):
             return True
-        silences, request = deadlines.silences, self._client.request_kind
+        silences, request = deadlines.silences, self.client.request_kind
         checked_s = deadlines.reply_s + LONG_WAIT_S if silences.is_to_check(request) else 0
         longer_s = max(checked_s, silences.deadline_s(request, at_any_cost=False))
         if (left_s := min(longer_s, deadlines.timeout_s) - deadlines.reply_s) <= 0:
@@ -173,7 +236,7 @@ class RemoteConversation:
         return has_come
 
     def _read(self, wait_s: float) -> bool:
-        ready = self._client.poller.poll(wait_s * 1000)
+        ready = self.client.poller.poll(wait_s * 1000)
         for fd, _ in ready:
-            self._client.on_readable(fd)
+            self.client.on_readable(fd)
         return bool(ready)

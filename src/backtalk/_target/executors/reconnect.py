@@ -4,9 +4,9 @@ import os
 from contextlib import suppress
 
 from backtalk._model.case import Case
-from backtalk._model.outcome import GREETING_LABEL, Ending, Exchange, Outcome, Verdict
+from backtalk._model.outcome import GREETING_LABEL, OK, Ending, Exchange, Outcome, Verdict
 from backtalk._target.executors.fork_server import CannotFork
-from backtalk._target.executors.local_player import UDP_PORT, Conversation
+from backtalk._target.executors.local_player import UDP_PORT, LocalPlayer
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.server.proc.descriptors import held_files, open_descriptors
 from backtalk._target.server.process import ServerLost, ServerProcess, Start
@@ -35,9 +35,11 @@ class ReconnectExecutor:
             if self._is_running:
                 if outcome := self._late_fault():
                     return outcome
-                with suppress(ServerLost):
+                try:
                     if self._server.files.restore():
                         return self._play(case)
+                except ServerLost:
+                    pass  # a new server may take the client
             self._start()
             return self._play(case)
         except ServerLost as reason:
@@ -67,21 +69,21 @@ class ReconnectExecutor:
     def _play(self, case: Case) -> Outcome:
         server = self._server
         server.memory.reset()
-        conversation = Conversation(server, udp_port=self._udp_port)
-        conversation.greet()
-        conversation.play(case)
-        outcome = conversation.outcome(conversation.hang_up())
+        player = LocalPlayer(server, udp_port=self._udp_port)
+        player.greet()
+        player.play(case)
+        outcome = player.outcome(player.hang_up())
         self._cases_run += 1
         # As after a step that reconnects, so that the cases can be replayed as one.
-        self._udp_port = conversation.client.own_port - 1
-        if outcome.verdict is not Verdict.OK or not self._can_go_on(outcome):
+        self._udp_port = player.client.own_port - 1
+        if outcome.verdict is not OK or not self._can_go_on(outcome):
             self.stop()
         return outcome
 
     def _late_fault(self) -> Outcome | None:
         """A fault since the last case ended is put down to an empty case after it."""
         server = self._server
-        if server.output.drain():
+        if server.output.has_more() and server.output.drain():
             server.await_rest()  # it may be in the middle of a report
         crash = server.take_crash()
         server.service.look()
@@ -107,6 +109,6 @@ class ReconnectExecutor:
         ):
             return False
         # A server that still waits for the last client's data connection would not hear the next.
-        if outcome.ending is Ending.SILENT and server.acceptor and server.rest.calls_away():
+        if outcome.ending is Ending.SILENT and server.acceptor and server.baseline.calls_away():
             return server.awaits_clients()
         return True

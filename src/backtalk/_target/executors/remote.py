@@ -18,7 +18,7 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Remote, Target, Transport
 from backtalk._target.client.connection import Address, is_loopback
 from backtalk._target.client.reply_timeouts import Deadlines
-from backtalk._target.executors.player import RemoteConversation
+from backtalk._target.executors.player import RemotePlayer
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.server.failures import Failures
 
@@ -28,8 +28,8 @@ _LOOPBACK_RATE = 400.0
 # Some servers listen anew for each client, and refuse for a moment in between.
 _REFUSAL_GRACE_S = 0.3
 _RETRY_S = 0.05
-# Time to die of a case that has ended, before the probe of a finding's trial.
-_AFTERMATH_S = 0.1
+# When a finding is tried, the server gets this long to die between the case and the probe.
+_TIME_TO_DIE_S = 0.1
 _KEPT_OUTPUT_BYTES = 8 << 10
 
 
@@ -115,17 +115,17 @@ class RemoteEndpoint:
         self._needs_restart |= bool(self.remote.restart_command)
 
     def run(self, case: Case, then_probe: bool = False) -> Outcome:
-        """It is probed in any event when the case gives cause to doubt that it lives."""
+        """Even without `then_probe`, the server is probed if the case got no answer."""
         if self._needs_restart:
             if not self.remote.restart_command:
                 return could_not_run(ConnectionError("the server is down"))
             self._restart()
-        outcome, is_doubtful = self._converse(case) if self._was_reached else self._reach(case)
+        outcome, is_doubtful = self._play(case) if self._was_reached else self._reach(case)
         heard = [n for n, each in enumerate(outcome.exchanges) if each.received]
         if heard and self._opening is None:
             self._opening = case[: heard[0]]
         if then_probe:
-            time.sleep(_AFTERMATH_S)
+            time.sleep(_TIME_TO_DIE_S)
         if (is_doubtful or then_probe or self.remote.probe_command) and (fault := self._outage()):
             self._needs_restart = True
             # A case that was not even greeted is not what ended it.
@@ -133,22 +133,21 @@ class RemoteEndpoint:
             exchanges = exchanges or [Exchange(GREETING_LABEL, b"", b"", ())]
             return Outcome(fault[0], exchanges, is_final=True, ending=fault[1])
         if not outcome.exchanges:
-            outcome = self._converse(case)[0]
+            outcome = self._play(case)[0]
         if not outcome.exchanges:
             return could_not_run(ConnectionError(f"no connection could be made to {self}"))
         return self._failures.judge(outcome)
 
-    def _converse(self, case: Case, deadlines: Deadlines | None = None) -> tuple[Outcome, bool]:
+    def _play(self, case: Case, deadlines: Deadlines | None = None) -> tuple[Outcome, bool]:
         deadlines = deadlines or self.deadlines
-        conversation = RemoteConversation(self.protocol, self.address, deadlines, self._await_turn)
+        player = RemotePlayer(self.protocol, self.address, deadlines, self._await_turn)
         try:
-            outcome = conversation.run(case)
+            return player.run(case)
         except OSError as error:
             raise SetupError(
                 f"This machine cannot make a socket for {self}: {error.strerror}.",
                 "If it has run out of local ports, give a lower --rate.",
             ) from None
-        return outcome, conversation.is_unanswered or conversation.could_not_connect
 
     def _await_turn(self) -> None:
         time.sleep(max(0, self._next_turn - time.monotonic()))
@@ -164,12 +163,12 @@ class RemoteEndpoint:
         if self.remote.probe_command and self._probe_by_command():
             self._require_restart_command(f"--probe-command fails before any case went to {self}.")
             self._restart()
-        result = self._converse(case)
+        result = self._play(case)
         if self._is_refusal(result[0]):
             self._require_restart_command(f"Nothing takes a client at {self}.")
             output = self._run_restart_command()
             deadline = time.monotonic() + self.target.startup_s
-            while self._is_refusal((result := self._converse(case))[0]):
+            while self._is_refusal((result := self._play(case))[0]):
                 self._pause_until(deadline, output)
         self._was_reached = True
         return result
@@ -197,8 +196,8 @@ class RemoteEndpoint:
         if self.remote.probe_command:
             return self._probe_by_command()
         started = time.monotonic()
-        patient = Deadlines(self.target.timeout_s, self.deadlines.greets)
-        outcome = self._converse(self._opening or (), patient)[0]
+        unlearned = Deadlines(self.target.timeout_s, self.deadlines.greets)
+        outcome = self._play(self._opening or (), unlearned)[0]
         if self._is_refusal(outcome):
             # A connection that times out may only have met a full backlog.
             is_late = time.monotonic() - started > self.target.timeout_s + 1 / self.rate

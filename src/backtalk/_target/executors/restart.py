@@ -5,7 +5,7 @@ import time
 from backtalk._model.case import Case, Message, Send
 from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.settings.target import Transport
-from backtalk._target.executors.local_player import Conversation
+from backtalk._target.executors.local_player import LocalPlayer
 from backtalk._target.server.proc.polling import Polling
 from backtalk._target.server.process import ServerLost, ServerProcess, Start
 
@@ -42,32 +42,32 @@ class RestartExecutor:
         try:
             server.start(self._start)
             server.memory.reset()
-            conversation = Conversation(server)
-            conversation.greet()
-            if server.polling is None and conversation.is_spinning:
+            player = LocalPlayer(server)
+            player.greet()
+            if server.polling is None and player.is_spinning:
                 # Only a server that is polling for a request stops when the client leaves.
-                conversation.close()
+                player.close()
                 polls = server.comes_to_rest(_SHARE_TO_STOP_POLLING * server.timeout_s)
                 server.polling = Polling.WITH_CLIENT if polls else Polling.NEVER
                 return self._play(case, pause_s)
             for index in range(len(case) + 1):
                 if pause_s and index < _MAX_PAUSES:
                     time.sleep(pause_s)
-                conversation.play(case[index : index + 1])
+                player.play(case[index : index + 1])
             if server.reply_timeout.is_learning:  # a seed may have made it load a plug-in
                 server.build.add_loaded(server.tasks.processes())
-            features = conversation.hang_up()
-            self._note_survival(conversation)
+            features = player.hang_up()
+            self._note_survival(player)
             server.tasks.kill(depth=0)
-            return conversation.outcome(features)
+            return player.outcome(features)
         except ServerLost as reason:
             return could_not_run(reason)
         finally:
             server.stop()
 
-    def _note_survival(self, conversation: Conversation) -> None:
+    def _note_survival(self, player: LocalPlayer) -> None:
         """Once a server is known to serve one client only, no mutant may show otherwise."""
-        server, client = self._server, conversation.client
+        server, client = self._server, player.client
         is_open = server.service.goes_on is None or server.reply_timeout.is_learning
         was_client = len(client.exchanges) > 1 or not client.has_datagrams
         if is_open and was_client and not server.service.goes_on and server.awaits_clients():

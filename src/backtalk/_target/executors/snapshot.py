@@ -1,15 +1,14 @@
 """The executor that forks the server after a prefix of the case, such as a login."""
 
+import re
 from dataclasses import dataclass
 
-import numpy as np
-
 from backtalk._model.case import Case, Reconnect
-from backtalk._model.outcome import Ending, Outcome, State, Verdict
+from backtalk._model.outcome import OK, Ending, Outcome, State, Verdict
 from backtalk._target.client.client import Bookmark
 from backtalk._target.executors.fork import ForkExecutor, as_part_of_server
-from backtalk._target.executors.fork_server import CannotFork, Parked
-from backtalk._target.executors.local_player import Conversation
+from backtalk._target.executors.fork_server import CannotFork, ForkServer
+from backtalk._target.executors.local_player import LocalPlayer
 from backtalk._target.server.proc.sockets import Waiter, find_waiter, server_ends, sockets_at
 from backtalk._target.server.process import ServerLost
 
@@ -22,9 +21,9 @@ class _Snapshot:
     length: int
     bookmark: Bookmark
     counts: bytes
-    parked: Parked
-    fork_point: Parked
-    conversation: Conversation
+    parked: ForkServer
+    fork_point: ForkServer
+    player: LocalPlayer
     """Kept open, so that no later connection gets the port that the parked server still has."""
     has_master: bool
     is_whole: bool
@@ -43,7 +42,7 @@ class SnapshotExecutor:
         self._server = fork.server
         self._wanted: Case | None = None
         self._snapshot: _Snapshot | None = None
-        self._epilogue: bytes | None = None
+        self._master_cleanup: bytes | None = None
         self._endings: dict[tuple[str, tuple[State, ...]], Ending] = {}
         self._real_faults: set[int] = set()
         self.rewinds = self._server.target.rewind and not self._server.target.detect_leaks
@@ -58,7 +57,9 @@ class SnapshotExecutor:
                 self._wanted = wanted
                 self._snapshot = self._take(wanted)
             if snapshot := self._snapshot:
-                if snapshot.is_whole or Reconnect not in map(type, case[snapshot.length :]):
+                if snapshot.is_whole:
+                    return self._resume(snapshot, case)
+                if Reconnect not in map(type, case[snapshot.length :]):
                     return self._with_true_ending(case, snapshot, self._resume(snapshot, case))
                 self._drop()
         except (CannotFork, ServerLost) as reason:
@@ -74,7 +75,7 @@ class SnapshotExecutor:
     def _resume(self, snapshot: _Snapshot, case: Case) -> Outcome:
         outcome = self._play(snapshot, case, self.rewinds)
         self.cases_resumed += 1
-        if outcome.verdict is Verdict.OK or not self.rewinds:
+        if outcome.verdict is OK or not self.rewinds:
             return outcome
         # A new kind of fault counts only if a child that is never rewound shows it too.
         if _fault_key(outcome) in self._real_faults:
@@ -88,7 +89,7 @@ class SnapshotExecutor:
 
     def _with_true_ending(self, case: Case, snapshot: _Snapshot, outcome: Outcome) -> Outcome:
         """A child has only the session's thread, so the end of that looks like the server's."""
-        if not snapshot.is_whole and outcome.ending is Ending.EXITED and outcome.exchanges:
+        if outcome.ending is Ending.EXITED and outcome.exchanges:
             last = outcome.exchanges[-1]
             key = last.label, last.states
             if key not in self._endings and len(self._endings) < _MAX_ENDINGS:
@@ -99,44 +100,45 @@ class SnapshotExecutor:
 
     def _play(self, snapshot: _Snapshot, case: Case, may_rewind: bool) -> Outcome:
         self._server.memory.reset(snapshot.counts)
-        conversation = Conversation(self._server, snapshot.bookmark)
+        player = LocalPlayer(self._server, snapshot.bookmark)
         try:
-            snapshot.parked.fork(_stream_port(conversation), may_rewind)
-            conversation.play(case[snapshot.length :])
-            features = conversation.hang_up()
-        finally:
-            conversation.close()
-        snapshot.parked.end_child(conversation.is_healthy)
+            snapshot.parked.fork(_stream_port(player), may_rewind)
+            player.play(case[snapshot.length :])
+            features = player.hang_up()
+        except BaseException:
+            player.close()
+            raise
+        snapshot.parked.end_child(player.is_healthy)
         has_frozen_parts = snapshot.has_master or self._fork.has_helpers
-        return as_part_of_server(conversation.outcome(features), has_frozen_parts)
+        return as_part_of_server(player.outcome(features), has_frozen_parts)
 
     def _take(self, prefix: Case) -> _Snapshot | None:
         """Snapshot after the prefix, or after as much of it as leaves only the connection open."""
-        fork_point, conversation = self._fork.begin()
+        fork_point, player = self._fork.begin()
         try:
-            longest = 0 if self._bookmark(conversation) else None
+            longest = 0 if self._bookmark(player) else None
             for length, step in enumerate(prefix, 1):
-                conversation.play((step,))
-                longest = length if self._bookmark(conversation) else longest
-            bookmark = self._bookmark(conversation)
-            if bookmark and (waiter := self._find_waiter(conversation)):
-                if self._epilogue is not None or len(self._server.tasks.processes()) == 1:
-                    return self._park(len(prefix), bookmark, waiter, fork_point, conversation)
-                self._epilogue = self._measure_epilogue(waiter, fork_point)
+                player.play((step,))
+                longest = length if self._bookmark(player) else longest
+            bookmark = self._bookmark(player)
+            if bookmark and (waiter := self._find_waiter(player)):
+                if self._master_cleanup is not None or len(self._server.tasks.processes()) == 1:
+                    return self._park(len(prefix), bookmark, waiter, fork_point, player)
+                self._master_cleanup = self._measure_master_cleanup(waiter, fork_point)
             elif bookmark:
                 longest = None
         except CannotFork as reason:
             self.obstacle, longest = str(reason), None
         except BaseException:
-            conversation.close()
+            player.close()
             raise
-        self._end(conversation, fork_point)
+        self._end(player, fork_point)
         return None if longest is None else self._take(prefix[:longest])
 
-    def _bookmark(self, conversation: Conversation) -> Bookmark | None:
+    def _bookmark(self, player: LocalPlayer) -> Bookmark | None:
         """Only a stream's session can be told from the rest of a server that has several tasks."""
-        is_session = _stream_port(conversation) and not self._server.protocol.reconnects
-        return conversation.bookmark() if is_session or self._is_one_task() else None
+        is_session = _stream_port(player) and not self._server.protocol.reconnects
+        return player.bookmark() if is_session or self._is_one_task() else None
 
     def _is_one_task(self) -> bool:
         return len(self._server.tasks.watched) == 1
@@ -146,32 +148,30 @@ class SnapshotExecutor:
         length: int,
         bookmark: Bookmark,
         waiter: Waiter,
-        fork_point: Parked,
-        conversation: Conversation,
+        fork_point: ForkServer,
+        player: LocalPlayer,
     ) -> _Snapshot:
         server, is_whole = self._server, self._is_one_task()
-        so_far = Outcome(Verdict.OK, conversation.client.exchanges, output=server.output.take())
+        so_far = Outcome(Verdict.OK, player.client.exchanges, output=server.output.take())
         if server.failures.judge(so_far).verdict is not Verdict.OK:
             raise CannotFork("the server fails before the point at which it would be forked")
         has_master = len(server.tasks.processes()) > 1
-        counts = _sum(server.memory.counts(), (has_master and self._epilogue) or b"")
-        listener = fork_point.listener if _stream_port(conversation) else None
-        parked = Parked(server, self._fork.lot, waiter, listener)
+        counts = _sum(server.memory.counts(), (has_master and self._master_cleanup) or b"")
+        listener = fork_point.listener if _stream_port(player) else None
+        parked = ForkServer(server, self._fork.fork_socket, waiter, listener)
         parked.hold()
         # Each case binds the same ports anew.
-        conversation.client.side.close()
+        player.client.side.close()
         if listener is None:
-            conversation.close()
+            player.close()
         server.output.take()
-        return _Snapshot(
-            length, bookmark, counts, parked, fork_point, conversation, has_master, is_whole
-        )
+        return _Snapshot(length, bookmark, counts, parked, fork_point, player, has_master, is_whole)
 
-    def _find_waiter(self, conversation: Conversation) -> Waiter | None:
-        connection = conversation.client.connection
+    def _find_waiter(self, player: LocalPlayer) -> Waiter | None:
+        connection = player.client.connection
         self._server.await_rest()  # reading from a Unix socket stirs a peer that is reading too
         try:
-            if connection and _stream_port(conversation):
+            if connection and _stream_port(player):
                 inodes = server_ends(connection)
             else:
                 inodes = sockets_at(self._server.addresses[0])
@@ -179,27 +179,27 @@ class SnapshotExecutor:
         except OSError as error:
             raise CannotFork(f"the server's state cannot be read ({error.strerror})") from None
 
-    def _measure_epilogue(self, waiter: Waiter, fork_point: Parked) -> bytes:
+    def _measure_master_cleanup(self, waiter: Waiter, fork_point: ForkServer) -> bytes:
         """What a master process runs when a session's process ends.
 
         It is frozen under a snapshot, so each case is credited with this, to keep maps comparable.
         """
         server = self._server
         server.memory.reset()
-        Parked(server, self._fork.lot, waiter, fork_point.listener).close()
+        ForkServer(server, self._fork.fork_socket, waiter, fork_point.listener).close()
         server.await_idle()
         return server.memory.counts()
 
-    def _end(self, conversation: Conversation, fork_point: Parked) -> None:
+    def _end(self, player: LocalPlayer, fork_point: ForkServer) -> None:
         fork_point.end_child()
-        conversation.close()
+        player.close()
         self._server.take_crash()
         self._server.output.take()
 
     def _drop(self) -> None:
         snapshot, self._snapshot, self._wanted = self._snapshot, None, None
         if snapshot:
-            self._end(snapshot.conversation, snapshot.fork_point)
+            self._end(snapshot.player, snapshot.fork_point)
             snapshot.parked.close()
 
     def stop(self) -> None:
@@ -214,16 +214,17 @@ def _fault_key(outcome: Outcome) -> int:
     return hash((outcome.crash, outcome.ending))
 
 
-def _stream_port(conversation: Conversation) -> int:
+def _stream_port(player: LocalPlayer) -> int:
     """The client's port, if it has a stream open. A Unix socket has none, and any will do."""
-    connection = conversation.client.connection
-    if connection is None or conversation.client.has_datagrams:
+    connection = player.client.connection
+    if connection is None or player.client.has_datagrams:
         return 0
     return 1 if connection.address.path else int(connection.socket.getsockname()[1])
 
 
 def _sum(counts: bytes, more: bytes) -> bytes:
     """`more` is never the longer, as the used part of the map only grows."""
-    total = np.frombuffer(counts, np.uint8).astype(np.uint16)
-    total[: len(more)] += np.frombuffer(more, np.uint8)
-    return np.minimum(total, 255).astype(np.uint8).tobytes()
+    total = bytearray(counts)
+    for hit in re.finditer(rb"[^\0]", more):
+        total[hit.start()] = min(255, total[hit.start()] + hit[0][0])
+    return bytes(total)

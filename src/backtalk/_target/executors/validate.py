@@ -1,16 +1,20 @@
 """Whether a faster executor gives the outcomes that a freshly started server gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from backtalk._model.case import Case
-from backtalk._model.outcome import Outcome, Verdict
+from backtalk._model.events import Entry
+from backtalk._model.outcome import Exchange, Outcome, Verdict
 from backtalk._model.roles import Executor
+from backtalk._model.text import counted, printable
 from backtalk._search.feedback.coverage import edges_of
 from backtalk._target.executors.restart import RestartExecutor
 
 _MAX_SEEDS = 6
 _ATTEMPTS = 3
-# Long enough for an event loop's tick, whose edges would else show on a parked server only.
+# Long enough for an event loop's tick, whose edges would otherwise show on a parked server only.
 _PAUSE_S = 0.03
 # A server that lives on runs some code for its first clients only.
 _FIRST_USE_SHARE = 0.1
@@ -22,6 +26,9 @@ def behaviour(outcome: Outcome) -> tuple[object, ...]:
 
 @dataclass
 class _Expected:
+    """What `restart` does with one seed."""
+
+    name: str
     case: Case
     first: Outcome
     behaviours: set[tuple[object, ...]] = field(default_factory=set)
@@ -30,24 +37,25 @@ class _Expected:
 @dataclass
 class Differences:
     behaviour: str | None = None
-    edges: set[tuple[int, int]] = field(default_factory=set)
-    """Each with the number of the run in which it differed."""
+    edges: set[tuple[int, str, int]] = field(default_factory=set)
+    """The number of a run, the name of its seed, and an edge that differed in it."""
 
 
 class Agreement:
-    def __init__(self, restart: RestartExecutor, seeds: list[Case]) -> None:
+    def __init__(self, restart: RestartExecutor, seeds: Sequence[Entry]) -> None:
         self._restart = restart
         self._varying_edges: set[int] = set()
         self.edges_off: dict[str, int] = {}
         """How many differed, for each executor whose replies agreed when it was last tried."""
+        seeds = [s if isinstance(s, Entry) else Entry(n, s) for n, s in enumerate(seeds, 1)]
         sample = seeds[:: -(-len(seeds) // _MAX_SEEDS)]
-        self._expected = [run for case in sample if (run := _short_of_failing(restart, case))]
+        self._expected = [run for seed in sample if (run := _up_to_failure(restart, seed))]
         for expected in self._expected:
             expected.behaviours.add(behaviour(expected.first))
 
     def objection(self, executor: Executor) -> str | None:
-        """Try an executor afresh. Only a difference that lasts counts, and not one of chance."""
-        lasting: set[tuple[int, int]] | None = None
+        """Why an executor is not to be used, if so. A difference must last over several tries."""
+        lasting: set[tuple[int, str, int]] | None = None
         for attempt in range(_ATTEMPTS):
             executor.stop()
             if attempt:
@@ -55,14 +63,19 @@ class Agreement:
                 self._observe(pause_s=_PAUSE_S)
             found = self.differences(executor)
             lasting = found.edges if lasting is None else lasting & found.edges
-            edges = {edge for _, edge in lasting} - self._varying_edges
+            lasting = {each for each in lasting if each[2] not in self._varying_edges}
+            edges = {edge for *_, edge in lasting}
             if found.behaviour:
                 self.edges_off.pop(executor.name, None)
                 continue
             self.edges_off[executor.name] = len(edges)
             if len(edges) <= self._allowance(executor):
                 return None
-        return found.behaviour or f"its coverage differs from that on restart ({len(edges)} edges)"
+        if found.behaviour:
+            return found.behaviour
+        names = ", ".join(dict.fromkeys(name for _, name, _ in sorted(lasting or ())))
+        count = counted(len(edges), "edge")
+        return f"its coverage differs from that on restart by {count}, in {names}"
 
     def differences(self, executor: Executor) -> Differences:
         """Every run is compared with `restart`, as state that leaks may change one run only."""
@@ -75,11 +88,10 @@ class Agreement:
         for number, (expected, prefix) in enumerate(runs):
             outcome = executor.run(expected.case, prefix)
             if behaviour(outcome) not in expected.behaviours:
-                summaries = _summary(outcome), _summary(expected.first)
-                found.behaviour = "a seed gave {}, but {} on restart".format(*summaries)
+                found.behaviour = found.behaviour or _first_difference(expected, outcome)
             elif outcome.verdict is Verdict.OK:
                 edges = _differing_edges(expected.first, outcome) - self._varying_edges
-                found.edges |= {(number, edge) for edge in edges}
+                found.edges |= {(number, expected.name, edge) for edge in edges}
         return found
 
     def _allowance(self, executor: Executor) -> float:
@@ -97,19 +109,35 @@ class Agreement:
             self._varying_edges |= _differing_edges(expected.first, outcome)
 
 
-def _short_of_failing(restart: RestartExecutor, case: Case) -> _Expected | None:
-    """Each run of a hang takes the timeout. A failure resets the server, which hides leaks."""
+def _up_to_failure(restart: RestartExecutor, seed: Entry) -> _Expected | None:
+    """A seed without the steps that hang, which is slow, or fail, which hides leaked state."""
+    name, case = f"seed {printable(seed.name) or seed.id}", seed.case
     while (outcome := restart.run(case)).verdict in (Verdict.HANG, Verdict.FAILURE):
         if not outcome.steps_run:
-            return None if outcome.verdict is Verdict.HANG else _Expected((), outcome)
+            return None if outcome.verdict is Verdict.HANG else _Expected(name, (), outcome)
         case = case[: outcome.steps_run - 1]
-    return _Expected(case, outcome)
+    return _Expected(name, case, outcome)
 
 
 def _differing_edges(one: Outcome, other: Outcome) -> set[int]:
     return set(edges_of(one.features).tolist()) ^ set(edges_of(other.features).tolist())
 
 
-def _summary(outcome: Outcome) -> str:
-    states = " ".join(outcome.path) or "no reply"
-    return states if outcome.verdict is Verdict.OK else f"{states} ({outcome.verdict})"
+def _first_difference(expected: _Expected, outcome: Outcome) -> str:
+    """As in "request 2 (STOR) of seed upload got 550, but got 150 226 on restart"."""
+    for number, pair in enumerate(zip_longest(outcome.exchanges, expected.first.exchanges)):
+        here, on_restart = map(_reply_text, pair)
+        if here != on_restart:
+            label = printable(next(each for each in reversed(pair) if each).label)
+            step = f"request {number} ({label})" if number else "the first connection"
+            return f"{step} of {expected.name} {here}, but {on_restart} on restart"
+    return (
+        f'{expected.name} got the same replies, but the verdict "{outcome.verdict}" in place of'
+        f' "{expected.first.verdict}" on restart'
+    )
+
+
+def _reply_text(exchange: Exchange | None) -> str:
+    if exchange is None:
+        return "was not reached"
+    return f"got {printable(' '.join(exchange.states)) or 'no reply'}"

@@ -108,7 +108,7 @@ def _within_limits(result: int) -> int:
 class _Saved(NamedTuple):
     mode: int
     times_ns: tuple[int, int]
-    vault_offset: int = 0
+    backup_offset: int = 0
     size: int = 0
     link: str = ""
     names: frozenset[str] = frozenset()
@@ -122,7 +122,7 @@ class _Usual(NamedTuple):
 
 @dataclass
 class _Checkpoint:
-    vault_size: int
+    backup_size: int
     replaced: dict[str, tuple[_Saved, int] | None] = field(default_factory=dict)
     """What the checkpoint below had at each path that differs, with its inode."""
     held: set[int] = field(default_factory=set)
@@ -175,8 +175,8 @@ class ScratchFiles(HostFiles):
         self._root = scratch_fd
         self._device = os.fstat(scratch_fd).st_dev
         self._changes = ChangeLog(scratch_fd)
-        self._vault = os.open("vault", os.O_RDWR | os.O_CREAT, 0o600, dir_fd=scratch_fd)
-        self._vault_size = 0
+        self._backup = os.open("backup", os.O_RDWR | os.O_CREAT, 0o600, dir_fd=scratch_fd)
+        self._backup_size = 0
         self._saved: dict[str, _Saved] = {}
         self._inodes: dict[str, int] = {}
         self._stack = [_Checkpoint(0)]
@@ -195,7 +195,7 @@ class ScratchFiles(HostFiles):
 
     def checkpoint(self, held: Iterable[os.stat_result]) -> None:
         self._forget_usual_file()
-        top = _Checkpoint(self._vault_size)
+        top = _Checkpoint(self._backup_size)
         self._stack.append(top)
         touched = [each for each in sorted(self._changes.take().items()) if each[0] in self._saved]
         # First, so that rolling back still undoes everything if saving fails part of the way.
@@ -227,7 +227,7 @@ class ScratchFiles(HostFiles):
         if self._usual is None or self._usual.saved is not saved:
             self._forget_usual_file()
             fd = os.open(path, os.O_WRONLY | os.O_NOFOLLOW, dir_fd=self._root)
-            self._usual = _Usual(saved, fd, os.pread(self._vault, saved.size, saved.vault_offset))
+            self._usual = _Usual(saved, fd, os.pread(self._backup, saved.size, saved.backup_offset))
         _, fd, content = self._usual
         status = os.fstat(fd)
         if status.st_mode != saved.mode or status.st_ino != self._inodes[path]:
@@ -258,8 +258,8 @@ class ScratchFiles(HostFiles):
                     self._inodes.pop(path, None)
             for inode in top.linked:
                 os.unlink(f"held-{inode}", dir_fd=self._root)
-            self._vault_size = top.vault_size
-        os.ftruncate(self._vault, self._vault_size)
+            self._backup_size = top.backup_size
+        os.ftruncate(self._backup, self._backup_size)
         return self._restore_all(touched)
 
     def _status(self, path: str) -> os.stat_result | None:
@@ -290,13 +290,13 @@ class ScratchFiles(HostFiles):
         elif stat.S_ISLNK(status.st_mode):
             saved = saved._replace(link=os.readlink(path, dir_fd=self._root))
         elif old and not written:
-            saved = saved._replace(vault_offset=old.vault_offset, size=old.size)
+            saved = saved._replace(backup_offset=old.backup_offset, size=old.size)
         elif stat.S_ISREG(status.st_mode):
-            saved = saved._replace(vault_offset=self._vault_size, size=status.st_size)
+            saved = saved._replace(backup_offset=self._backup_size, size=status.st_size)
             fd = os.open(path, os.O_RDONLY, dir_fd=self._root)
             try:
-                _copy(fd, 0, self._vault, self._vault_size, status.st_size)
-                self._vault_size += status.st_size
+                _copy(fd, 0, self._backup, self._backup_size, status.st_size)
+                self._backup_size += status.st_size
             finally:
                 os.close(fd)
         # A bound socket, or a file with several names, cannot be made anew from its content.
@@ -371,7 +371,7 @@ class ScratchFiles(HostFiles):
             if saved.size > _DENSE_BYTES:
                 os.ftruncate(fd, 0)
             os.ftruncate(fd, saved.size)
-            _copy(self._vault, saved.vault_offset, fd, 0, saved.size)
+            _copy(self._backup, saved.backup_offset, fd, 0, saved.size)
         finally:
             os.close(fd)
 

@@ -5,6 +5,7 @@ import errno
 import os
 import platform
 import struct
+from functools import partial
 from pathlib import Path
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -42,12 +43,14 @@ _MOUNT_ATTR_RDONLY = 1
 _CAPABILITY_VERSION_3 = 0x20080522
 _ADDR_NO_RANDOMIZE = 0x40000
 _PERSONALITY = libc.personality(ctypes.c_ulong(0xFFFFFFFF))
+send_signal_info = partial(libc.syscall, _SYS_RT_TGSIGQUEUEINFO)
+"""Takes a process, a thread, a signal and its `signal_info`."""
 
 
-def checked(result: int, subject: str | None = None) -> int:
+def checked(result: int, path: str | None = None) -> int:
     if result == -1:
         number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number), subject)
+        raise OSError(number, os.strerror(number), path)
     return result
 
 
@@ -72,9 +75,12 @@ def queue_signal(
     process: int, thread: int, signal: int, value: int, more: tuple[int, int] = (0, 0)
 ) -> None:
     """`more` arrives as si_errno and si_utime."""
+    checked(send_signal_info(process, thread, signal, signal_info(signal, value, more)))
+
+
+def signal_info(signal: int, value: int, more: tuple[int, int]) -> bytes:
     sender = os.getpid(), os.getuid()
-    info = struct.pack("iii4xiiQQ88x", signal, more[0], _SI_QUEUE, *sender, value, more[1])
-    checked(libc.syscall(_SYS_RT_TGSIGQUEUEINFO, process, thread, signal, info))
+    return struct.pack("iii4xiiQQ88x", signal, more[0], _SI_QUEUE, *sender, value, more[1])
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:

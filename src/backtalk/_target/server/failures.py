@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -33,10 +34,16 @@ class OutputPipe:
     def __init__(self, is_notable: Callable[[bytes], bool] = lambda piece: False) -> None:
         self.fd, self.write_fd = os.pipe()
         os.set_blocking(self.fd, False)
+        self._poller = select.poll()
+        self._poller.register(self.fd, select.POLLIN)
         self._is_notable = is_notable
         self._notable = self._end = b""
         self._may_go_on = False
         """The last piece was notable, and a report may go on into the next."""
+
+    def has_more(self) -> bool:
+        """Quicker than the exception of a `drain` that finds nothing."""
+        return bool(self._poller.poll(0))
 
     def drain(self) -> int:
         try:

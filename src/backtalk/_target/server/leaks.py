@@ -1,4 +1,4 @@
-"""Asking a living server for its leaks. native/preload/leaks.c is the other end."""
+"""Asking a living server for its leaks. native/preload/faults/leaks.c is the other end."""
 
 from contextlib import suppress
 from pathlib import Path

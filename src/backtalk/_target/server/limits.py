@@ -42,7 +42,7 @@ class CaseLimits:
         if len(server.tasks.watched) > self._max_tasks:
             return Ending.TOO_MANY_TASKS
         if (now := monotonic()) >= self._next_look:
-            left_mb = server.target.max_memory_mb - server.rest.growth_mb()
+            left_mb = server.target.max_memory_mb - server.baseline.growth_mb()
             if left_mb < 0:
                 return Ending.OUT_OF_MEMORY
             self._next_look = now + left_mb / _FASTEST_GROWTH_MB_PER_S
@@ -51,7 +51,7 @@ class CaseLimits:
 
 def abandoned_sockets(server: ServerProcess, connection: Connection) -> set[int]:
     """The server's end of the connection, if it is locked up and no task waits on that."""
-    if not server.rest.is_locked_up():
+    if not server.baseline.is_locked_up():
         return set()
     try:
         is_stream = connection.address.transport is Transport.TCP
@@ -64,11 +64,11 @@ def abandoned_sockets(server: ServerProcess, connection: Connection) -> set[int]
 def is_still_locked_up(server: ServerProcess, abandoned: set[int] | None) -> bool:
     """Call once the client has left, with the sockets that were abandoned before, if any."""
     if not abandoned:  # with no reply due, only a lock that keeps it from its work counts
-        return server.rest.is_locked_up(only_by_lock=True) and (
+        return server.baseline.is_locked_up(only_by_lock=True) and (
             is_neglected(server.addresses[0]) or not server.awaits_clients()
         )
     try:
-        return server.rest.is_locked_up() and any(
+        return server.baseline.is_locked_up() and any(
             each.socket_inode in abandoned
             for process in server.tasks.processes()
             for each in open_descriptors(process)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backtalk._model.errors import SetupError
-from backtalk._model.outcome import Crash, Outcome, Verdict
+from backtalk._model.outcome import OK, Crash, Outcome
 from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Target
 from backtalk._target.client.connection import Address
@@ -95,7 +95,7 @@ class ServerProcess:
         self.port = 0
         self.acceptor: Waiter | None = None
         """Where the server waits for a client, if that can be seen."""
-        self.rest = IdleBaseline(self.tasks)
+        self.baseline = IdleBaseline(self.tasks)
         self.reply_timeout = ReplyTimeout()
         self.polling: Polling | None = None
         """None until it has given cause to find out."""
@@ -113,7 +113,7 @@ class ServerProcess:
         self._exits = Exits()
         self._shows_acceptor = self._may_try_client = True
         self._has_started = self._has_no_port = False
-        self._shortens_sleeps = self._detects_leaks = False
+        self._shortens_sleeps = self.detects_leaks = False
         _set_resource_limits(target)
 
     def start(self, how: Start) -> None:
@@ -125,13 +125,13 @@ class ServerProcess:
         self.teardown_sleep_s = self.target.timeout_s if keeps_sleeps else _TEARDOWN_SLEEP_S
         self._shortens_sleeps = self.target.shorten_sleeps and not keeps_sleeps
         # LeakSanitizer stops a process by tracing it, which it cannot under a debugger.
-        self._detects_leaks = self.target.detect_leaks and not how.before_exec
+        self.detects_leaks = self.target.detect_leaks and not how.before_exec
         self.memory.reset()
         self.output.take()
         reads_output = bool(self.target.fail_on_output)
-        environment = server_environment(self._environment, self._detects_leaks, reads_output)
+        environment = server_environment(self._environment, self.detects_leaks, reads_output)
         environment |= self.memory.environment()
-        if how.park_socket or self._shortens_sleeps or self._detects_leaks:
+        if how.park_socket or self._shortens_sleeps or self.detects_leaks:
             environment["BACKTALK_PARK_SOCKET"] = how.park_socket
         if how.park_socket:
             environment.setdefault("LD_BIND_NOW", "1")  # once, instead of in every child
@@ -164,7 +164,7 @@ class ServerProcess:
             if self._has_started:  # so its set-up is right, and the next start may succeed
                 raise ServerLost(error.problem.rstrip(".")) from None
             raise
-        if self._detects_leaks:
+        if self.detects_leaks:
             if not self._has_started:
                 leaks.require_sanitizer(self.tasks)
             leaks.order(self.tasks, leaks.BEGIN_COUNTING)
@@ -174,7 +174,7 @@ class ServerProcess:
         self._has_started = True
         self.adjustments.when_ready()
         self.tasks.ignore_sleepers()
-        self.rest = IdleBaseline(self.tasks)
+        self.baseline = IdleBaseline(self.tasks)
         self._watch_exits()
         self.output.take()
 
@@ -299,14 +299,16 @@ class ServerProcess:
             self.await_rest()
 
     def pending_timer_s(self) -> float | None:
-        """None if only a client can wake the server. See `Rest.pending_timer_s`."""
-        timer_s = self.rest.pending_timer_s(self.timeout_s)
+        """None if only a client can wake the server. See `IdleBaseline.pending_timer_s`."""
+        timer_s = self.baseline.pending_timer_s(self.timeout_s)
         return timer_s if self.target.sandbox else timer_s or 0  # it may await another service
 
     def pausing_tasks(self) -> list[Task]:
         """Those in a `poll` after which this server is known to answer."""
         known = self.reply_timeout.pauses_ms
-        return [task for task, ms in self.rest.pauses_ms().items() if ms in known] if known else []
+        return (
+            [task for task, ms in self.baseline.pauses_ms().items() if ms in known] if known else []
+        )
 
     def wake_sleepers(self, was_sleeping: bool = True) -> bool:
         """Cut short the sleeps that a case is waiting out. True if the server may now go on."""
@@ -327,7 +329,7 @@ class ServerProcess:
 
     def look_for_leaks(self) -> None:
         """A process that has any reports them, and aborts."""
-        if self._detects_leaks and not self.memory.has_crash:
+        if not self.memory.has_crash:
             leaks.order(self.tasks, leaks.LOOK_FOR_LEAKS)
             self.await_rest()
 
@@ -359,7 +361,7 @@ class ServerProcess:
     def judge(self, outcome: Outcome) -> Outcome:
         """The final verdict. Raises SetupError for a fault that may have come of a rebuild."""
         outcome = self.failures.judge(outcome)
-        if outcome.verdict is not Verdict.OK:
+        if outcome.verdict is not OK:
             self.build.check()
         return outcome
 

@@ -1,7 +1,4 @@
-"""Telling from /proc whether a server has finished working, with no help from the server.
-
-Measuring a server's time so that a starved machine changes no verdict.
-"""
+"""Telling from /proc whether a server has finished working, with no help from the server."""
 
 import os
 import platform
@@ -52,7 +49,7 @@ EXACT_IS_FAST = not (6, 12) <= KERNEL < (6, 16)
 _WCHAN_SLEEPING = re.compile(rb"nanosleep|sigsuspend")
 _WCHAN_WAITING = re.compile(rb"poll|select|accept|wait_woken|futex|do_wait")
 _NO_STACK = b"-1 0x0 0x0\n"
-_NO_WAIT = b"none yet"
+_MAX_KNOWN_WAITS = 16
 _AWAITS_LOCK = attrgetter("awaits_lock")
 _MAX_IDS_TO_TRY = 64
 # Or a server that forks in a loop would use up the worker's descriptors.
@@ -73,7 +70,8 @@ class Task:
         self._files: dict[str, int] = {}
         self._hidden: set[str] = set()
         self._last_counters = b""
-        self._last_wait = _NO_WAIT
+        self._known_waits: dict[bytes, bool] = {}
+        """The calls, as /proc shows them, in which it was idle before, each with `awaits_lock`."""
 
     def close(self) -> None:
         if self.is_resting:  # it will be watched again
@@ -108,7 +106,8 @@ class Task:
                 return GONE
             self._hidden.add(name)  # not dumpable, or a kernel without this file
             return BUSY
-        if text == self._last_wait:
+        if (awaits_lock := self._known_waits.get(text)) is not None:
+            self.awaits_lock = awaits_lock
             return IDLE
         return self._by_syscall(text) if name == "syscall" else self._by_wchan(text)
 
@@ -118,7 +117,7 @@ class Task:
         if text == _NO_STACK:
             return GONE
         fields = text.split(None, 3)
-        number, self._last_wait = int(fields[0]), _NO_WAIT
+        number = int(fields[0])
         self.awaits_lock = number in syscalls.MAY_LOCK and _awaits_lock(number, text)
         if number in syscalls.SLEEPS or syscalls.waits_on_nothing(number, fields):
             return SLEEPING
@@ -126,7 +125,9 @@ class Task:
             activity = self._state()  # it may be waiting for a disk, which is not idleness
             if activity is not IDLE or number not in syscalls.ON_ONE_DESCRIPTOR:
                 return activity
-        self._last_wait = text
+        if len(self._known_waits) == _MAX_KNOWN_WAITS:
+            self._known_waits.clear()
+        self._known_waits[text] = self.awaits_lock
         return IDLE
 
     def _by_wchan(self, text: bytes) -> Activity:
@@ -334,7 +335,7 @@ def descendants(process: int) -> set[int]:
 
 
 class Stopwatch:
-    """Time that the server spends waiting for a CPU is not counted."""
+    """The server's time, less its waits for a CPU, so that a starved machine alters no verdict."""
 
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
