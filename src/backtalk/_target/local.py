@@ -18,8 +18,8 @@ from backtalk._target.executors import gdb
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.sandbox.overlays import pipes_in_use
 from backtalk._target.server import startup_errors
+from backtalk._target.server.addr2line import symbolize
 from backtalk._target.server.process import ServerLost, ServerProcess, Start, has_preload
-from backtalk._target.server.symbols.addr2line import symbolize
 from backtalk._triage.crash_reports import read_stack
 from backtalk._triage.frames import Stack
 
@@ -212,7 +212,7 @@ class LocalServer:
         self.process.memory.control.records_places = True
 
     def functions_at(self, edges: Sequence[int]) -> list[str]:
-        from backtalk._target.server.symbols.edge_locations import locate_edges  # loads NumPy
+        from backtalk._target.edge_locations import locate_edges
 
         places = locate_edges(self.process, edges).values() if edges else ()
         return [name for name, _ in Counter(p.function for p in places).most_common() if name]

@@ -8,8 +8,8 @@ from backtalk._model.outcome import Ending, Verdict
 from backtalk._model.settings.target import Transport
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.sandbox.libc import IS_ARM
+from backtalk._target.server.addr2line import symbolize
 from backtalk._target.server.proc.idleness import EXACT_IS_FAST
-from backtalk._target.server.symbols.addr2line import symbolize
 from tests.support import PROGRAMS, case, compile_program, in_worker, run_cases, target_for
 
 FAULTS = {Ending.SPINNING, Ending.BLOCKED, Ending.OUT_OF_MEMORY, Ending.TOO_MANY_TASKS}

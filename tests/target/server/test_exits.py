@@ -7,8 +7,8 @@ import pytest
 from backtalk._model.outcome import Verdict
 from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.executors.snapshot import SnapshotExecutor
+from backtalk._target.server.addr2line import symbolize
 from backtalk._target.server.proc.idleness import KERNEL
-from backtalk._target.server.symbols.addr2line import symbolize
 from tests.support import PROGRAMS, case, compile_program, in_worker, run_cases, target_for
 
 STATUSES = {"EXIT 3": 3, "COUNT": 0, "EXIT 0": 0, "RAISE 13": -signal.SIGPIPE, "QUIT": 0}

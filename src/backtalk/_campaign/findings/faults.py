@@ -10,7 +10,7 @@ from backtalk._model.events import Finding, Kind
 from backtalk._model.outcome import RECONNECT_LABEL, Crash, Exchange, Frame, Outcome, Verdict
 from backtalk._target.health_probe import health_score
 from backtalk._target.interface import Server
-from backtalk._target.server.symbols.addr2line import symbolize
+from backtalk._target.server.addr2line import symbolize
 from backtalk._triage.crash_reports import LEAK, UNCAUGHT, read_report, with_names
 from backtalk._triage.frames import Stack, if_named, looping_frames, own_frames, past_fatal_wrappers
 from backtalk._triage.grouping import is_same_bug, is_same_in_any_build, symptom_of

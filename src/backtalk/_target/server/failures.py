@@ -9,7 +9,7 @@ from dataclasses import replace
 from backtalk._model.events import Kind
 from backtalk._model.outcome import Failure, Frame, Location, Outcome, Verdict
 from backtalk._model.settings.target import Target
-from backtalk._target.server.symbols.addr2line import symbolize
+from backtalk._target.server.addr2line import symbolize
 from backtalk._triage import races, tracebacks
 from backtalk._triage.exceptions import read_exceptions
 from backtalk._triage.grouping import is_ignored

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from backtalk._model.outcome import Frame, Location
+from backtalk._target.server.addr2line import locate
 from backtalk._target.server.process import ServerLost, ServerProcess, Start
-from backtalk._target.server.symbols.addr2line import locate
 
 _X86_64_ELF = struct.Struct("<6s12xH20xQ10xHHH")
 _SECTION = struct.Struct("<I12xQQQ")

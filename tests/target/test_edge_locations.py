@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from backtalk._search.feedback.coverage import Coverage, edges_of
+from backtalk._target.edge_locations import locate_edges
 from backtalk._target.executors.fork import ForkExecutor
-from backtalk._target.server.symbols.edge_locations import locate_edges
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 from tests.support.compilers import build, needs
 

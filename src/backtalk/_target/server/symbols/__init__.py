@@ -1,1 +1,0 @@
-"""From addresses in a server's code to function names and source lines."""
