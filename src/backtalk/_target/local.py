@@ -16,9 +16,9 @@ from backtalk._model.settings.target import ExecutorKind
 from backtalk._target.client.connection import Address
 from backtalk._target.executors import gdb
 from backtalk._target.executors.restart import RestartExecutor
-from backtalk._target.sandbox.overlays import pipes_in_use
 from backtalk._target.server import startup_errors
 from backtalk._target.server.addr2line import symbolize
+from backtalk._target.server.proc.descriptors import pipes_in_use
 from backtalk._target.server.process import ServerLost, ServerProcess, Start, has_preload
 from backtalk._triage.crash_reports import read_stack
 from backtalk._triage.frames import Stack

@@ -13,11 +13,6 @@ from pathlib import Path
 
 from backtalk._model.errors import SetupError
 from backtalk._target.sandbox import libc
-from backtalk._target.server.proc.idleness import Task, Tasks
-
-# Which argument is the path, for `open`, `creat`, `openat` and `openat2`.
-_PATH_ARGUMENTS = {56: 1, 437: 1} if libc.IS_ARM else {2: 0, 85: 0, 257: 1, 437: 1}
-_PATH_BYTES = 4096
 
 # These cannot hold a socket or a pipe, and an overlay refuses some of them.
 _PLAIN_FILE_SYSTEMS = frozenset({"vfat", "msdos", "exfat", "proc", "sysfs", "cgroup", "cgroup2"})
@@ -60,30 +55,6 @@ def _links_on_the_way(path: Path) -> Iterator[Path]:
             link = each.parent.resolve() / each.name
             yield link
             yield from _links_on_the_way(link.parent / link.readlink())
-
-
-def pipes_in_use(tasks: Tasks) -> Iterator[str]:
-    """The named pipes that the server is stuck opening, or has open in a read-only folder."""
-    for process, threads in tasks.processes().items():
-        with suppress(OSError):  # it has ended, or is hidden
-            for link in Path(f"/proc/{process}/fd").iterdir():
-                if link.is_fifo() and os.statvfs(link).f_flag & os.ST_RDONLY:
-                    yield os.readlink(link)
-            yield from filter(None, map(_path_being_opened, threads))
-
-
-def _path_being_opened(task: Task) -> str | None:
-    call = task.blocked_call()
-    if call is None or (index := _PATH_ARGUMENTS.get(call.number)) is None:
-        return None
-    with open(f"/proc/{task.id}/mem", "rb", buffering=0) as memory:
-        text = os.pread(memory.fileno(), _PATH_BYTES, call.arguments[index])
-    path = os.fsdecode(text.partition(b"\0")[0])
-    # AT_FDCWD is negative, and so has the top bit of an int.
-    has_folder = index and not call.arguments[0] & 1 << 31
-    base = f"fd/{call.arguments[0]}" if has_folder else "cwd"
-    base = "root" if os.path.isabs(path) else base
-    return os.path.normpath(Path(os.readlink(f"/proc/{task.id}/{base}"), path.lstrip("/")))
 
 
 class Overlays:

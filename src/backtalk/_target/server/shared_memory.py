@@ -3,11 +3,11 @@
 import ctypes
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from ctypes import Structure, c_char, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from struct import Struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from backtalk._model.outcome import Comparison, Crash, Features, Frame
 from backtalk._native import map_library
@@ -127,8 +127,8 @@ class Refusals(NamedTuple):
     """Absolute paths of the Unix sockets and named pipes at which it found nobody."""
 
     def joined(self, later: "Refusals") -> "Refusals":
-        kinds = (dict.fromkeys((*a, *b)) for a, b in zip(self, later, strict=True))
-        return self._make(tuple(each)[:_MAX_REFUSALS] for each in kinds)
+        kinds: Iterable[tuple[Any, Any]] = zip(self, later, strict=True)
+        return self._make(tuple(dict.fromkeys(a + b))[:_MAX_REFUSALS] for a, b in kinds)
 
 
 class _Usage(ctypes.Structure):

@@ -4,19 +4,25 @@ import os
 import re
 import stat
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import IntEnum
+from pathlib import Path
 from typing import NamedTuple
 
 from backtalk._model.settings.target import Transport
+from backtalk._target.sandbox.libc import IS_ARM
 from backtalk._target.server.proc import syscalls
-from backtalk._target.server.proc.idleness import BlockedCall
+from backtalk._target.server.proc.idleness import BlockedCall, Task, Tasks
 
 _EPOLL = "anon_inode:[eventpoll]"
 _EPOLL_ITEM = re.compile(r"^tfd:\s*(\d+)\s+events:\s*(\w+)\s+data:\s*(\w+)", re.M)
 _REPAIR = struct.Struct("iiQQ")
 _MAX_POLLED = 1 << 14
+
+# Which argument is the path, for `open`, `creat`, `openat` and `openat2`.
+_PATH_ARGUMENTS = {56: 1, 437: 1} if IS_ARM else {2: 0, 85: 0, 257: 1, 437: 1}
+_PATH_BYTES = 4096
 
 
 class Descriptor(NamedTuple):
@@ -30,7 +36,7 @@ class Descriptor(NamedTuple):
 
 
 class _Repair(IntEnum):
-    """As in native/preload/preload.h."""
+    """As in native/preload/fork_server/restore.h."""
 
     OFFSET = 1
     FLAGS = 2
@@ -126,3 +132,27 @@ def plan_repairs(
                 repairs.append((_Repair.QUEUE, fd, 0, 0))
     repairs.sort(key=lambda repair: repair[0])
     return [_REPAIR.pack(*repair) for repair in repairs]
+
+
+def pipes_in_use(tasks: Tasks) -> Iterator[str]:
+    """The named pipes that the server is stuck opening, or has open in a read-only folder."""
+    for process, threads in tasks.processes().items():
+        with suppress(OSError):  # it has ended, or is hidden
+            for link in Path(f"/proc/{process}/fd").iterdir():
+                if link.is_fifo() and os.statvfs(link).f_flag & os.ST_RDONLY:
+                    yield os.readlink(link)
+            yield from filter(None, map(_path_being_opened, threads))
+
+
+def _path_being_opened(task: Task) -> str | None:
+    call = task.blocked_call()
+    if call is None or (index := _PATH_ARGUMENTS.get(call.number)) is None:
+        return None
+    with open(f"/proc/{task.id}/mem", "rb", buffering=0) as memory:
+        text = os.pread(memory.fileno(), _PATH_BYTES, call.arguments[index])
+    path = os.fsdecode(text.partition(b"\0")[0])
+    # AT_FDCWD is negative, and so has the top bit of an int.
+    has_folder = index and not call.arguments[0] & 1 << 31
+    base = f"fd/{call.arguments[0]}" if has_folder else "cwd"
+    base = "root" if os.path.isabs(path) else base
+    return os.path.normpath(Path(os.readlink(f"/proc/{task.id}/{base}"), path.lstrip("/")))
