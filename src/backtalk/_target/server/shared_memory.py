@@ -127,8 +127,8 @@ class Refusals(NamedTuple):
     """Absolute paths of the Unix sockets and named pipes at which it found nobody."""
 
     def joined(self, later: "Refusals") -> "Refusals":
-        kinds: Iterable[tuple[Any, Any]] = zip(self, later, strict=True)
-        return self._make(tuple(dict.fromkeys(a + b))[:_MAX_REFUSALS] for a, b in kinds)
+        pairs: Iterable[tuple[Any, Any]] = zip(self, later, strict=True)
+        return Refusals(*(tuple(dict.fromkeys(a + b))[:_MAX_REFUSALS] for a, b in pairs))
 
 
 class _Usage(ctypes.Structure):
