@@ -1,5 +1,7 @@
 """Each kind of trouble in a campaign, on a server that backtalk starts."""
 
+from contextlib import suppress
+
 import pytest
 
 from backtalk._campaign.findings.confirm import needed_cases
@@ -13,7 +15,7 @@ from backtalk._model.settings.target import ExecutorKind, Limits
 from backtalk._store.reader import CampaignReader
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.health_probe import ProbeSchedule
-from backtalk._workers.process import run_job
+from backtalk._workers.process import Interrupted, run_job
 from tests.support import (
     PROGRAMS,
     case,
@@ -33,10 +35,14 @@ def shapes(tmp_path_factory):
     return compile_program(tmp_path_factory.mktemp("bin") / "shapes", PROGRAMS / "shapes.c")
 
 
-def campaign(target, cases, execs):
+def campaign(target, cases, execs, until_confirmed=False):
+    def should_stop():
+        return until_confirmed and any(getattr(each, "attempts", 0) for each in events)
+
     events, entries = [], [Entry(id, each) for id, each in enumerate(cases, 1)]
     job = FuzzJob(entries=entries, limits=Limits(execs=execs), random_seed=1)
-    run_job(target, job, events.append)
+    with suppress(Interrupted):
+        run_job(target, job, events.append, should_stop)
     findings = {event.id: event for event in events if isinstance(event, Finding)}
     return list(findings.values()), events
 
@@ -63,7 +69,7 @@ def test_each_fault_has_its_kind_and_is_confirmed(shapes, tmp_path, request_, ki
     target = target_for(
         shapes, tmp_path, "ill", max_tasks=20, executor=ExecutorKind.RESTART, **limits
     )
-    (finding,), _ = campaign(target, [case("COUNT", request_)], execs=1)
+    (finding,), _ = campaign(target, [case("COUNT", request_)], execs=1, until_confirmed=True)
     assert (finding.kind, finding.title, finding.reproduced, finding.attempts) == (
         kind,
         title,

@@ -1,12 +1,9 @@
 """The coordinator alone, with reports written out in place of workers."""
 
-from array import array
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._model.events import (
     Answered,
     Entry,
@@ -17,9 +14,8 @@ from backtalk._model.events import (
     Status,
     Transition,
 )
-from backtalk._model.settings.search import Method, Search
+from backtalk._model.settings.search import Method
 from backtalk._model.settings.target import Limits
-from backtalk._model.settings.workers import WorkerSettings
 from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID as OWN
 from backtalk._model.worker_messages import (
     Batch,
@@ -31,58 +27,11 @@ from backtalk._model.worker_messages import (
     SharedCase,
 )
 from backtalk._workers import coordinator as coordinator_module
-from backtalk._workers.coordinator import Coordinator
-from tests.support import case, target_for
+from tests.support import case
+from tests.support.coordinator import ASAN, Team, features
 
-ASAN = ("./server-asan",)
 FAULT = Finding(id=OWN, kind="crash", title="SIGSEGV after GO", case=case("GO"), exchanges=())
 CONFIRMED = replace(FAULT, id=1, reproduced=5, attempts=5)
-
-
-class Team:
-    def __init__(self, limits=None, findings=(), earlier=None, folder=Path("/srv"), **workers):
-        self.events, self.now = [], 0.0
-        job = FuzzJob(
-            entries=[Entry(1, case("SEED")), Entry(2, case("OLD"), parent=1, worker=4)],
-            findings=list(findings),
-            earlier=earlier or Status(),
-            limits=limits or Limits(),
-            random_seed=1,
-        )
-        target, roles = (
-            target_for("./server", folder),
-            WorkerSettings(**workers).roles(Search()),
-        )
-        self.coordinator = Coordinator(target, job, roles, self.events.append, lambda: self.now)
-
-    def join(self, count):
-        return [Worker(self.coordinator) for _ in range(count)]
-
-    def emitted(self, kind):
-        return [event for event in self.events if isinstance(event, kind)]
-
-    def status(self):
-        self.coordinator.report(last=True)
-        return self.events[-1].status
-
-
-class Worker:
-    def __init__(self, coordinator):
-        self.coordinator = coordinator
-        self.number, self.target, self.job = coordinator.join()
-        self.start, self.cursor = 0, ReadPosition()
-
-    def send(self, *reports):
-        update = self.coordinator.exchange(Batch(self.number, self.start, reports, self.cursor))
-        self.start, self.cursor = update.received, update.cursor
-        return update
-
-    def leave(self):
-        self.coordinator.leave(self.number)
-
-
-def features(*edges):
-    return array("I", [edge << 3 for edge in edges]).tobytes()
 
 
 def find(request, *edges, id=OWN, parent=1):
@@ -150,7 +99,7 @@ def test_one_worker_triages_a_bug_and_all_count_its_hits():
     one, two = team.join(2)
     (first,) = one.send(FindingUpdate(OWN, 1, FAULT), progress()).assignments
     (second,) = two.send(FindingUpdate(OWN, 1, FAULT), FindingUpdate(OWN, 4)).assignments
-    assert [(e.claim, e.finding.id, e.is_yours) for e in (first, second)] == [
+    assert [(e.provisional_id, e.finding.id, e.is_yours) for e in (first, second)] == [
         (OWN, 1, True),
         (OWN, 1, False),
     ]

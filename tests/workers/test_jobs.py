@@ -11,6 +11,7 @@ import pytest
 
 import backtalk as api
 from backtalk._model.events import Entry, Finding
+from backtalk._model.worker_messages import FIRST_PROVISIONAL_ID as OWN
 from backtalk._model.worker_messages import FindingUpdate, KeptCase
 from backtalk._native import installed_file
 from backtalk._store.reader import CampaignReader
@@ -27,8 +28,8 @@ from tests.support import (
     wait_until,
     write_seeds,
 )
+from tests.support.coordinator import ASAN, Team
 from tests.support.processes import OFFLINE, is_alive, only_child, running, segments_and_mounts
-from tests.workers.test_coordinator import ASAN, OWN, Team
 
 NOTES_SEEDS, NOTES_SERVER = installed_file("notes-seeds"), installed_file("notes-server")
 NOTES = "-p", "lines", "-i", NOTES_SEEDS, "--", NOTES_SERVER

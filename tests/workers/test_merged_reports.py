@@ -3,7 +3,7 @@
 from backtalk._model.events import Count, Progress, Status, Topic, Transition
 from backtalk._model.worker_messages import Covered, ReadPosition, Update
 from backtalk._workers.handle import WorkerHandle
-from tests.workers.test_coordinator import Team
+from tests.support.coordinator import Team
 
 RUNS = Count(Topic.STATE, ("220",), "runs")
 

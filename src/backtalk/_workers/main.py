@@ -110,8 +110,6 @@ def _work(assignment: Assignment, connection: Connection) -> None:
             if target.remote
             else LocalServer(ServerProcess(target, protocol, files, environment))
         )
-        if job.run.__annotations__.get("server") is ServerProcess:
-            server = server.process  # type: ignore[assignment]
         # Cases make many objects but few cycles, and each collection empties the caches.
         gc.freeze()
         gc.set_threshold(20_000)

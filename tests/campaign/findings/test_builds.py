@@ -34,10 +34,10 @@ def built(folder, compiler, *flags, **settings):
 
 
 def _findings(server, requests, triage=False):
-    subject, events = LocalServer(server), []
-    findings = FindingQueue(subject, subject.reference(), [], set(requests), events.append)
+    local, events = LocalServer(server), []
+    findings = FindingQueue(local, local.reference(), [], set(requests), events.append)
     for steps in (case("hello", request) for request in requests):
-        outcome = subject.play(steps)
+        outcome = local.play(steps)
         findings.add(Fault(steps, outcome, [(steps, outcome)], (), 0), 0)
     findings.finish(None, lambda: not triage)
     return list({each.id: each for each in events if hasattr(each, "id")}.values())

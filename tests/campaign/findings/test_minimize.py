@@ -1,3 +1,7 @@
+import itertools
+from dataclasses import replace
+
+from backtalk._campaign.findings import minimize
 from backtalk._campaign.findings.confirm import Confirmer
 from backtalk._campaign.findings.faults import describe
 from backtalk._campaign.findings.minimize import Minimizer
@@ -6,9 +10,31 @@ from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 
 
 def _minimized(server, steps):
-    subject = LocalServer(server)
-    finding, *_ = Confirmer(subject, set()).confirm(describe(subject.play(steps), steps), [steps])
-    return Minimizer(subject, finding, set(), print).run(600, True, lambda: False)
+    local = LocalServer(server)
+    finding, *_ = Confirmer(local, set()).confirm(describe(local.play(steps), steps), [steps])
+    return Minimizer(local, finding, set(), print).run(600, True, lambda: False)
+
+
+def _in_slices(process, steps):
+    """With a clock that takes a second at each reading, so that a slice has time for few trials."""
+    minimize.monotonic = itertools.count().__next__
+    server, notices = LocalServer(process), []
+    finding = replace(describe(server.play(steps), steps), id=7, reproduced=5, attempts=5)
+    minimizer, slices = Minimizer(server, finding, set(), notices.append), 1
+    while not (done := minimizer.run(9, False, lambda: False)):
+        slices += 1
+    out_of_time = Minimizer(server, finding, set(), notices.append).run(0, True, lambda: False)
+    return slices, done, notices, out_of_time
+
+
+def test_shrinking_goes_on_where_it_stopped_and_the_last_slice_settles(program, tmp_path):
+    steps = case("COUNT", "ID", "COUNT", "CRASH", "ID")
+    slices, done, notices, out_of_time = in_worker(target_for(program, tmp_path), _in_slices, steps)
+    assert slices > 1
+    assert done.case == case("CRASH")
+    assert notices[0].text.startswith("Shrinking finding 7: ")
+    assert out_of_time.case == steps[:4]
+    assert out_of_time.reproducer.source
 
 
 def test_shrinking_does_not_make_a_reliable_finding_fail_by_chance(tmp_path):

@@ -8,7 +8,7 @@ from tests.support import case, in_worker, target_for
 def _triage(server, request, times):
     now = [0.0]
     triage.monotonic, triage._SLICE_S = lambda: now[0], 600
-    subject, events, steps = LocalServer(server), [], case("COUNT", request)
+    local, events, steps = LocalServer(server), [], case("COUNT", request)
 
     def emit(finding):
         if isinstance(finding, Notice):
@@ -16,8 +16,8 @@ def _triage(server, request, times):
         events.append(finding)
         now[0] += 10 * bool(finding.attempts)  # as if each piece of work took so long
 
-    findings = triage.FindingQueue(subject, subject.reference(), [], set(), emit)
-    outcome = subject.play(steps)
+    findings = triage.FindingQueue(local, local.reference(), [], set(), emit)
+    outcome = local.play(steps)
     findings.add(Fault(steps, outcome, [(steps, outcome)], (), 0), 0)
     stages = []
     for time, must_stop in times:

@@ -26,10 +26,10 @@ def fragile(tmp_path_factory):
 
 
 def _reproducer(server, steps):
-    subject = LocalServer(server)
-    finding, *_ = Confirmer(subject, set()).confirm(describe(subject.play(steps), steps), [steps])
+    local = LocalServer(server)
+    finding, *_ = Confirmer(local, set()).confirm(describe(local.play(steps), steps), [steps])
     assert (finding.kind, finding.reproduced) == ("crash", 5)
-    return Minimizer(subject, finding, set(), print).run(0, True, lambda: False).reproducer
+    return Minimizer(local, finding, set(), print).run(0, True, lambda: False).reproducer
 
 
 def reproducer(program, steps, protocol, *traits, **settings):

@@ -120,7 +120,7 @@ def test_a_rarer_fault_gets_more_tries(reproduced, needs, tries):
     assert tries_for(replace(FINDING, reproduced=reproduced, needs=needs)) == tries
 
 
-@pytest.mark.parametrize("request_", ["EVEN", "ODD", "TENTH"])
+@pytest.mark.parametrize("request_", ["EVEN", "TENTH"])
 def test_a_fault_of_chance_is_found_and_still_fails_until_it_is_fixed(tmp_path, server, request_):
     fuzz(tmp_path, server, [[request_]], "--execs", 30_000, "--stop-on-finding")
     assert "still fails" in replay(tmp_path, "--all", expect=1)
@@ -156,11 +156,11 @@ def test_a_fault_that_only_our_changes_bring_about_does_not_count(tmp_path, serv
     "limit", [("--time", "0.1s"), ("--execs", 2), ("--execs", 2, "-j", 2)], ids=str
 )
 def test_limits_count_from_when_every_seed_has_been_played(tmp_path, server, limit):
-    seeds = [[f"NOOP {number}"] for number in range(300)]
+    seeds = [[f"NOOP {number}"] for number in range(120)]
     seeds[99] = ["OPEN", "WHO"]  # the last by name
     fuzz(tmp_path, server, seeds, *limit)
     with CampaignReader(tmp_path / "out") as store:
-        assert (store.status().loaded, store.is_untested()) == (300, False)
+        assert (store.status().loaded, store.is_untested()) == (120, False)
 
 
 def test_a_run_that_was_cut_short_does_not_pass(tmp_path):

@@ -5,12 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from backtalk._campaign.peers import _packed, _unpacked
-from backtalk._model.outcome import Exchange, Outcome, Verdict
 from backtalk._model.settings.search import Method
 from backtalk._model.settings.workers import AUTO_JOBS, WorkerSettings
 from backtalk._target.sandbox.cores import usable_cores
-from tests.workers.test_coordinator import features
 
 
 def test_resuming_keeps_what_is_not_given_anew():
@@ -40,9 +37,3 @@ def test_a_containers_share_of_time_limits_the_cores(tmp_path, monkeypatch, file
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert usable_cores(tmp_path) == cores
-
-
-@pytest.mark.parametrize("edges", [(), (0,), (3, 4, 70_000, 2**24 - 1)])
-def test_an_outcome_travels_whole(edges):
-    outcome = Outcome(Verdict.OK, [Exchange("GO", b"GO", b"200", ("200",))], features(*edges), True)
-    assert _unpacked(_packed(outcome)) == outcome
