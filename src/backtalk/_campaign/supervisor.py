@@ -84,7 +84,7 @@ class Supervisor:
         self._server = server
         self._calibrated = calibrated
         self._notify = notify
-        self.executor = server.executor([seed.case for seed in calibrated.seeds], notify)
+        self.executor = server.executor(calibrated.seeds, notify)
         self.faults: deque[Fault] = deque()
         self._probes = self._first_probes = probes_from(server.protocol, calibrated.played)
         self._probe_schedule = ProbeSchedule(self.executor.forks_server)

@@ -63,7 +63,7 @@ class CheckJob:
         for notice in seed_notices(server, calibrated, played):
             link.emit(notice)
         server.watch_edges()
-        executor = server.executor([seed.case for seed in calibrated.seeds], link.emit)
+        executor = server.executor(calibrated.seeds, link.emit)
         coverage, failed = _rerun(executor, played)
         executor.stop()
         seeds = [_judged(server, seed, failed.get(seed.case, run), link) for seed, run in played]
