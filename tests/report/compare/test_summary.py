@@ -66,7 +66,7 @@ def trial(seconds=60, found_s=None, total=100, **branches):
     readings = [Reading(float(at[1:]), {"branches": count}) for at, count in branches.items()]
     return Trial(
         seconds=seconds,
-        paces=[SpeedSample(60, 600, 1.0), SpeedSample(seconds, 600 + seconds - 60, 0.5)],
+        speeds=[SpeedSample(60, 600, 1.0), SpeedSample(seconds, 600 + seconds - 60, 0.5)],
         findings=[Found("f1", "SIGSEGV in read", found_s)] if found_s else [],
         curve=Curve({"branches": total}, readings) if readings else None,
     )

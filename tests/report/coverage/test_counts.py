@@ -12,7 +12,7 @@ from backtalk._model.settings.target import ExecutorKind
 from backtalk._report.coverage.counters import Counters
 from backtalk._report.coverage.figures import as_lcov
 from backtalk._report.coverage.series import TimedCase, count_job, evaluate, in_batches
-from backtalk._target.executors.local_player import LocalPlayer as Conversation
+from backtalk._target.executors.local_player import LocalPlayer
 from backtalk._target.server.process import Start
 from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, case, in_worker, target_for, tree
@@ -100,10 +100,10 @@ def test_the_runtime_writes_nothing_even_where_it_could(built):
 def _files_after_exit(server):
     Counters(server)
     server.start(Start())
-    conversation = Conversation(server)
-    conversation.greet()
-    conversation.play(case("quit 0"))
-    conversation.hang_up()
+    player = LocalPlayer(server)
+    player.greet()
+    player.play(case("quit 0"))
+    player.hang_up()
     return sorted(os.listdir(server.target.directory))
 
 

@@ -98,7 +98,7 @@ class TrialPath:
             statuses = [each.status for each in store.timeline()] or [last]
         return Trial(
             seconds=float(_read(self.path / _TIMING).get("seconds", int(last.elapsed_s))),
-            paces=[SpeedSample(lead_in_s + s.elapsed_s, s.execs, s.stability) for s in statuses],
+            speeds=[SpeedSample(lead_in_s + s.elapsed_s, s.execs, s.stability) for s in statuses],
             findings=[
                 Found(each.fingerprint, each.title, lead_in_s + each.found_s)
                 for each in findings
@@ -112,7 +112,7 @@ class TrialPath:
         return Trial(
             seconds=output.pace.time_s,
             slack_s=CLOCK_STEP_S,
-            paces=[output.pace],
+            speeds=[output.pace],
             findings=None if output.faults() else [],
         )
 

@@ -127,7 +127,7 @@ def compare(every: Mapping[str, Sequence[Trial]], seconds: float, baseline: str 
             f"Give --baseline one of: {', '.join(trials)}.",
         )
     speeds = {
-        name: [pace for trial in each if (pace := trial.pace_at(seconds)) and pace.time_s]
+        name: [speed for trial in each if (speed := trial.speed_at(seconds)) and speed.time_s]
         for name, each in trials.items()
     }
     curves = {

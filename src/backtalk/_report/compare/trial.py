@@ -41,7 +41,7 @@ class Trial:
     seconds: float
     slack_s: float = 0.0
     """How much longer it may have been, as its clock is coarse."""
-    paces: list[SpeedSample]
+    speeds: list[SpeedSample]
     findings: list[Found] | None
     """None while its crashes have not been played."""
     curve: Curve | None = None
@@ -49,8 +49,8 @@ class Trial:
     def lasted(self, seconds: float) -> bool:
         return self.seconds + self.slack_s >= seconds
 
-    def pace_at(self, time_s: float) -> SpeedSample | None:
-        return min(self.paces, key=lambda each: abs(each.time_s - time_s), default=None)
+    def speed_at(self, time_s: float) -> SpeedSample | None:
+        return min(self.speeds, key=lambda each: abs(each.time_s - time_s), default=None)
 
 
 def reading_times(trial: Trial, wanted_s: float) -> list[float]:

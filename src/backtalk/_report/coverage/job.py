@@ -11,13 +11,13 @@ import numpy as np
 from backtalk._campaign.job import Link
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
-from backtalk._model.events import Notice
+from backtalk._model.events import Entry, Notice
 from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._report.coverage.counters import CounterKind, Counters, Sums, Template
 from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.executors.fork_server import CannotFork
-from backtalk._target.executors.local_player import LocalPlayer as Conversation
+from backtalk._target.executors.local_player import LocalPlayer
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.validate import Agreement
 from backtalk._target.interface import Server
@@ -62,22 +62,22 @@ class CountJob:
                 " -fprofile-instr-generate -fcoverage-mapping. Do not strip it or link it"
                 " statically.",
             )
-        player = _Player(process, counters, link)
-        player.try_forking(sample)
+        executor = _CountingExecutor(process, counters, link)
+        executor.try_forking(sample)
         counters.clear()
         sums, verdicts = list[Sums](), list[Verdict]()
         keys = iter(self.random_keys)
         for batch in self.batches:
             for case in batch:
-                player.use_random_key(next(keys, 0))
-                verdicts.append(player.play(case))
+                executor.use_random_key(next(keys, 0))
+                verdicts.append(executor.play(case))
             sums.append(counters.sums())
         process.stop()
         _report(verdicts, link)
         return _collected(counters, sums, link)
 
 
-class _Player:
+class _CountingExecutor:
     """Like the fork and restart executors, but it reads each process's counters before the kill."""
 
     def __init__(self, server: ServerProcess, counters: Counters, link: Link) -> None:
@@ -87,9 +87,10 @@ class _Player:
     def try_forking(self, sample: list[Case]) -> None:
         if self._server.target.executor is ExecutorKind.RESTART:
             return
+        entries = [Entry(id, case) for id, case in enumerate(sample, 1)]
         self._fork = fork = ForkExecutor(self._server)
         try:
-            if objection := Agreement(RestartExecutor(self._server), sample).objection(fork):
+            if objection := Agreement(RestartExecutor(self._server), entries).objection(fork):
                 raise CannotFork(objection)
         except CannotFork as obstacle:
             self._stop_forking(obstacle)
@@ -108,28 +109,28 @@ class _Player:
     def play(self, case: Case) -> Verdict:
         try:
             if self._fork:
-                fork_server, conversation = self._fork.begin()
-                outcome = self._converse(conversation, case)
+                fork_server, player = self._fork.begin()
+                outcome = self._converse(player, case)
                 fork_server.end_child()
                 # A fork has only one thread, so it may be waiting for one that a real server has.
                 if outcome.ending is not Ending.BLOCKED:
                     return outcome.verdict
                 self._fork.stop()
             self._server.start(Start())
-            conversation = Conversation(self._server)
-            conversation.greet()
-            return self._converse(conversation, case).verdict
+            player = LocalPlayer(self._server)
+            player.greet()
+            return self._converse(player, case).verdict
         except ServerLost:
             return Verdict.COULD_NOT_RUN
         except CannotFork as obstacle:
             self._stop_forking(obstacle)
             return self.play(case)
 
-    def _converse(self, conversation: Conversation, case: Case) -> Outcome:
-        conversation.play(case)
-        features = conversation.hang_up()
+    def _converse(self, player: LocalPlayer, case: Case) -> Outcome:
+        player.play(case)
+        features = player.hang_up()
         self._counters.read_living()
-        return conversation.outcome(features)
+        return player.outcome(features)
 
 
 def _report(verdicts: list[Verdict], link: Link) -> None:
