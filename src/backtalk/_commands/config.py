@@ -93,7 +93,7 @@ def _value(setting: Setting, file: Path, key: str, written: object) -> object:
     elif setting.is_list and not isinstance(written, list | dict):
         written = [written]
     value = setting.convert(written, label)
-    if setting.name == "protocol" and value.endswith(".py"):
+    if setting.name == "protocol" and value.lower().endswith(".py"):
         return str(file.parent / value)
     if setting.item_kind is not Path:
         return value

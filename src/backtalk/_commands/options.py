@@ -135,7 +135,7 @@ class Options:
     def permissions(self) -> Permissions:
         """For `--resume` and `replay`, which take these from the flags alone."""
         given, protocol = self.given, self.given.get("protocol")
-        if protocol and not protocol.endswith(".py"):
+        if protocol and not protocol.lower().endswith(".py"):
             raise SetupError(
                 f"A campaign keeps its protocol, so --protocol {protocol} cannot be given.",
                 "Leave it out. It is only for giving the campaign's Python file again.",
