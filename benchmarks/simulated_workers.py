@@ -61,8 +61,8 @@ class _Simulation:
             return host.TaskResult(batch=self._last[key][0])
         batch, status = self._last[key]
         status = replace(status, execs=status.execs + round(1000 * turn.seconds))
-        if turn.news:
-            batch = replace(batch, start=turn.news.received, cursor=turn.news.cursor)
+        if turn.update:
+            batch = replace(batch, start=turn.update.received, cursor=turn.update.cursor)
         batch = replace(batch, reports=tuple(self._reports(status, turn.seconds)))
         self._last[key] = batch, status
         return host.TaskResult(batch=batch, has_ended=False)
