@@ -218,7 +218,9 @@ def test_what_cannot_run_side_by_side_is_refused_at_once(tmp_path, workers, sett
 def test_of_jobs_and_a_cluster_the_flag_wins_over_the_file(tmp_path):
     text = 'cluster = "head"\ntls-cert = "me.pem"\njobs = 2'
     assert options(tmp_path, text, jobs=2).cluster() is None
-    assert options(tmp_path, text, cluster="other").cluster().tls_cert == tmp_path / "me.pem"
+    for jobs in ({}, {"jobs": AUTO_JOBS}):
+        cluster = options(tmp_path, text, cluster="other", **jobs).cluster()
+        assert cluster.tls_cert == tmp_path / "me.pem"
     with pytest.raises(SetupError, match="-j has no effect"):
         options(tmp_path, text, cluster="other", jobs=2).cluster()
     with pytest.raises(SetupError, match="no --cluster is given"):

@@ -41,7 +41,7 @@ _SETS_ASIDE = {
     "port": named("socket"),
     "socket": named("port"),
     "variant": named("state_selector", "seed_selector"),
-    "jobs": CLUSTER,
+    "jobs": named("cluster"),
     "cluster": named("jobs"),
 }
 
