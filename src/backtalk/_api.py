@@ -17,7 +17,7 @@ from backtalk._commands import fuzz as fuzzing
 from backtalk._commands.observer import Observer
 from backtalk._commands.options import Options
 from backtalk._commands.replay import replay
-from backtalk._commands.status import read_overview
+from backtalk._commands.status import read_overview, read_status
 from backtalk._model import events
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.options import (
@@ -131,8 +131,8 @@ class Campaign:
     folder: StrPath
 
     def status(self) -> Status:
-        overview = read_overview(Path(self.folder), show_secrets=True)
-        figures = vars(overview.status) | {"running": overview.is_running}
+        status, running = read_status(Path(self.folder))
+        figures = vars(status) | {"running": running}
         return Status(**{each.name: figures[each.name] for each in fields(Status)})
 
     def findings(self) -> list[Finding]:

@@ -46,3 +46,9 @@ class Overview:
 def read_overview(folder: Path, show_secrets: bool = False) -> Overview:
     with MaskedReader(folder, show_secrets) as store:
         return Overview.of(store)
+
+
+def read_status(folder: Path) -> tuple[Status, bool]:
+    """The figures alone, which is cheap enough to poll, and whether the campaign is running."""
+    with CampaignReader(folder) as store:
+        return store.status(), store.is_running
