@@ -26,13 +26,13 @@ from backtalk._store.reader import CampaignReader
 from tests.support import (
     BACKTALK,
     PROGRAMS,
-    backtalk,
     case,
     compile_program,
     target_for,
     wait_until,
     write_seeds,
 )
+from tests.support.in_process import backtalk
 
 
 def stats(folder):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support import backtalk, backtalk_json, write_seeds
+from tests.support import write_seeds
+from tests.support.in_process import backtalk, backtalk_json
 
 SEEDS = ("-p", "lines", "-i", "seeds")
 QUICK = ("--timeout", "50ms", "--startup-timeout", "20s")

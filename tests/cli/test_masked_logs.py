@@ -8,6 +8,7 @@ import pytest
 
 from backtalk._model.text import without_ci_commands
 from tests.support import PROGRAMS, backtalk, write_seeds
+from tests.support.in_process import backtalk as here
 
 PASSWORD = "Zq8vKx3wJ"
 COMMANDS = ["  ::error::one", "x ##[error]two", "##vso[task.complete]", "##teamcity[message]"]
@@ -59,6 +60,6 @@ def test_json_keeps_its_meaning():
     [("(", "not a regular expression"), ("FATAL|", "matches any line"), (".", "matches any line")],
 )
 def test_a_useless_output_pattern_is_refused(tmp_path, pattern, problem):
-    result = backtalk("fuzz", "--fail-on-output", pattern, "--", "true", cwd=tmp_path, expect=2)
+    result = here("fuzz", "--fail-on-output", pattern, "--", "true", cwd=tmp_path, expect=2)
     assert problem in result.stderr
     assert list(tmp_path.iterdir()) == []

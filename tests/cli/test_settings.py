@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import typer
@@ -82,6 +83,8 @@ def test_odd_values_are_stored_as_they_are():
         ("max_rate", ".5", 0.5),
         ("port", " 021", 21),
         ("execs", 1e6, 1_000_000),
+        ("seeds", ["\udcff"], (Path("\udcff"),)),
+        ("socket", "\udcff", "\udcff"),
         ("executor", "Fork", "fork"),
         ("env", ["A=b=c", "B="], (("A", "b=c"), ("B", ""))),
     ],

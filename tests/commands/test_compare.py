@@ -9,12 +9,13 @@ import sys
 
 import pytest
 
-from backtalk._cli.main import main
 from backtalk._model.errors import SetupError
 from backtalk._report.compare import summary
 from backtalk._store.reader import CampaignReader
-from tests.support import BACKTALK, PROGRAMS, backtalk, compile_program, wait_until, write_seeds
+from tests import support
+from tests.support import BACKTALK, PROGRAMS, compile_program, wait_until, write_seeds
 from tests.support.compilers import build_counted as build
+from tests.support.in_process import backtalk
 
 START = 1_700_000_000
 STATS = f"""\
@@ -35,8 +36,8 @@ def builds(tmp_path_factory):
     return "--coverage", folder / "server", "-p", "lines", "--", fuzzed
 
 
-def compare(folder, *arguments):
-    done = backtalk("compare", "trials", "--json", *arguments, cwd=folder)
+def compare(folder, *arguments, run=backtalk):
+    done = run("compare", "trials", "--json", *arguments, cwd=folder)
     return json.loads(done.stdout), re.findall(
         r"(Running|Measuring|Playing).*?trial (\S+ \d+)", done.stderr
     )
@@ -57,7 +58,7 @@ def write_aflnet_output(folder, queue, crashes=()):
 
 def test_trials_take_turns_and_survive_a_kill(builds, tmp_path):
     write_seeds(tmp_path, ["sign 1"])
-    options = "--run=aflnet", "--run=slow=--executor restart", "--time=1", "--trials=2", "-iseeds"
+    options = "--run=aflnet", "--run=slow=--executor restart", "--time=.3", "--trials=2", "-iseeds"
     command = [BACKTALK, "compare", "trials", *options, *builds]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as killed:
         wait_until((tmp_path / "trials/slow/1.unfinished/campaign.sqlite").exists)
@@ -92,7 +93,7 @@ def test_a_crash_has_one_fingerprint_in_both_fuzzers(builds, tmp_path):
     added = "--add=AFLNet=lucky", "--add=AFLNet=unlucky"
     jobs = f"-j{min(2, len(os.sched_getaffinity(0)))}"
     options = "--run=auto", "--trials=2", "--until-findings=1", "-iseeds", jobs
-    result, work = compare(tmp_path, *added, *options, *builds[2:])
+    result, work = compare(tmp_path, *added, *options, *builds[2:], run=support.backtalk)
     assert sorted(work) == [("Playing", "AFLNet 1"), ("Running", "auto 1"), ("Running", "auto 2")]
     (finding,) = result["findings"]
     assert finding["title"] == "SIGSEGV in crash"
@@ -130,6 +131,7 @@ def test_aflnets_folders_are_measured_once_and_read_at_any_time(builds, tmp_path
         (["out"], "is one fuzzer's output"),
         (["new", "--run=best"], "--run best is no method"),
         (["new", "--run=a=--time 5"], "In --run a: No such option"),
+        (["new", "--run=a=--port 0"], "In --run a: --port cannot be"),
         (["new", "--run=a=legion"], "legion is no option"),
         (["new", "--run=a=-x 'open"], "No closing quotation"),
         (["new", "--run=../a="], "cannot be a configuration's name"),
@@ -146,18 +148,15 @@ def test_aflnets_folders_are_measured_once_and_read_at_any_time(builds, tmp_path
         (["new", "--add=a=cut"], "has no number for execs_done"),
     ],
 )
-def test_bad_input(tmp_path, monkeypatch, capsys, arguments, problem):
+def test_bad_input(tmp_path, arguments, problem):
     for name, second in ("out", 1), ("copied", 9999), ("cut", 1):
         write_aflnet_output(tmp_path / name, [(second, b"sign 1")])
     (tmp_path / "cut/fuzzer_stats").write_text(STATS.partition("execs_done")[0])
     write_aflnet_output(tmp_path / "empty", [])
     write_aflnet_output(tmp_path / "torn/a/1", [])
     (tmp_path / "torn/a/1.json").write_text('{"seconds": 59, "curve": [1]}')
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["backtalk", "compare", *arguments, "--", "/bin/true"])
-    with pytest.raises(SystemExit, match="2"):
-        main()
-    assert problem in capsys.readouterr().err
+    said = backtalk("compare", *arguments, "--", "/bin/true", cwd=tmp_path, expect=2).stderr
+    assert problem in said
 
 
 def test_scipy_is_asked_for_by_name(monkeypatch):

@@ -3,7 +3,8 @@
 import sys
 
 from backtalk._protocols.echoes import issuers
-from tests.support import PROGRAMS, backtalk
+from tests.support import PROGRAMS
+from tests.support.in_process import backtalk
 
 CONVERSATIONS = r"""# backtalk transcript
 > {"op":"login"}

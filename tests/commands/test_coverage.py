@@ -5,8 +5,9 @@ import struct
 import pytest
 
 from backtalk._report.coverage.series import TimedCase, equal_steps, in_batches
-from tests.support import backtalk, write_seeds
+from tests.support import write_seeds
 from tests.support.compilers import build_counted as build
+from tests.support.in_process import backtalk
 
 
 @pytest.fixture(scope="module")

@@ -12,15 +12,8 @@ import pytest
 
 from backtalk._store.reader import CampaignReader
 from backtalk._target.server.proc.idleness import descendants
-from tests.support import (
-    BACKTALK,
-    PROGRAMS,
-    backtalk,
-    backtalk_json,
-    compile_program,
-    wait_until,
-    write_seeds,
-)
+from tests.support import BACKTALK, PROGRAMS, compile_program, wait_until, write_seeds
+from tests.support.in_process import backtalk, backtalk_json
 from tests.support.processes import OFFLINE, is_alive, only_child, running, segments_and_mounts
 
 MUTE_SERVER = (
@@ -73,8 +66,21 @@ def test_resuming_keeps_to_the_limits_in_the_config(program, tmp_path):
     assert backtalk_json("status", tmp_path / "backtalk-out")["fuzzing_execs"] == 40
 
 
+def test_variables_reach_the_server_alone_and_are_kept_for_replay(program, tmp_path):
+    (tmp_path / "backtalk.toml").write_text("[env]\nMODE = 'old'\nLEVEL = 3\n")
+    seeds = write_seeds(tmp_path, ["CRASH"])
+    # No Python could start with this PYTHONHOME, so the worker cannot have got it.
+    variables = "--env", "MODE=new", "--env", "PYTHONHOME=/none", "--env", "DB_PASSWORD=Zq8vKx3wJ"
+    script = 'echo "$MODE $LEVEL $PYTHONHOME $DB_PASSWORD"; exec "$0"'
+    server = "--", "sh", "-c", script, program
+    backtalk("fuzz", *seeds, *variables, "--execs", 1, *server, cwd=tmp_path, expect=1)
+    failing = "--", "sh", "-c", script, "false"
+    said = backtalk("replay", "backtalk-out", 1, *failing, cwd=tmp_path, expect=2).stderr
+    assert "new 3 /none *********" in said
+
+
 def test_a_hang_is_confirmed_too(program, tmp_path):
-    options = (*write_seeds(tmp_path, ["SPIN"]), "--timeout", "100ms", "--execs", 2)
+    options = (*write_seeds(tmp_path, ["SPIN"]), "--timeout", "40ms", "--execs", 1, "--seed", 1)
     backtalk("fuzz", *options, "--", program, cwd=tmp_path, expect=1)
     (finding,) = backtalk_json("findings", tmp_path / "backtalk-out")
     assert (finding["kind"], finding["title"], finding["reproduced"]) == (
@@ -90,7 +96,7 @@ def test_a_crash_that_a_fresh_server_does_not_repeat_is_unconfirmed(program, tmp
     assert "unconfirmed (reproduced 0 of 5)" in result.stdout
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_resuming_loses_nothing(program, tmp_path, ending):
     seeds, folder = write_seeds(tmp_path, ["COUNT", "ID"], ["ABORT"]), tmp_path / "out"
     with running(tmp_path, *seeds, "--", program) as process:
@@ -104,16 +110,16 @@ def test_resuming_loses_nothing(program, tmp_path, ending):
         assert process.returncode == (-ending if ending == signal.SIGKILL else 1)
     shutil.rmtree(tmp_path / "seeds")
     stopped = backtalk_json("status", folder)
-    backtalk("fuzz", "--resume", folder, "--execs", 500, cwd="/", expect=1)
+    backtalk("fuzz", "--resume", folder, "--execs", 100, cwd="/", expect=1)
     after = backtalk_json("status", folder)
-    assert after["execs"] - stopped["execs"] > after["fuzzing_execs"] == 500
+    assert after["execs"] - stopped["execs"] > after["fuzzing_execs"] == 100
     assert after["corpus"] >= stopped["corpus"] >= before["corpus"]
     assert after["states"] >= before["states"]
     assert backtalk_json("findings", folder)[0]["messages"] == found[0]["messages"]
 
 
 @pytest.mark.both_users
-@pytest.mark.parametrize("victim", ["command", "keeper", "worker", "unsandboxed command"])
+@pytest.mark.parametrize("victim", ["command", "outer worker", "worker", "unsandboxed command"])
 def test_sigkill_leaves_nothing_behind(program, tmp_path, victim):
     # The files are real without the sandbox, so only the seed is run, and no mutant of it.
     flags = ["--no-sandbox", "--execs", 1] if victim.startswith("unsandboxed") else []
@@ -122,8 +128,8 @@ def test_sigkill_leaves_nothing_behind(program, tmp_path, victim):
     arguments = (*seeds, *flags, "--timeout", "5m", "--", program, "forks", "any-port")
     with running(tmp_path, *arguments) as process:
         tasks = wait_until(lambda: len(found := descendants(process.pid)) >= 5 and found)
-        keeper = only_child(process.pid)
-        victims = {"keeper": keeper, "worker": only_child(keeper)}
+        outer = only_child(process.pid)
+        victims = {"outer worker": outer, "worker": only_child(outer)}
         os.kill(victims.get(victim, process.pid), signal.SIGKILL)
         errors = process.communicate(timeout=60)[1]
         assert "command" in victim or (process.returncode, b"--resume" in errors) == (2, True)

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from backtalk._protocols.registry import load_protocol
-from tests.support import CHECKOUT, PROGRAMS, backtalk, backtalk_json, compile_program, write_seeds
+from tests.support import CHECKOUT, PROGRAMS, compile_program, write_seeds
+from tests.support.in_process import backtalk, backtalk_json
 
 TRANSCRIPT = r"""# backtalk transcript
 > hail me\n
@@ -49,7 +50,7 @@ def test_a_campaign_keeps_its_protocol_and_tokens(tickets, tmp_path, file):
 def test_a_wrong_framing_is_traced_to_its_file(tickets, tmp_path, file, text, fix):
     (tmp_path / file).write_text(text)
     (tmp_path / "seed.txt").write_text(TRANSCRIPT)
-    options = ["-p", file] * file.endswith(".py") + ["-i", "seed.txt"]
+    options = ["-p", file] * file.endswith(".py") + ["-i", "seed.txt", "--timeout", "200ms"]
     said = backtalk("check", *options, "--", tickets, "text", cwd=tmp_path, expect=2).stderr
     assert "gave no whole reply to any seed. It said `fine n=1 me`" in said
     assert fix in said

@@ -17,7 +17,8 @@ from backtalk._model.settings.target import Remote, Target
 from backtalk._store.codec import Settings
 from backtalk._store.writer import CampaignWriter
 from backtalk._workers.process import receive
-from tests.support import backtalk, case, target_for, tree
+from tests.support import case, target_for, tree
+from tests.support.in_process import backtalk
 from tests.support.processes import OFFLINE
 from tests.support.stored_campaigns import STATUS, finding, run
 

@@ -11,8 +11,9 @@ import pytest
 
 from backtalk._model.recording import Wanted
 from backtalk._seeds.formats import read_recordings
-from tests.support import BACKTALK, backtalk, tree, wait_until
+from tests.support import BACKTALK, tree, wait_until
 from tests.support.captures import Connection, pcap, script_of
+from tests.support.in_process import backtalk
 
 FTP = Connection().whole(b"<220 FTP\r\n", b">USER a\r\nPASS \x1b[2J\r\n", b"<230 \x9b\r\n")
 REQUESTS = [b"USER a\r\n".hex(), b"PASS \x1b[2J\r\n".hex()]

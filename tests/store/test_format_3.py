@@ -9,7 +9,8 @@ import pytest
 
 from backtalk._store.schema import FORMAT_VERSION
 from backtalk._store.writer import CampaignWriter
-from tests.support import PROGRAMS, backtalk, case, compile_program
+from tests.support import PROGRAMS, case, compile_program
+from tests.support.in_process import backtalk
 from tests.support.sample_campaign import change, read_all
 
 FORMAT_3 = Path(__file__).parent / "campaign-format-3.sql"
