@@ -20,8 +20,7 @@ from backtalk._report.compare.aflnet import AflnetOutput, is_aflnet_output
 from backtalk._report.coverage.figures import SourceCoverage as SourceCoverage
 from backtalk._report.coverage.figures import as_csv, as_lcov
 from backtalk._report.coverage.figures import as_json as as_json
-from backtalk._report.coverage.job import CountJob
-from backtalk._report.coverage.series import TimedCase, equal_steps, evaluate, in_batches
+from backtalk._report.coverage.series import TimedCase, count_job, equal_steps, evaluate, in_batches
 from backtalk._report.destination import save
 from backtalk._seeds.files import files_in
 from backtalk._seeds.formats import read_recordings
@@ -44,7 +43,7 @@ def load_corpus(
     """A campaign's corpus, AFLNet's queue or some seeds, for the server of `inputs`."""
     if is_campaign(path):
         with CampaignReader(path) as store:
-            cases = [TimedCase(entry.found_s, entry.case) for entry in store.entries()]
+            cases = [TimedCase(e.found_s, e.case, e.random_key) for e in store.entries()]
             target = _on_another_build(store.settings().target, inputs.target)
             return CasesToMeasure(
                 permitted_target(_not_remote(target), permissions), cases, store.status().elapsed_s
@@ -101,8 +100,7 @@ def measure_at(
     corpus: CasesToMeasure, times: Sequence[float], on_event: Callable[[Event], None]
 ) -> SourceCoverage:
     batches, started = in_batches(corpus.cases, times), time.time()
-    job = CountJob([batch.cases for batch in batches])
-    counted = run_job(_startable(corpus.target), job, on_event)
+    counted = run_job(_startable(corpus.target), count_job(batches), on_event)
     for module in counted.modules:
         if not os.path.exists(module) or started < module.stat().st_mtime <= time.time():
             raise SetupError(
