@@ -56,7 +56,7 @@ class TimedReplay:
     def run(self, server: Server, link: Link) -> float:
         """The seconds that the cases take, in their order and on the same prefixes."""
         seeds = calibrate(server, self.seeds, link.emit).seeds
-        executor = server.executor([seed.case for seed in seeds], link.emit)
+        executor = server.executor(seeds, link.emit)
         began_s = perf_counter()
         for each in self.cases:
             executor.run(each.case, each.prefix)
