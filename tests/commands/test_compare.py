@@ -58,7 +58,7 @@ def write_aflnet_output(folder, queue, crashes=()):
 
 def test_trials_take_turns_and_survive_a_kill(builds, tmp_path):
     write_seeds(tmp_path, ["sign 1"])
-    options = "--run=aflnet", "--run=slow=--executor restart", "--time=.3", "--trials=2", "-iseeds"
+    options = "--run=aflnet", "--run=slow=--executor restart", "--time=1", "--trials=2", "-iseeds"
     command = [BACKTALK, "compare", "trials", *options, *builds]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as killed:
         wait_until((tmp_path / "trials/slow/1.unfinished/campaign.sqlite").exists)
