@@ -68,7 +68,7 @@ def test_no_scheduler_and_no_workers(lab):
     )
     campaign = lab.fuzz()
     said(campaign, "Waiting for a Dask scheduler")
-    interrupted(campaign, 0)
+    interrupted(campaign, 2)
 
     lab.scheduler()
     resumed = lab.backtalk(
