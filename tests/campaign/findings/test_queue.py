@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 from backtalk._campaign.findings import queue as triage
 from backtalk._campaign.findings.faults import Fault
 from backtalk._model.events import Notice
+from backtalk._model.worker_messages import FindingAssignment
 from backtalk._target.local import LocalServer
-from tests.support import case, in_worker, target_for
+from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 
 
 def _triage(server, request, times):
@@ -25,6 +28,24 @@ def _triage(server, request, times):
         findings.work(lambda must_stop=must_stop: must_stop)
         stages.append((events[-1].reproduced, len(events[-1].case)))
     return stages
+
+
+def _variant_before_assignment(process):
+    server, events = LocalServer(process), []
+    findings = triage.FindingQueue(server, server.reference(), [], {"WHO", "PWD"}, events.append)
+    findings.share(())
+    for steps in (case("OPEN", "WHO"), case("OPEN", "PWD")):
+        outcome = server.play(steps)
+        provisional = findings.add(Fault(steps, outcome, [(steps, outcome)], (), 0), 0)
+    findings.take_assignment(FindingAssignment(provisional.id, replace(provisional, id=1), True))
+    findings.finish(None, lambda: False)
+    return events[-1]
+
+
+def test_a_variant_follows_its_finding_to_the_id_that_the_coordinator_gives(tmp_path):
+    program = compile_program(tmp_path / "elusive", "-g", "-O0", PROGRAMS / "elusive.c")
+    finding = in_worker(target_for(program, tmp_path), _variant_before_assignment)
+    assert (finding.id, [each.requests[-1] for each in finding.variants]) == (1, [b"PWD\r\n"])
 
 
 def test_triage_waits_until_the_campaign_has_earned_its_time(program, tmp_path):

@@ -120,6 +120,11 @@ class FindingQueue:
             later = max(finding, known, key=lambda each: each.triage_stage)
             finding = with_variants(later, (*known.variants, *finding.variants))
         self._by_id[finding.id] = finding
+        # A variant that was queued meanwhile still has the provisional id.
+        self._variants = deque(
+            (replace(variant, id=finding.id) if variant.id == provisional_id else variant, cases)
+            for variant, cases in self._variants
+        )
         if is_mine:
             self._queue(finding, history or conversations(finding.case))
         elif fault and history:
