@@ -6,17 +6,18 @@ import signal
 import pytest
 
 from backtalk._model.outcome import Verdict
-from tests.support import EXECUTORS, case, replies, run_cases, target_for
+from tests.support import case, replies, run_cases, target_for
 
 # `auto` runs cases on restart, fork and snapshot, so it stands for all in the run as nobody.
-pytestmark = pytest.mark.parametrize(
-    "executor",
-    [pytest.param(each, marks=[pytest.mark.both_users] * (each == "auto")) for each in EXECUTORS],
-)
-
+AUTO = pytest.param("auto", marks=pytest.mark.both_users)
 SHAPES = ["blocking", "select", "poll", "epoll", "threads", "forks"]
 TRAITS = ["pool", "daemon", "hostile", "housekeeper", "ipv6", "any-port", "two-ports"]
 TRAITS += ["prefork", "shared"]
+
+
+@pytest.fixture(params=["restart", "fork", "snapshot", AUTO])
+def executor(request):
+    return request.param
 
 
 @pytest.fixture
@@ -28,6 +29,7 @@ def play(executor, program, tmp_path):
     return play
 
 
+@pytest.mark.parametrize("executor", ["restart", "fork", "snapshot"])  # test_auto.py has `auto`
 @pytest.mark.parametrize("shape", SHAPES + TRAITS)
 def test_every_case_starts_from_the_same_memory(play, shape):
     outcomes = play(*[case("COUNT", "COUNT", "TWICE", "QUIT")] * 3, traits=[shape], prefix=1)
@@ -35,13 +37,16 @@ def test_every_case_starts_from_the_same_memory(play, shape):
     assert {each.verdict for each in outcomes} == {Verdict.OK}
 
 
+@pytest.mark.both_users
 @pytest.mark.parametrize("shape", ["blocking", "select", "poll", "epoll", "forks"])
-def test_the_map_covers_connect_to_teardown_as_on_restart(play, program, tmp_path, shape):
+def test_the_map_covers_connect_to_teardown_as_on_restart(program, tmp_path, shape):
     cases = [case("LOOP 2", "LOOP 3"), case("LOOP 2", "LOOP 40"), case("LOOP 2", "QUIT")] * 2
-    expected = run_cases(target_for(program, tmp_path, shape), "restart", cases)
-    features = [each.features for each in play(*cases, traits=[shape], prefix=1)]
-    assert features == [each.features for each in expected]
-    assert len(set(features)) == 3
+    restarted, forked, resumed = (
+        [each.features for each in run_cases(target_for(program, tmp_path, shape), kind, cases, 1)]
+        for kind in ("restart", "fork", "snapshot")
+    )
+    assert restarted == forked == resumed == restarted[:3] * 2
+    assert len(set(restarted)) == 3
 
 
 @pytest.mark.parametrize("shape", ["blocking", "epoll", "forks"])

@@ -101,6 +101,14 @@ def test_the_users_probe_decides_what_is_alive(bench):
     assert bench.log().count("client") == 9
 
 
+def test_a_state_that_the_user_names_is_a_finding(bench):
+    options = (*seeds(bench, "NOOP ARM"), *HERE, "--restart-command", bench.restart_command())
+    bench.backtalk("fuzz", *options, "--fail-on-state", "251", "--execs", 1, expect=1)
+    (finding,) = findings(bench)
+    assert finding.kind == "state"
+    assert finding.reproduced == finding.attempts > 0
+
+
 def test_check_learns_how_long_replies_take(bench):
     bench.start("delay=80")
     shown = bench.backtalk("check", *seeds(bench, "NOOP"), *HERE).stdout

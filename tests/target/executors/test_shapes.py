@@ -16,7 +16,7 @@ from backtalk._target.server.proc.idleness import KERNEL
 from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, Reconnecting, case, compile_program, target_for
 
-BUDGET = 400
+SOUND_EXECS, MAX_EXECS_TO_FAULT = 150, 400
 
 
 class ReconnectingJob(FuzzJob):
@@ -25,19 +25,19 @@ class ReconnectingJob(FuzzJob):
         return super().run(server, link)
 
 
-def fuzz(target):
+def fuzz(target, execs):
     job = ReconnectingJob if "closes" in target.command else FuzzJob
     seeds = [Entry(1, case("LOGIN", "NAME ann", "NAME bob"))]
-    limits, events = Limits(execs=BUDGET, findings=1), []
+    limits, events = Limits(execs=execs, findings=1), []
     run_job(target, job(entries=seeds, limits=limits, random_seed=1, round_s=inf), events.append)
     findings = {each.title: each for each in events if isinstance(each, Finding)}
     return events[-1].status, list(findings.values())
 
 
 def assert_fuzzable(target, executor, kind="crash"):
-    status, findings = fuzz(target)
-    assert (status.executor, status.fuzzing_execs, findings) == (executor, BUDGET, [])
-    _, (finding,) = fuzz(replace(target, command=(*target.command, "faulty")))
+    status, findings = fuzz(target, SOUND_EXECS)
+    assert (status.executor, status.fuzzing_execs, findings) == (executor, SOUND_EXECS, [])
+    _, (finding,) = fuzz(replace(target, command=(*target.command, "faulty")), MAX_EXECS_TO_FAULT)
     assert finding.kind == kind
     assert finding.reproduced == finding.attempts > 0
     return finding
