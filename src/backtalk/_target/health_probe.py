@@ -1,4 +1,4 @@
-"""Telling a well server from a wedged one, by its replies to the starts of seeds."""
+"""Telling a healthy server from a wedged one, by its replies to the starts of seeds."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,17 +36,14 @@ def probes_from(protocol: Protocol, played: Sequence[tuple[Case, Outcome]]) -> l
         steps = outcome.exchanges[1 : None if outcome.verdict is Verdict.OK else -1]
         logins = [n for n, each in enumerate(steps, 1) if each.label in protocol.login_labels]
         length = max(logins, default=min(_PROBE_STEPS, len(steps)))
-        start, healthy_score = (
-            case[:length],
-            health_score(protocol, outcome.exchanges[: length + 1]),
-        )
-        probes.setdefault(start, Probe(start, healthy_score, bool(logins)))
+        score = health_score(protocol, outcome.exchanges[: length + 1])
+        probes.setdefault(case[:length], Probe(case[:length], score, bool(logins)))
     ranked = sorted(probes.values(), key=lambda probe: probe.healthy_score, reverse=True)
     return [probe for probe in ranked if probe.healthy_score[1]][:_MAX_PROBES] or ranked[:1]
 
 
 class ProbeSchedule:
-    """Says when to probe: soon once replies turn strange or uniform, and else now and then."""
+    """Says when to probe: soon once replies turn strange or uniform, and otherwise now and then."""
 
     def __init__(self, is_forked: bool = False) -> None:
         self._stretch = _LONGER_IF_FORKED if is_forked else 1

@@ -148,7 +148,7 @@ class SideChannel:
         if tunnel := self._tunnels.pop(connection.fileno(), None):
             tunnel.write(data)
             tunnel.close()
-            sent = len(data) * flush(tunnel, connection)
+            sent = len(data) if flush(tunnel, connection) else 0
         else:
             with suppress(OSError):
                 # Held back to go with the end, or chance would decide if the server sees a gap.

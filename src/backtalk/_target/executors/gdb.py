@@ -88,7 +88,7 @@ class GdbSession:
     def __init__(self, options: Sequence[str], streams: tuple[int, int]) -> None:
         self._options = options
         self._streams = streams
-        self._news, self._news_in = os.pipe()
+        self._reports, self._reports_in = os.pipe()
         self._order, self._order_in = os.pipe()
         self._player: LocalPlayer | None = None
         self.held: Held | None = None
@@ -108,8 +108,8 @@ class GdbSession:
             self._is_held(server.timeout_s)
 
     def _is_held(self, wait_s: float = 0) -> bool:
-        if not self.held and select.select([self._news], [], [], wait_s)[0]:
-            self.held = Held(*_HELD.unpack(os.read(self._news, _HELD.size)))
+        if not self.held and select.select([self._reports], [], [], wait_s)[0]:
+            self.held = Held(*_HELD.unpack(os.read(self._reports, _HELD.size)))
         return self.held is not None
 
     def run(self, timeout_s: float | None = None) -> None:
@@ -122,7 +122,7 @@ class GdbSession:
     def close(self) -> None:
         if self._player:
             self._player.close()
-        for fd in (self._news, self._news_in, self._order, self._order_in):
+        for fd in (self._reports, self._reports_in, self._order, self._order_in):
             os.close(fd)
 
     def fork_off(self) -> None:
@@ -139,13 +139,13 @@ class GdbSession:
     def _trace(self, server: int) -> NoReturn:
         try:
             _ptrace(_PTRACE_SEIZE, server, _FOLLOW_FORKS_AND_THREADS)
-            _close_all_but(self._news_in)
+            _close_all_but(self._reports_in)
             while True:
                 task, status = os.waitpid(-1, _ALL_TASKS)
                 if os.WIFSTOPPED(status):
                     number = 0 if status >> 16 else os.WSTOPSIG(status)
                     if number in FATAL_SIGNALS:
-                        os.write(self._news_in, _HELD.pack(task, number, os.getppid()))
+                        os.write(self._reports_in, _HELD.pack(task, number, os.getppid()))
                         _ptrace(_PTRACE_DETACH, task, signal.SIGSTOP)
                         break
                     _ptrace(_PTRACE_CONT, task, number)

@@ -81,7 +81,7 @@ class ReconnectExecutor:
         return outcome
 
     def _late_fault(self) -> Outcome | None:
-        """A fault since the last case ended is put down to an empty case after it."""
+        """A fault that came after the last case had ended, as the outcome of an empty case."""
         server = self._server
         if server.output.has_more() and server.output.drain():
             server.await_rest()  # it may be in the middle of a report
@@ -109,6 +109,7 @@ class ReconnectExecutor:
         ):
             return False
         # A server that still waits for the last client's data connection would not hear the next.
-        if outcome.ending is Ending.SILENT and server.acceptor and server.baseline.calls_away():
+        is_silent = outcome.ending is Ending.SILENT
+        if is_silent and server.acceptor and server.baseline.calls_not_at_rest():
             return server.awaits_clients()
         return True

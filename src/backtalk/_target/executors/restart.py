@@ -11,7 +11,7 @@ from backtalk._target.server.process import ServerLost, ServerProcess, Start
 
 _MAX_PAUSES = 16
 _SHARE_TO_STOP_POLLING = 0.05
-_LEAST_DATAGRAM = (Send(Message.of(b"\n")),)
+_SMALLEST_DATAGRAM = (Send(Message.of(b"\n")),)
 
 
 class RestartExecutor:
@@ -31,7 +31,7 @@ class RestartExecutor:
         if service.goes_on is None and (outcome.exit_status or outcome.ending is Ending.EXITED):
             # No seed has shown whether it is meant to serve more than one client.
             has_datagrams = self._server.addresses[0].transport is Transport.UDP
-            self._play(_LEAST_DATAGRAM if has_datagrams else (), pause_s=0)
+            self._play(_SMALLEST_DATAGRAM if has_datagrams else (), pause_s=0)
             service.goes_on = bool(service.goes_on)
             if outcome.exit_status and not service.goes_on:
                 return self._play(case, pause_s)
@@ -68,9 +68,9 @@ class RestartExecutor:
     def _note_survival(self, player: LocalPlayer) -> None:
         """Once a server is known to serve one client only, no mutant may show otherwise."""
         server, client = self._server, player.client
-        is_open = server.service.goes_on is None or server.reply_timeout.is_learning
+        is_undecided = server.service.goes_on is None or server.reply_timeout.is_learning
         was_client = len(client.exchanges) > 1 or not client.has_datagrams
-        if is_open and was_client and not server.service.goes_on and server.awaits_clients():
+        if is_undecided and was_client and not server.service.goes_on and server.awaits_clients():
             server.service.goes_on = True
 
     def stop(self) -> None:

@@ -27,7 +27,7 @@ class _Snapshot:
     """Kept open, so that no later connection gets the port that the parked server still has."""
     has_master: bool
     is_whole: bool
-    """Its children are all of the server. Else they serve one connection, and can take no other."""
+    """Each child is a whole server. Otherwise it serves one connection, and takes no other."""
 
 
 class SnapshotExecutor:
@@ -169,7 +169,7 @@ class SnapshotExecutor:
 
     def _find_waiter(self, player: LocalPlayer) -> Waiter | None:
         connection = player.client.connection
-        self._server.await_rest()  # reading from a Unix socket stirs a peer that is reading too
+        self._server.await_rest()  # reading from a Unix socket wakes a peer that is reading too
         try:
             if connection and _stream_port(player):
                 inodes = server_ends(connection)

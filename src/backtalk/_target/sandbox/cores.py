@@ -41,5 +41,6 @@ def usable_cores(root: Path = Path("/")) -> int:
     for files in limits:
         with suppress(OSError, ValueError):
             quota, period = (int(word) for file in files for word in file.read_text().split())
-            shares += [quota / period] * (quota > 0)
+            if quota > 0:
+                shares.append(quota / period)
     return max(1, math.floor(min(shares)))

@@ -99,7 +99,7 @@ def path_of(fd: int) -> Path:
 def set_read_only(path: str, recursive: bool) -> None:
     attributes = struct.pack("4Q", _MOUNT_ATTR_RDONLY, 0, 0, 0)
     size = ctypes.c_size_t(len(attributes))
-    arguments = (_AT_FDCWD, os.fsencode(path), _AT_RECURSIVE * recursive, attributes, size)
+    arguments = (_AT_FDCWD, os.fsencode(path), _AT_RECURSIVE if recursive else 0, attributes, size)
     checked(libc.syscall(_SYS_MOUNT_SETATTR, *arguments), path)
 
 

@@ -76,8 +76,8 @@ def _tsan_options(user: str) -> str:
     return _joined(_TSAN_DEFAULTS, symbolize, user, "stack_trace_format=DEFAULT")
 
 
-def even_out(environment: dict[str, str]) -> None:
-    """Make it as large on every executor: a server that sets its title runs over all of it."""
+def pad_to_fixed_size(environment: dict[str, str]) -> None:
+    """The same on every executor, since a server that sets its process title walks all of it."""
     padding = _PADDING_BYTES
     for name in _SET_BY_EXECUTORS:
         padding -= len(environment.get(name, ""))
@@ -134,7 +134,7 @@ class Adjustments:
         self._file_times.period_count = 0
         libc.randomize_addresses(not state.fix_randomness)
         self._pass_on_to_helpers(environment)
-        even_out(environment)
+        pad_to_fixed_size(environment)
         if target.fake_ids:  # even when untouched, as the server cannot start without
             self._memory.control.identity_count = 0
             preload_fake_ids(environment)

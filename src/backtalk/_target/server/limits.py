@@ -27,7 +27,7 @@ _SHARE_FOR_RETURNS = 0.1
 
 
 class CaseLimits:
-    """Counted from when this is made."""
+    """The limits on memory and tasks. Make one when the case begins."""
 
     def __init__(self, server: ServerProcess) -> None:
         self._server = server

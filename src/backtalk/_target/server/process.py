@@ -63,7 +63,7 @@ class ServerLost(Exception):
 @dataclass(frozen=True, kw_only=True)
 class Start:
     park_socket: str = ""
-    """Where to call in, for a server that is to be forked."""
+    """The socket that a server which is to be forked connects to."""
     untouched: bool = False
     """Change nothing in its behaviour, as when a finding is confirmed."""
     keeping: frozenset[str] = frozenset()
@@ -98,7 +98,7 @@ class ServerProcess:
         self.baseline = IdleBaseline(self.tasks)
         self.reply_timeout = ReplyTimeout()
         self.polling: Polling | None = None
-        """None until it has given cause to find out."""
+        """Whether the server polls. None until it has been seen busy for too long."""
         self.build = Build(target)
         self.is_untouched = False
         self.timeout_s = target.timeout_s
@@ -276,7 +276,7 @@ class ServerProcess:
         return bool(listeners)
 
     def await_rest(self) -> None:
-        """Wait, within the timeout, for work that no client has asked for."""
+        """Wait for the server to finish work that no client has asked for, up to ten timeouts."""
         if self.polling is not Polling.ALWAYS or self.memory.has_crash:
             self.comes_to_rest(10 * self.target.timeout_s)
 

@@ -130,7 +130,7 @@ def _elsewhere(
     target: Target, transport: Transport, listeners: list[Socket], output: bytes
 ) -> SetupError:
     best = min(listeners, key=lambda each: (not each.port, each.transport is not transport))
-    flags = [f"--{best.transport}"] * (best.transport is not transport)
+    flags = [] if best.transport is transport else [f"--{best.transport}"]
     if not _is_named(target, best):
         flags.append(f"--port {best.port}" if best.port else f"--socket {best.path}")
     wanted = f"port {target.port}" if target.port else "any port"
