@@ -11,7 +11,6 @@ import stat
 import struct
 from contextlib import suppress
 from pathlib import Path
-from time import monotonic
 
 from backtalk._target.sandbox import libc
 from backtalk._target.server.environment import PRELOAD_SIGNAL
@@ -21,7 +20,7 @@ from backtalk._target.server.proc.descriptors import (
     plan_repairs,
     shared_map_repair,
 )
-from backtalk._target.server.proc.idleness import GONE, Task
+from backtalk._target.server.proc.idleness import GONE, Stopwatch, Task
 from backtalk._target.server.proc.sockets import Waiter, listening_sockets
 from backtalk._target.server.process import ServerLost, ServerProcess, has_preload
 from backtalk._target.server.shared_memory import Control
@@ -90,8 +89,11 @@ class Rewinding:
     def _end_case(self, child: Task) -> None:
         libc.send_signal_info(child.id, child.id, PRELOAD_SIGNAL, self._end_signal)
         os.sched_yield()
-        deadline = monotonic() + _LONGEST_REWIND_S
-        while child.activity() is not GONE and monotonic() < deadline:
+        if child.is_resting:
+            return
+        stopwatch = Stopwatch(self._tasks)
+        while (activity := child.activity()) is not GONE and stopwatch.total_s < _LONGEST_REWIND_S:
+            stopwatch.note(activity)
             os.sched_yield()
 
 
