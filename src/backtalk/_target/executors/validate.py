@@ -47,7 +47,6 @@ class Agreement:
         self._varying_edges: set[int] = set()
         self.edges_off: dict[str, int] = {}
         """How many differed, for each executor whose replies agreed when it was last tried."""
-        seeds = [s if isinstance(s, Entry) else Entry(n, s) for n, s in enumerate(seeds, 1)]
         sample = seeds[:: -(-len(seeds) // _MAX_SEEDS)]
         self._expected = [run for seed in sample if (run := _up_to_failure(restart, seed))]
         for expected in self._expected:
