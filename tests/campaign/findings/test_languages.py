@@ -98,7 +98,7 @@ def test_three_failures_are_three_findings_that_are_fixed_one_by_one(tmp_path, l
 @pytest.mark.parametrize("language", TITLES)
 def test_a_server_without_failures_has_no_finding(tmp_path, language):
     command, _ = build(tmp_path, f"lists.{language}", ())
-    report = (PROGRAMS.parent / "findings/tracebacks/go-plain.txt").read_text().splitlines()
+    report = (PROGRAMS.parent / "triage/tracebacks/go-plain.txt").read_text().splitlines()
     options = write_seeds(tmp_path, *SEEDS, ["PUT many", *report])
     assert fuzz(tmp_path, [*options, "--executor", "reconnect"], command, 200, expect=0) == []
 
