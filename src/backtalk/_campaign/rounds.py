@@ -11,7 +11,7 @@ from backtalk._model.roles import Choice
 from backtalk._search.feedback.statistics import SearchCounters
 from backtalk._search.methods.build import Parts
 
-# In cases of no steps. These are about the proportions of their times on real servers.
+# The unit is an empty case. These are about the proportions of the times on real servers.
 _STEP_WORK, _BYTE_WORK, _SNAPSHOT_WORK, _PREFIX_STEP_WORK = 0.3, 1 / 8192, 6.0, 0.6
 _USUAL_CASES, _CASES_PER_PREFIX_STEP = 48, 6
 _FEWEST_CASES, _MOST_CASES = 8, 512
@@ -60,9 +60,9 @@ class _Typical:
 
 
 class Rounds:
-    """Of a fixed number of cases, or else long enough to pay for their snapshots.
+    """Says when a round ends: after a fixed number of cases, or once it has paid for its snapshot.
 
-    Those are equal in cost, so a place where the server is slow gets fewer cases.
+    The latter are equal in cost, so a place where the server is slow gets fewer cases.
     """
 
     def __init__(self, by_cost: bool) -> None:
@@ -77,7 +77,7 @@ class Rounds:
         return _MOST_CASES if self._by_cost else _USUAL_CASES + _CASES_PER_PREFIX_STEP * prefix
 
     def bounded(self, cost: float) -> float:
-        """A timeout, or the time that a finding took, must not count against an edit for long."""
+        """A timeout, or a restart, must not count against a mutation for long."""
         return min(cost, _USUAL_CASES * self._case.value or cost)
 
     def goes_on_after(self, cost: float) -> bool:
@@ -99,7 +99,7 @@ class Mutant(NamedTuple):
 def mutants_of(
     parts: Parts, choice: Choice, count: int, rng: Random, counters: SearchCounters
 ) -> Iterator[Mutant]:
-    """At least so many, unless a filter drops nearly all."""
+    """At least `count` mutants, unless a filter drops nearly all."""
 
     def mutant() -> Mutant:
         return Mutant(parts.mutator.mutate(choice, rng), parts.mutator.last_mutation)

@@ -41,6 +41,8 @@ _REPORT_EVERY_S = 0.25
 
 
 class _SharingLog:
+    """The cases and findings to pass on, in order. Each worker reads at its own pace."""
+
     def __init__(self) -> None:
         self._items: list[tuple[int, SharedCase | int]] = []
         self._with_outcome: deque[tuple[int, int, SharedCase]] = deque()
@@ -87,7 +89,7 @@ class _Member:
     number: int
     role: Role
     role_index: int | None
-    """Its index among the roles, unless it is one of the rest."""
+    """None for a spare worker, which joined when every role was taken."""
     received: int = 0
     status: Status = field(default_factory=Status)
     entry_ids: dict[int, int] = field(default_factory=dict)
@@ -254,7 +256,7 @@ class Coordinator:
     def _take_case(self, kept: KeptCase, member: _Member) -> None:
         entry, build = kept.entry, member.role.build
         parent = member.entry_ids.get(entry.parent or 0, entry.parent or 0)
-        # A case may be kept for a reason that is not told, and is then only compared whole.
+        # A case that names no new edge or transition is dropped only if it is a duplicate.
         is_new = self._progress.is_new(kept, build) or not (kept.features or kept.transitions)
         if not is_new or entry.case in self._cases:
             member.entry_ids[entry.id] = parent

@@ -43,7 +43,7 @@ class WorkerHandle:
         self._stop_by: float | None = None
         self._watchdog, self._connection = start_worker()
         self.pid = self._watchdog.pid
-        # From a thread, or the two would wait for each other once both had much to say.
+        # A thread sends, or both sides would block once both socket buffers were full.
         self._outbox: SimpleQueue[object] = SimpleQueue()
         self._sender = Thread(target=self._send_all, daemon=True)
         self._outbox.put(assignment_for(spec.target, leave_out))
@@ -76,7 +76,7 @@ class WorkerHandle:
             self.close()
 
     def _gather(self, report: Report) -> None:
-        """Progress in a row becomes one report, so a batch does not grow with the time it took."""
+        """Successive progress reports are merged, so a late batch is no larger."""
         is_unsent = self._start + len(self._reports) > self._batched
         last = self._reports[-1] if is_unsent else None
         if isinstance(report, Progress) and isinstance(last, Progress):

@@ -22,7 +22,7 @@ _SETTLED_S = 30.0
 class LocalPool:
     size: int
     execs: int | None = None
-    """To share out, so that the campaign stops at just that many."""
+    """Divided among the workers, so that the campaign stops at exactly that many."""
 
     def run(
         self, coordinator: Coordinator, should_stop: Callable[[], bool], leave_out: Path
@@ -125,9 +125,9 @@ class _Run:
     def _replace(self, worker: _Worker) -> None:
         error, status = worker.handle.error, worker.status
         deaths = 1 if status and status.elapsed_s > _SETTLED_S else worker.early_deaths + 1
-        # What fails before the first case would fail again, and a fault of ours must be seen.
-        may_pass = isinstance(error, SetupError) and not isinstance(error, Rebuilt)
-        if error and not (status and may_pass and deaths < _MOST_EARLY_DEATHS):
+        # An error before the first case would come again, and a bug in backtalk must be seen.
+        may_be_passing = isinstance(error, SetupError) and not isinstance(error, Rebuilt)
+        if error and not (status and may_be_passing and deaths < _MOST_EARLY_DEATHS):
             self._error = of_build(error, worker.build) if isinstance(error, SetupError) else error
         elif deaths == _MOST_EARLY_DEATHS:
             self._error = SetupError(

@@ -72,7 +72,7 @@ class _Unpickler(pickle.Unpickler):
 
 @cache
 def _stand_in_for(module: str, name: str) -> type:
-    """A class that makes the named one's instances. A pickle could alter the real one."""
+    """A class that only makes instances of the named one, which a pickle could otherwise alter."""
     is_listed = name in _OTHER_TYPES.get(module, ())
     may_import = is_listed or module.startswith(_OWN_PACKAGES)
     real: Any = vars(import_module(module)).get(name) if may_import else None
@@ -122,7 +122,7 @@ def run_job(
 
 
 def start_worker(descriptors: Sequence[int] = ()) -> tuple["subprocess.Popen[bytes]", Connection]:
-    """It waits for an assignment and a job, and ends when the connection does."""
+    """The worker waits for an assignment and a job, and ends when the connection closes."""
     ours, theirs = socket.socketpair()
     with theirs:
         watchdog = subprocess.Popen(

@@ -87,14 +87,14 @@ class Confirmer:
         return Confirmation(tried, others, is_invented)
 
     def is_invented(self, fault: Finding) -> bool:
-        """Of a fault that came on a fresh server with all our changes."""
+        """Whether this fault comes only with backtalk's fixed clock or replaced srand seed."""
         case, keeping = fault.case, self._server.determinism_settings
         if self._can_really_happen(fault, case, keeping):
             return False
         return self._retester(fault, keeping).repeats(case)
 
     def _can_really_happen(self, finding: Finding, case: Case, keeping: Set[str]) -> bool:
-        """First with the bytes that it came with, and then with others."""
+        """Try a real server's conditions: first with the same random bytes, then with others."""
         if not keeping:
             return True
         retester = self._retester(finding, REAL_BYTES if "fix_randomness" in keeping else set())
@@ -112,7 +112,7 @@ class Confirmer:
         return Retester(self._server, finding, keeping, self._labels)
 
     def _search(self, finding: Finding, history: Sequence[Case]) -> tuple[Case, Set[str]] | None:
-        """Which earlier cases, and which fixing of chance, the fault needs."""
+        """Which earlier cases, and which determinism settings, the fault needs."""
         keeping = self._server.determinism_settings
         cases = needed_cases(history, self._retester(finding, keeping).repeats)
         if cases is None:

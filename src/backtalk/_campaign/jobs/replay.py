@@ -114,7 +114,7 @@ class _Player:
                 if not fault.ignored:
                     return Replayed(FixStatus.FAILS_OTHERWISE, outcome, fault, tries=tries)
             _require_played(finding.case, any(each.states for each in finding.exchanges), outcome)
-            # One try that gets there will do: what is left to chance may be the way there, too.
+            # One try that reaches the faulty request will do, as reaching it may be by chance.
             if not shown or shown[1]:
                 shown = outcome, self._doubt(finding, outcome)
             if shown[1] and tries == FEWEST_TRIES:

@@ -11,7 +11,7 @@ from backtalk._workers.coordinator import WorkerSpec
 from backtalk._workers.handle import WorkerHandle, wait_for_any
 
 _POLL_S = 0.2
-# So long, the last reports of a worker that has ended wait for a coordinator that is out of reach.
+# How long an ended worker's last reports are kept for a coordinator that is out of reach.
 _KEEP_REPORTS_S = 600.0
 
 
@@ -21,7 +21,7 @@ class TaskRequest:
 
     seconds: float
     lease_s: float
-    """The worker is stopped if, so long after this turn, no other has begun."""
+    """The worker is stopped if no new task has begun so long after this one."""
     update: Update | None = None
     stop: bool = False
 
@@ -84,7 +84,7 @@ class _Leased:
         self._ended.wait()
 
 
-# Tasks have no other place in common than the process.
+# A global, because Dask's tasks share nothing but the process.
 _workers: dict[Hashable, _Leased] = {}
 
 

@@ -93,7 +93,7 @@ class _Run:
             self._error = self._error or task.exception()
 
     def _is_finished(self, must_stop: bool) -> bool:
-        """A worker that is not waited for is left to its lease."""
+        """A worker that does not answer in time is stopped by its host, when its lease ends."""
         group = self._group
         if must_stop and not group.is_stopping:
             group.is_stopping = True
