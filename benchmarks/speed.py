@@ -88,8 +88,8 @@ def measure_aflnet(subject: Subject, program: Path, seconds: float) -> Row:
         except SetupError as error:
             print(error.server_output.decode(errors="replace")[-2000:], file=sys.stderr)
             return Row(note=error.problem)
-        pace = AflnetOutput.read(slot.path).pace
-        return Row(pace.execs / seconds, pace.stability, edges_in(slot.path))
+        speed = AflnetOutput.read(slot.path).speed
+        return Row(speed.execs / seconds, speed.stability, edges_in(slot.path))
 
 
 def _in_new_folder(

@@ -25,7 +25,11 @@ def is_aflnet_output(folder: Path) -> bool:
 class AflnetOutput:
     folder: Path
     started: float
-    pace: SpeedSample
+    speed: SpeedSample
+
+    @property
+    def pace(self) -> SpeedSample:
+        return self.speed
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -62,7 +66,7 @@ class AflnetOutput:
         folder = self.folder / name
         files = files_in(folder, "--add") if folder.is_dir() else []
         times = {f: f.stat().st_mtime - self.started for f in files if f.name.startswith("id")}
-        if times and min(times.values()) > self.pace.time_s + _STALE_STATS_S:
+        if times and min(times.values()) > self.speed.time_s + _STALE_STATS_S:
             raise SetupError(
                 f"The files in {folder} are newer than AFLNet's run, so their times are lost.",
                 "Copy its folder with `cp -a`, `rsync -a` or tar, which keep them.",

@@ -110,9 +110,9 @@ class TrialPath:
         _require_trial(self.path)
         output = AflnetOutput.read(self.path)
         return Trial(
-            seconds=output.pace.time_s,
+            seconds=output.speed.time_s,
             slack_s=CLOCK_STEP_S,
-            speeds=[output.pace],
+            speeds=[output.speed],
             findings=None if output.faults() else [],
         )
 
