@@ -32,12 +32,19 @@ struct crash {
     struct frame frames[MAX_FRAMES];
 };
 
-/* A module built by backtalk-cc keeps its part of the map over restarts, in any load order. */
+/* A module keeps its range of the map over restarts, in any load order. See ranges.h. */
 struct module {
     uint64_t key;
     uint32_t offset, size;
     uint64_t header_address; /* where its file's first byte is, in the file's own addresses */
     char path[488];
+};
+
+/* Servers that an earlier backtalk-cc built leave their notes zero. */
+enum source { SOURCE_COMPILED, SOURCE_TRAPS, SOURCE_PYTHON };
+
+struct module_notes {
+    uint32_t source, total;
 };
 
 /* All the server's processes share one random stream and one clock, which so survive an exec. */
@@ -127,6 +134,7 @@ struct shared {
      * one letter in front, which is LIST_VARIABLE if the program's own value can be joined to it. */
     char variables[1 << 16];
     struct crash last_exit; /* the stack of the last exit with a status; `signal` is the process's id */
+    struct module_notes module_notes[MAX_MODULES];
 };
 
 _Static_assert(offsetof(struct shared, records_places) == MAP_BYTES + 24736,

@@ -147,6 +147,8 @@ class Target:
     sandbox: bool = True
     executor: Literal["auto", "restart", "reconnect", "fork", "snapshot"] | None = None
     rewind: bool = True
+    cover: Sequence[str] = ()
+    tracing: bool = True
     startup_s: float | None = None
     shorten_sleeps: bool = True
     fix_randomness: bool = True

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from backtalk._search.feedback.coverage import Coverage, edges_of
-from backtalk._target.edge_locations import locate_edges
+from backtalk._target.coverage.sources import Sources
 from backtalk._target.executors.fork import ForkExecutor
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 from tests.support.compilers import build, needs
@@ -30,7 +30,8 @@ def _places(server):
         coverage.compare(first, executor.run(case("HELLO")).features)
     executor.stop()
     varying, covered = coverage.varying_edges, edges_of(first).tolist()
-    return varying, locate_edges(server, varying), locate_edges(server, covered)
+    sources = Sources(server)
+    return varying, sources.locate(varying), sources.locate(covered)
 
 
 def compiled(tmp_path, compiler, *arguments, name):

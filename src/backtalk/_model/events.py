@@ -129,6 +129,18 @@ class Transition(NamedTuple):
     labels: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Reach:
+    """How much of the server one source of coverage has seen."""
+
+    source: str
+    unit: str
+    """What it counts, in the singular, such as "edge" or "block"."""
+    reached: int
+    total: int
+    """0 if it is not known."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Status:
     execs: int = 0

@@ -14,6 +14,7 @@ from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._target.client.connection import Address
+from backtalk._target.coverage.sources import Sources
 from backtalk._target.executors import gdb
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.server import startup_errors
@@ -63,6 +64,7 @@ class LocalServer:
         self.determinism_settings = frozenset(
             name for name in ("fix_randomness", "fix_clock") if getattr(self.target, name)
         )
+        self.coverage = Sources(process)
         self._pipes: list[str] = []
 
     @property
@@ -212,7 +214,5 @@ class LocalServer:
         self.process.memory.control.records_places = True
 
     def functions_at(self, edges: Sequence[int]) -> list[str]:
-        from backtalk._target.edge_locations import locate_edges
-
-        places = locate_edges(self.process, edges).values() if edges else ()
+        places = self.coverage.locate(edges).values()
         return [name for name, _ in Counter(p.function for p in places).most_common() if name]

@@ -52,6 +52,7 @@ _VARIABLE = Syntax(
 _REGEX = Syntax("REGEX", "a list of regular expressions, such as ['^FATAL']")
 _STATE = Syntax("STATE", 'a list of states in quotes, such as ["500"]')
 _TITLE = Syntax("TITLE", 'a list of titles, such as ["SIGSEGV in read_item"]')
+_PATTERN = Syntax("PATTERN", 'a list of names, such as ["libssl*"]')
 _SHELL_COMMAND = Syntax("CMD")
 
 _input = partial(Option, panel="Protocol and seeds")
@@ -201,6 +202,23 @@ class Target:
         _running(
             "Fork a snapshot for each case, and never reuse a child.",
             "--no-rewind/--rewind",
+            sets=(False, True),
+        ),
+    ] = True
+    cover: Annotated[
+        tuple[str, ...],
+        _running(
+            "A library, program or Python package to trace beside the server's own code. * is any"
+            " text.",
+            syntax=_PATTERN,
+            is_local=True,
+        ),
+    ] = ()
+    tracing: Annotated[
+        bool,
+        _running(
+            "Take no coverage from code that was not built with it.",
+            "--no-tracing/--tracing",
             sets=(False, True),
         ),
     ] = True

@@ -100,6 +100,8 @@ class ServerProcess:
         self.polling: Polling | None = None
         """Whether the server polls. None until it has been seen busy for too long."""
         self.build = Build(target)
+        self.prepare_coverage: Callable[[dict[str, str], Start], None] = lambda *_: None
+        """Called before each start, and may add to the server's environment."""
         self.is_untouched = False
         self.timeout_s = target.timeout_s
         self.teardown_sleep_s = _TEARDOWN_SLEEP_S
@@ -135,6 +137,7 @@ class ServerProcess:
             environment["BACKTALK_PARK_SOCKET"] = how.park_socket
         if how.park_socket:
             environment.setdefault("LD_BIND_NOW", "1")  # once, instead of in every child
+        self.prepare_coverage(environment, how)
         self._earlier_refusals = self.refusals()
         self.memory.forget_refusals()
         self.adjustments.before_start(environment, how.untouched, how.keeping)

@@ -43,6 +43,10 @@ class _Module(Structure):
     )
 
 
+class _ModuleNotes(Structure):
+    _fields_ = (("source", c_uint32), ("total", c_uint32))
+
+
 class _Determinism(Structure):
     _fields_ = (
         ("fix_randomness", c_uint16),
@@ -112,6 +116,7 @@ class Control(Structure):
         ("file_times", _FileTimes),
         ("variables", c_uint8 * (1 << 16)),
         ("last_exit", _Crash),
+        ("module_notes", _ModuleNotes * 1024),
     )
 
 

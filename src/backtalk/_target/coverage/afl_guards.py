@@ -1,11 +1,10 @@
-"""The function and source line of an edge, to say where instability comes from.
+"""Where the edges of an AFL++ build are in its code.
 
 Such a build has one guard word for each edge, and writes the edge's number there at start-up. So
 the running server says which guard an edge has, and the instruction that reads that guard says
 where the edge is. Builds without guards (GCC's plug-in, LTO) and arm64 code give no answer.
 """
 
-import os
 import struct
 from collections.abc import Collection
 from contextlib import suppress
@@ -14,9 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtalk._model.outcome import Frame, Location
-from backtalk._target.server.addr2line import locate
-from backtalk._target.server.process import ServerLost, ServerProcess, Start
+from backtalk._model.outcome import Frame
 
 _X86_64_ELF = struct.Struct("<6s12xH20xQ10xHHH")
 _SECTION = struct.Struct("<I12xQQQ")
@@ -88,35 +85,3 @@ def _readers(content: bytes, code: _Section, guards: _Section) -> dict[int, int]
     hits = (offsets >= 0) & (offsets < guards.size) & (offsets % 4 == 0)
     indexes, addresses = offsets[hits] // 4, code.address + operands[hits]
     return dict(zip(indexes.tolist()[::-1], addresses.tolist()[::-1], strict=True))
-
-
-def locate_edges(server: ServerProcess, edges: Collection[int]) -> dict[int, Location]:
-    """Those whose place is unknown are left out. This may start the server, and stop it again."""
-    frames = _recorded(server, edges)
-    if unknown := set(edges) - set(frames):
-        frames |= _from_afl_guards(server, unknown)
-    locations = locate(frames.values())
-    return {edge: locations[frame][0] for edge, frame in frames.items()}
-
-
-def _recorded(server: ServerProcess, edges: Collection[int]) -> dict[int, Frame]:
-    control = server.memory.control
-    return {
-        edge: Frame(os.fsdecode(module.path), module.header_address + control.places[edge])
-        for module in control.modules[: control.module_count]
-        for edge in edges
-        if module.path and 0 <= edge - module.offset < module.size and control.places[edge]
-    }
-
-
-def _from_afl_guards(server: ServerProcess, edges: Collection[int]) -> dict[int, Frame]:
-    try:
-        server.start(Start())
-        answers = [afl_edges(process, edges) for process in server.tasks.processes()]
-    except ServerLost:
-        return {}
-    finally:
-        server.stop()
-    # Different programs of one server use the same numbers, which then say nothing.
-    places = {edge: {each[edge] for each in answers if edge in each} for edge in edges}
-    return {edge: frames.pop() for edge, frames in places.items() if len(frames) == 1}

@@ -1,0 +1,43 @@
+"""All the sources of coverage of one server. They share its map, each with ranges of its own."""
+
+from collections.abc import Collection
+
+from backtalk._model.events import Reach
+from backtalk._model.outcome import Location
+from backtalk._target.coverage.compiled import Compiled
+from backtalk._target.coverage.source import Source
+from backtalk._target.server.process import ServerProcess, Start
+
+
+class Sources:
+    def __init__(self, server: ServerProcess) -> None:
+        self._is_tracing = server.target.tracing
+        self._compiled = Compiled(server)
+        self._added: list[Source] = []
+        server.prepare_coverage = self._prepare
+
+    def _prepare(self, environment: dict[str, str], how: Start) -> None:
+        for source in self._added:
+            source.prepare(environment, self._is_tracing and not how.untouched)
+
+    def split(self, edges: Collection[int]) -> dict[Source, set[int]]:
+        """Each source that has any of these edges, with those that it has."""
+        rest, found = set(edges), {}
+        for source in self._added:
+            found[source] = {edge for each in source.ranges() for edge in rest & set(each.edges)}
+            rest -= found[source]
+        # AFL++'s runtime claims no range.
+        return {source: own for source, own in ({self._compiled: rest} | found).items() if own}
+
+    def reach(self, edges: Collection[int]) -> tuple[Reach, ...]:
+        return tuple(
+            Reach(source.name, source.unit, len(own), source.total())
+            for source, own in self.split(edges).items()
+        )
+
+    def locate(self, edges: Collection[int]) -> dict[int, Location]:
+        """Leaves out the edges whose place is unknown. It may start the server, and stop it."""
+        found: dict[int, Location] = {}
+        for source, own in self.split(edges).items():
+            found |= source.locate(own)
+        return found
