@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find native -type f) CMakeLists.txt pyproject.toml
-# Each test keeps a fuzzer and its server busy on one core.
-JOBS ?= $(shell nproc)
+# A test keeps at most one core busy. The extra job fills the time in which others wait.
+JOBS ?= $(shell expr $$(nproc) + 1)
 PYTEST_FLAGS := -q -n $(JOBS) --maxprocesses 8 --dist worksteal
 # This does nothing unless root calls it.
 AS_NOBODY := $(BIN)/python tests/as_ordinary_user.py $(PYTEST_FLAGS)
@@ -10,10 +10,13 @@ LEFT_TO_NOBODY := $(if $(filter 0,$(shell id -u)),and not ordinary_user)
 # The tests start backtalk some thousand times, and each start would compile its source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-servers test-examples lint
+.PHONY: demo test-fast test test-servers test-examples lint
 
 demo: .venv/installed
 	$(BIN)/backtalk demo
+
+test-fast: .venv/installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "not live and not servers"
 
 test: .venv/installed-dev
 	$(BIN)/pytest $(PYTEST_FLAGS)

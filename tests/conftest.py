@@ -15,10 +15,25 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     for marker in (
+        "live: starts a process, so `make test-fast` leaves it out",
         "ordinary_user: `make` runs it once, and as nobody in place of root",
         "instrumented: needs the builds of examples/; run by `make test-examples`",
     ):
         config.addinivalue_line("markers", marker)
+
+
+@pytest.fixture(autouse=True)
+def only_live_tests_start_backtalk(request, monkeypatch):
+    """Or a forgotten mark would slowly make the fast tier slow."""
+    if any(map(request.node.get_closest_marker, ("live", "servers"))):
+        return
+    start = subprocess.Popen.__init__
+
+    def checked(self, args, *more, **options):
+        assert "backtalk" not in str(args), "mark this test with @pytest.mark.live"
+        start(self, args, *more, **options)
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", checked)
 
 
 @pytest.fixture(scope="session")

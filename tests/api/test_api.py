@@ -26,6 +26,7 @@ def example(program, tmp_path):
     return namespace["test_the_server_survives_fuzzing"]
 
 
+@pytest.mark.live
 def test_the_example_fails_on_a_crash_which_replays_until_it_is_fixed(example, tmp_path):
     write_seeds(tmp_path, ["COUNT"], ["CRASH"])
     with pytest.raises(AssertionError):
@@ -46,6 +47,7 @@ def test_the_example_fails_on_a_crash_which_replays_until_it_is_fixed(example, t
     assert campaign.replay(id=finding.id, command=[sys.executable, "-c", fixed]) is None
 
 
+@pytest.mark.live
 def test_the_example_passes_and_its_campaign_goes_on_in_a_thread(example, tmp_path):
     write_seeds(tmp_path, ["COUNT", "TWICE"])
     example(tmp_path)
@@ -89,6 +91,7 @@ def test_a_wrong_argument_is_a_setup_error(tmp_path, target, arguments, said):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.live
 def test_importing_the_package_loads_nothing_more():
     code = "import sys, backtalk; print(*(m for m in sys.modules if 'backtalk.' in m))"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
@@ -103,6 +106,7 @@ def test_the_page_names_all_that_is_public():
     assert {name for name in names if f"`{name}`" not in page} == {"self"}
 
 
+@pytest.mark.live
 def test_the_stub_is_current_and_shows_no_private_type():
     assert STUB.read_text() == stub_text(), "run `python -m tests.support.api_stub`"
     assert "backtalk._" not in STUB.read_text()
@@ -131,6 +135,7 @@ print(campaign.replay(id=1, sandbox=False, env=env).title)
 """
 
 
+@pytest.mark.live
 def test_a_campaign_without_the_sandbox_goes_on_once_it_is_permitted_again(program, tmp_path):
     for name, request in (("a", "CRASH"), ("b", "COUNT")):
         (tmp_path / name).mkdir()

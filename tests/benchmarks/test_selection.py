@@ -8,6 +8,8 @@ import pytest
 
 from testbed.examples import CHECKOUT
 
+pytestmark = pytest.mark.live
+
 
 @pytest.mark.parametrize(
     ("command", "row"),

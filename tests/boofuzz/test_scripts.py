@@ -88,6 +88,7 @@ def test_definitions_need_no_session():
     assert load("s_initialize('a'); s_string('one')").render("a") == b"one"
 
 
+@pytest.mark.live
 def test_run_directly_it_says_how_to_use_it(tmp_path):
     (tmp_path / "ftp.py").write_text(IMPORT + SCRIPT)
     run = subprocess.run([sys.executable, "ftp.py"], cwd=tmp_path, capture_output=True, text=True)

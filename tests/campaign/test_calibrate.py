@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import PROGRAMS, backtalk, compile_program, write_seeds
 
+pytestmark = pytest.mark.live
+
 LOGIN = ["USER a", "PASS secret"]
 QUICK = ("--executor", "restart")
 

@@ -1,6 +1,10 @@
 import sys
 
+import pytest
+
 from tests.support.remote_hosts import Bench
+
+pytestmark = pytest.mark.live
 
 SERVER = """
 import itertools, socket, time

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from math import inf
 
+import pytest
+
 from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._model.events import Entry, Finding, Progress
 from backtalk._model.roles import Choice
@@ -12,6 +14,8 @@ from backtalk._search.methods.build import build_parts
 from backtalk._seeds.load import load_seeds
 from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, PROTOCOLS, case, compile_program, target_for
+
+pytestmark = pytest.mark.live
 
 
 def campaign(target, entries, **limits):

@@ -55,6 +55,7 @@ def replayed(target, finding):
     return run_job(target, ReplayJob(finding), lambda event: None).fault
 
 
+@pytest.mark.live
 @pytest.mark.parametrize(
     ("request_", "kind", "title"),
     [
@@ -78,6 +79,7 @@ def test_each_fault_has_its_kind_and_is_confirmed(shapes, tmp_path, request_, ki
     )
 
 
+@pytest.mark.live
 def test_an_exit_and_a_silence_are_told_of_but_are_no_findings(shapes, tmp_path):
     target = target_for(shapes, tmp_path, "ill", timeout_s=0.2, executor=ExecutorKind.RESTART)
     findings, events = campaign(target, [case("COUNT", "EXIT"), case("SILENT")], execs=6)
@@ -86,6 +88,7 @@ def test_an_exit_and_a_silence_are_told_of_but_are_no_findings(shapes, tmp_path)
     assert any("stays silent after SILENT" in getattr(e, "text", "") for e in events)
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("trait", ["full-at-greeting", "full-at-login"])
 def test_a_wedged_server_is_restarted_and_nothing_is_learned_from_it(ailing, tmp_path, trait):
     target = target_for(ailing, tmp_path, trait, executor=ExecutorKind.RECONNECT)
@@ -104,6 +107,7 @@ def test_a_wedged_server_is_restarted_and_nothing_is_learned_from_it(ailing, tmp
     assert "421" not in {each.target for event in progress for each in event.transitions}
 
 
+@pytest.mark.live
 def test_a_crash_that_needs_an_earlier_case_gets_it(ailing, tmp_path):
     target = target_for(ailing, tmp_path, executor=ExecutorKind.RECONNECT)
     arm, fire = case(*LOGIN, "ARM"), case(*LOGIN, "FIRE")
@@ -113,6 +117,7 @@ def test_a_crash_that_needs_an_earlier_case_gets_it(ailing, tmp_path):
     assert [each[-1] for each in conversations(finding.case)] == [arm[-1], fire[-1]]
 
 
+@pytest.mark.live
 def test_a_named_state_does_not_stop_a_campaign_that_cannot_restart(ailing, tmp_path):
     seeds = write_seeds(tmp_path, [*LOGIN, "NOOP", "ARM"])
     options = "--connect", "127.0.0.1:4242", "--fail-on-state", "251", "--execs", 20
@@ -129,6 +134,7 @@ def _roll_as_in_the_campaign(server):
     return RestartExecutor(server).run(case(*LOGIN, "ROLL"))
 
 
+@pytest.mark.live
 def test_a_crash_that_needs_fixed_randomness_says_so_and_names_faked_ids(ailing, tmp_path):
     target = target_for(ailing, tmp_path, fake_ids=True, executor=ExecutorKind.RESTART)
     number = replies(in_worker(target, _roll_as_in_the_campaign))[-1].split()[1]

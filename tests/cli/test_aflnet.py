@@ -48,6 +48,7 @@ def requests_in(file):
     return requests
 
 
+@pytest.mark.live
 def test_the_tutorials_command_line_is_ended_by_sigterm_and_resumed(program, tmp_path):
     work, share, out = tmp_path / "work", tmp_path / "share", tmp_path / "work/out"
     work.mkdir()
@@ -194,6 +195,7 @@ def test_no_name_is_active_in_a_shell(tmp_path):
     assert re.fullmatch(r"(\w+ +: [\w.% ]+\n)+", (tmp_path / "fuzzer_stats").read_text())
 
 
+@pytest.mark.live
 def test_an_export_has_the_tokens_really_sent_and_reads_back(tmp_path):
     server = compile_program(tmp_path / "tickets", PROGRAMS / "tickets.c")
     (tmp_path / "seed").write_text(

@@ -5,6 +5,8 @@ import pytest
 from tests.support import write_seeds
 from tests.support.in_process import backtalk, backtalk_json
 
+pytestmark = pytest.mark.live
+
 SEEDS = ("-p", "lines", "-i", "seeds")
 QUICK = ("--timeout", "50ms", "--startup-timeout", "20s")
 IN_NAMESPACE = ("unshare", "--user", "--map-root-user", "--mount", "sh", "-c")

@@ -26,6 +26,7 @@ def test_help_names_values_and_opposites():
     assert " show [OPTIONS] FILE...\n" in help_of("show")
 
 
+@pytest.mark.live
 def test_commands_that_start_no_server_load_no_numpy():
     modules = ", ".join(f"backtalk._cli.commands.{each}" for each in ("status", "seeds", "report"))
     code = f"import sys, backtalk._cli.main, {modules}; print('numpy' in sys.modules)"

@@ -35,12 +35,14 @@ def printed(tmp_path_factory):
     return folder, texts | files
 
 
+@pytest.mark.live
 def test_no_line_is_a_ci_command(printed):
     _, texts = printed
     assert {name: found for name, text in texts.items() if (found := OBEYED.search(text))} == {}
     assert all("error::one" in texts[name] for name in ("check", "replay", "export", "output.txt"))
 
 
+@pytest.mark.live
 def test_no_log_has_the_password_unless_that_is_asked_for(printed):
     folder, texts = printed
     forms = PASSWORD, PASSWORD.encode().hex()

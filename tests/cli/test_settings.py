@@ -48,6 +48,7 @@ except LookupError as value:
 """
 
 
+@pytest.mark.live
 def test_a_new_setting_takes_one_line(tmp_path):
     (tmp_path / "five.toml").write_text("retries = 5")
     command = [sys.executable, "-c", WITH_A_NEW_SETTING]

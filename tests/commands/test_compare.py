@@ -56,6 +56,7 @@ def write_aflnet_output(folder, queue, crashes=()):
     (folder / "fuzzer_stats").write_text(STATS)
 
 
+@pytest.mark.live
 def test_trials_take_turns_and_survive_a_kill(builds, tmp_path):
     write_seeds(tmp_path, ["sign 1"])
     options = "--run=aflnet", "--run=slow=--executor restart", "--time=1", "--trials=2", "-iseeds"
@@ -85,6 +86,7 @@ def test_trials_take_turns_and_survive_a_kill(builds, tmp_path):
     assert "ran with `--executor restart`" in refused.stderr
 
 
+@pytest.mark.live
 def test_a_crash_has_one_fingerprint_in_both_fuzzers(builds, tmp_path):
     write_seeds(tmp_path, ["sign 1", "crash 0"])
     crashes = (12, b"sign 1"), (40, b"crash 0"), (50, b"crash 8")
@@ -103,6 +105,7 @@ def test_a_crash_has_one_fingerprint_in_both_fuzzers(builds, tmp_path):
     assert shown.splitlines()[-1].split() == ["AFLNet", "1", "of", "2", ">60", "40.0", "to", ">60"]
 
 
+@pytest.mark.live
 def test_aflnets_folders_are_measured_once_and_read_at_any_time(builds, tmp_path):
     write_aflnet_output(tmp_path / "a", [(3, b"sign 1"), (9, b""), (20, b"sign -"), (45, b"other")])
     write_aflnet_output(tmp_path / "b", [(3, b"sign 1"), (61, b"other")])

@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from backtalk._protocols.echoes import issuers
 from tests.support import PROGRAMS
 from tests.support.in_process import backtalk
@@ -15,6 +17,7 @@ CONVERSATIONS = r"""# backtalk transcript
 """
 
 
+@pytest.mark.live
 def test_a_token_is_followed_from_one_connection_to_the_next(tmp_path):
     (tmp_path / "seed").write_text(CONVERSATIONS)
     server = sys.executable, "-S", PROGRAMS / "one_shot.py"

@@ -15,6 +15,7 @@ def built(tmp_path_factory):
     return build(tmp_path_factory.mktemp("built"))
 
 
+@pytest.mark.live
 def test_a_campaign_is_measured_on_another_build(built, tmp_path):
     seeds = write_seeds(build(tmp_path, ["gcc"]), ["sign 1"], ["sign -1", "other"])
     backtalk("fuzz", *seeds, "--execs", 1, "--seed", 1, "-o", "out", "--", "./server", cwd=tmp_path)
@@ -28,6 +29,7 @@ def test_a_campaign_is_measured_on_another_build(built, tmp_path):
     assert "no coverage counters" in backtalk("coverage", "out", cwd=tmp_path, expect=2).stderr
 
 
+@pytest.mark.live
 def test_a_replayable_queue_is_timed_by_its_files(built, tmp_path):
     (queue := tmp_path / "replayable-queue").mkdir()
     for name, second, request in ("c", 0, b"sign 1"), ("b", 45, b"sign -"), ("a", 60, b"other"):

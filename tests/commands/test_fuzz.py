@@ -16,6 +16,8 @@ from tests.support import BACKTALK, PROGRAMS, compile_program, wait_until, write
 from tests.support.in_process import backtalk, backtalk_json
 from tests.support.processes import OFFLINE, is_alive, only_child, running, segments_and_mounts
 
+pytestmark = pytest.mark.live
+
 MUTE_SERVER = (
     *(sys.executable, "-c"),
     "import socket; s = socket.create_server(('127.0.0.1', 4242))\nwhile True: s.accept()",

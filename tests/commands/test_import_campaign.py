@@ -85,6 +85,7 @@ def test_no_code_is_taken_from_seeds(tmp_path):
     assert "had --spec spec.py" in notices[0].text
 
 
+@pytest.mark.live
 def test_each_case_costs_one_execution_at_the_start(program, tmp_path):
     cases = [case(f"COUNT {number}") for number in range(100)]
     target = replace(target_for(program, tmp_path), protocol="")

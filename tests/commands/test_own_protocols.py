@@ -27,6 +27,7 @@ def tickets(tmp_path_factory):
     return compile_program(tmp_path_factory.mktemp("bin") / "tickets", PROGRAMS / "tickets.c")
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("file", DESCRIPTIONS)
 def test_a_campaign_keeps_its_protocol_and_tokens(tickets, tmp_path, file):
     (tmp_path / file).write_text(DESCRIPTIONS[file])
@@ -40,6 +41,7 @@ def test_a_campaign_keeps_its_protocol_and_tokens(tickets, tmp_path, file):
     assert "SIGABRT in store" in backtalk("replay", "out", 1, cwd=tmp_path, expect=1).stdout
 
 
+@pytest.mark.live
 @pytest.mark.parametrize(
     ("file", "text", "fix"),
     [
@@ -56,6 +58,7 @@ def test_a_wrong_framing_is_traced_to_its_file(tickets, tmp_path, file, text, fi
     assert fix in said
 
 
+@pytest.mark.live
 def test_the_protocol_is_recognised_or_said_to_be_unclear(program, tmp_path):
     write_seeds(tmp_path, ["USER a", "PASS b"])
     shown = backtalk("check", "-i", "seeds", "--", program, cwd=tmp_path).stdout

@@ -1,5 +1,6 @@
 """A prepared folder changes no file of the host, under any command."""
 
+import io
 import os
 import pickle
 import shutil
@@ -108,6 +109,7 @@ def test_what_acts_on_the_host_is_asked_for_again(tmp_path, host):
                 call()
 
 
+@pytest.mark.live
 def test_an_address_its_commands_and_unsandboxed_python_are_asked_for_again(tmp_path, host):
     touch = f"touch {host}/touched"
     remote = Remote(host="127.0.0.1", port=4242, restart_command=touch, probe_command=touch)
@@ -145,6 +147,7 @@ def test_a_stored_variable_acts_only_inside_the_sandbox(tmp_path):
     assert permitted_target(stored, Permissions(sandbox=False, env=own)).env == own
 
 
+@pytest.mark.live
 def test_flags_that_are_given_again_are_obeyed(tmp_path, program):
     folder = prepared(tmp_path / "out", target_for(program, tmp_path, sandbox=False))
     for flag in ("--no-sandbox", "--sandbox"):
@@ -152,6 +155,7 @@ def test_flags_that_are_given_again_are_obeyed(tmp_path, program):
         assert "Reproduced" in result.stdout
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("as_spec", [False, True])
 def test_stored_python_stays_in_the_sandbox_and_reading_runs_none(tmp_path, host, program, as_spec):
     plain = target_for(program, tmp_path)
@@ -168,6 +172,7 @@ def test_stored_python_stays_in_the_sandbox_and_reading_runs_none(tmp_path, host
     assert inherited == "" if as_spec else "code is not run from seeds" in inherited
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("plant", [os.symlink, os.link, lambda _, name: os.mkfifo(name)])
 def test_no_write_follows_a_planted_file(tmp_path, host, program, plant):
     folder = prepared(tmp_path / "out", target_for(program, tmp_path))
@@ -180,6 +185,7 @@ def test_no_write_follows_a_planted_file(tmp_path, host, program, plant):
     assert all((folder / name).read_text() != "precious" for name in names if "/." not in name)
 
 
+@pytest.mark.live
 def test_no_write_goes_through_a_linked_folder(tmp_path, host, program):
     folder = prepared(tmp_path / "all/auto/1", target_for(program, tmp_path))
     for name in ("findings", "aflnet", "reports", "../../linked", "../2.unfinished"):
@@ -216,7 +222,10 @@ def test_a_worker_cannot_alter_a_class():
     received(sets_attribute)
     assert Notice.warning is False
     sent = [Notice("a"), Path("/"), SetupError("a", "b"), finding(), {1: frozenset({b""})}]
-    assert received(pickle.dumps(sent)) == sent
+    pickler = pickle.Pickler(message := io.BytesIO())
+    pickler.dispatch_table = {}  # Dask, which a worker never imports, changes that of exceptions
+    pickler.dump(sent)
+    assert received(message.getvalue()) == sent
 
 
 @pytest.mark.parametrize("name", ["builtins\neval", "backtalk._workers.process\nrun_job"])

@@ -33,6 +33,7 @@ def test_show_prints_an_inert_transcript_that_reads_back(tmp_path):
     assert messages(tmp_path, "shown") == [REQUESTS] * 2
 
 
+@pytest.mark.live
 def test_show_reads_a_pipe_and_says_when_the_protocol_is_unclear(tmp_path):
     capture = pcap(Connection(server=("10.0.0.2", 7)).whole(b">\xf1a", b"<\xf2", b">\xf1b"))
     command = [BACKTALK, "show", "/dev/stdin", "--json"]
@@ -85,6 +86,7 @@ def relay(sender, data, receiver):
     assert receiver.recv(len(data), socket.MSG_WAITALL) == data
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("family", [socket.AF_INET, socket.AF_INET6])
 def test_record_serves_clients_at_once_and_saves_each_when_it_ends(tmp_path, family):
     with (
@@ -111,6 +113,7 @@ def test_record_serves_clients_at_once_and_saves_each_when_it_ends(tmp_path, fam
     assert (file.stat().st_mode & 0o777, file.parent.stat().st_mode & 0o777) == (0o600, 0o700)
 
 
+@pytest.mark.live
 def test_record_ends_a_udp_conversation_after_a_silence(tmp_path):
     with (
         socket.socket(type=socket.SOCK_DGRAM) as server,

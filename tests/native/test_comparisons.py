@@ -17,6 +17,8 @@ from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 from tests.support.compilers import COMPILERS, build
 
+pytestmark = pytest.mark.live
+
 SECRET = PROGRAMS / "secret.c"
 TEXT = b"some input"
 OF_BYTES = {

@@ -10,6 +10,8 @@ from tests.support import PROGRAMS, case, compile_program, in_worker, replies, r
 from tests.support.compilers import COMPILERS, build
 from tests.support.determinism import LONG_TIMEOUTS, twice_on_each_executor
 
+pytestmark = pytest.mark.live
+
 SOURCE = PROGRAMS / "chance.c"
 SOURCES = (
     *("getrandom", "getentropy", "syscall", "arc4random", "rand", "mkstemp", "fork", "exec"),

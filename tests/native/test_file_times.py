@@ -9,6 +9,8 @@ from backtalk._target.executors.fork import ForkExecutor
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
 from tests.support.determinism import LONG_TIMEOUTS, twice_on_each_executor
 
+pytestmark = pytest.mark.live
+
 READERS = ("stat", "lstat", "fstat", "fstatat", "stat64", "statx", "newfstatat", "raw-statx")
 SETTERS = (
     *("utime", "utimes", "lutimes", "futimes", "futimesat", "futimens", "utimensat"),

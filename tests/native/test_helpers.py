@@ -5,6 +5,8 @@ import pytest
 from backtalk._campaign.findings.faults import describe
 from tests.support import PROGRAMS, case, compile_program, replies, run_cases, target_for
 
+pytestmark = pytest.mark.live
+
 WAYS = (
     *("execl", "execle", "execlp", "execv", "execve", "execvp", "execvpe", "fexecve", "execveat"),
     *("syscall", "vfork", "posix_spawn", "posix_spawnp", "system", "popen", "env", "closed"),

@@ -8,7 +8,7 @@ from backtalk._target.server.process import Start
 from backtalk._target.server.shared_memory import Refusals
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
 
-pytestmark = pytest.mark.both_users
+pytestmark = [pytest.mark.live, pytest.mark.both_users]
 
 # Each is a conversation: requests, and the answers that a real root gets.
 SESSIONS = {

@@ -9,6 +9,8 @@ from backtalk._search.feedback.coverage import edges_of
 from tests.support import SCRIPTS, case, compile_program, run_cases, target_for
 from tests.support.compilers import COMPILERS, SERVER, build, needs
 
+pytestmark = pytest.mark.live
+
 
 def edge_set(outcome):
     return set(edges_of(outcome.features).tolist())

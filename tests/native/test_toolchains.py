@@ -20,6 +20,8 @@ from tests.support import (
 )
 from tests.support.compilers import COMPILERS, SERVER, build, needs
 
+pytestmark = pytest.mark.live
+
 RESOLVING = PROGRAMS / "resolving.c"
 # The functions that C23 makes macros of, so that they keep their argument's const.
 CONST_PRESERVING = {

@@ -144,6 +144,7 @@ def test_graphviz_shows_hostile_states_as_they_are(tmp_path):
     assert sorted(texts) == sorted(["start", cut, cut, '\\N&lt;"', "<b>", *"3322"])
 
 
+@pytest.mark.live
 def test_dot_is_printed_with_labels_and_visits(tmp_path):
     lines = backtalk("export", write(tmp_path / "out"), "--format", "dot", cwd=tmp_path).stdout
     assert '  s3 [label="230\\n800", visits=800];\n' in lines
@@ -151,6 +152,7 @@ def test_dot_is_printed_with_labels_and_visits(tmp_path):
     assert lines.count("->") == 7
 
 
+@pytest.mark.live
 def test_a_closed_pipe_claims_no_finding(tmp_path):
     read_end, write_end = os.pipe()
     os.close(read_end)

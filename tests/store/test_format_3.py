@@ -49,6 +49,7 @@ def test_it_opens_whole_and_is_the_same_after_the_upgrade(folder):
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
 
 
+@pytest.mark.live
 def test_it_replays_and_resumes(folder, tmp_path):
     compile_program(tmp_path / "server", "-g", PROGRAMS / "planted.c")
     before = everything_in(folder)

@@ -10,6 +10,8 @@ from backtalk._target.executors.fork import ForkExecutor
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
 from tests.support.compilers import build, needs
 
+pytestmark = pytest.mark.live
+
 SOURCE = PROGRAMS / "fickle.c"
 COMPILERS = [
     "cc",

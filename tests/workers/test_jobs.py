@@ -31,6 +31,8 @@ from tests.support import (
 from tests.support.coordinator import ASAN, Team
 from tests.support.processes import OFFLINE, is_alive, only_child, running, segments_and_mounts
 
+pytestmark = pytest.mark.live
+
 NOTES_SEEDS, NOTES_SERVER = installed_file("notes-seeds"), installed_file("notes-server")
 NOTES = "-p", "lines", "-i", NOTES_SEEDS, "--", NOTES_SERVER
 

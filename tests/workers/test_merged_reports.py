@@ -1,9 +1,13 @@
 """A worker that is asked seldom sends one report of progress, and loses nothing by that."""
 
+import pytest
+
 from backtalk._model.events import Count, Progress, Status, Topic, Transition
 from backtalk._model.worker_messages import Covered, ReadPosition, Update
 from backtalk._workers.handle import WorkerHandle
 from tests.support.coordinator import Team
+
+pytestmark = pytest.mark.live
 
 RUNS = Count(Topic.STATE, ("220",), "runs")
 

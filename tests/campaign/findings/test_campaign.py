@@ -11,6 +11,8 @@ import pytest
 
 from tests.support import PROGRAMS, backtalk, backtalk_json, compile_program
 
+pytestmark = pytest.mark.live
+
 ARGUMENTS = "-p", "lines", "-i", "seeds", "--seed", 1
 LOGIN = "LOGIN\\r\\n\n< 200 your token is 5f1c09a7e3b2d846", "USE 5f1c09a7e3b2d846"
 WAYS = [

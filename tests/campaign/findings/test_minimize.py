@@ -1,12 +1,16 @@
 import itertools
 from dataclasses import replace
 
+import pytest
+
 from backtalk._campaign.findings import minimize
 from backtalk._campaign.findings.confirm import Confirmer
 from backtalk._campaign.findings.faults import describe
 from backtalk._campaign.findings.minimize import Minimizer
 from backtalk._target.local import LocalServer
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
+
+pytestmark = pytest.mark.live
 
 
 def _minimized(server, steps):

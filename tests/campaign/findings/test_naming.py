@@ -15,6 +15,8 @@ from tests.support import (
     write_seeds,
 )
 
+pytestmark = pytest.mark.live
+
 COMPILERS = ["gcc", "clang", "clang-19"]
 
 

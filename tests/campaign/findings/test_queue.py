@@ -1,11 +1,15 @@
 from dataclasses import replace
 
+import pytest
+
 from backtalk._campaign.findings import queue as triage
 from backtalk._campaign.findings.faults import Fault
 from backtalk._model.events import Notice
 from backtalk._model.worker_messages import FindingAssignment
 from backtalk._target.local import LocalServer
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
+
+pytestmark = pytest.mark.live
 
 
 def _triage(server, request, times):

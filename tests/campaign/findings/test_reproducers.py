@@ -16,6 +16,8 @@ from backtalk._target.client.connection import Address
 from backtalk._target.local import LocalServer
 from tests.support import PROGRAMS, PROTOCOLS, case, compile_program, in_worker, target_for
 
+pytestmark = pytest.mark.live
+
 TICKET = Echo(rb"icket (\w+)", b"none")
 
 

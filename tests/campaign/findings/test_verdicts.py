@@ -47,18 +47,21 @@ def merged(tmp_path_factory, server):
     return folder
 
 
+@pytest.mark.live
 def test_a_finding_is_not_fixed_while_another_of_its_cases_fails(merged, server):
     (finding,) = findings_in(merged)
     assert [each.requests for each in finding.variants] == [[b"OPEN\r\n", b"PWD\r\n"]]
     assert "still fails" in replay(merged, "--all", "--", server, "who-only", expect=1)
 
 
+@pytest.mark.live
 def test_several_workers_keep_the_other_case_too(tmp_path, server):
     fuzz(tmp_path, server, [["OPEN", "WHO"], ["OPEN", "PWD"]], "--execs", 2, "-j", 2)
     (finding,) = findings_in(tmp_path)
     assert {each.requests[-1] for each in (finding, *finding.variants)} == {b"WHO\r\n", b"PWD\r\n"}
 
 
+@pytest.mark.live
 @pytest.mark.parametrize(
     ("mended", "status", "said"),
     [
@@ -89,12 +92,14 @@ def test_only_the_protocol_excuses_a_missing_reply(protocol, transport, sent, en
     assert may_go_unanswered(PROTOCOLS[protocol], Transport(transport), outcome) == may
 
 
+@pytest.mark.live
 def test_a_finding_that_cannot_be_told_may_be_set_aside(merged, server, tmp_path):
     shutil.copytree(merged / "out", tmp_path / "out")
     backtalk("fuzz", "--resume", "out", "--ignore", "SIGSEGV *", "--execs", 1, cwd=tmp_path)
     replay(tmp_path, "--all", "--", server, "hangs-up", expect=0)
 
 
+@pytest.mark.live
 def test_one_finding_the_corpus_and_the_api_cannot_tell_either(merged, server):
     assert "Cannot tell" in replay(merged, 1, "--", server, "locked", expect=2)
     assert "Cannot tell" in replay(merged, "--corpus", "--", server, "locked", expect=2)
@@ -103,6 +108,7 @@ def test_one_finding_the_corpus_and_the_api_cannot_tell_either(merged, server):
         api.Campaign(folder=merged / "out").replay(id=1, command=[server, "locked"])
 
 
+@pytest.mark.live
 def test_a_build_without_the_sanitizer_cannot_tell(tmp_path, server):
     sanitized = compile_program(tmp_path / "asan", "-g", "-O0", "-fsanitize=address", SOURCE)
     fuzz(tmp_path, sanitized, [["OVERRUN"]], "--stop-on-finding")
@@ -120,6 +126,7 @@ def test_a_rarer_fault_gets_more_tries(reproduced, needs, tries):
     assert tries_for(replace(FINDING, reproduced=reproduced, needs=needs)) == tries
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("request_", ["EVEN", "TENTH"])
 def test_a_fault_of_chance_is_found_and_still_fails_until_it_is_fixed(tmp_path, server, request_):
     fuzz(tmp_path, server, [[request_]], "--execs", 30_000, "--stop-on-finding")
@@ -127,6 +134,7 @@ def test_a_fault_of_chance_is_found_and_still_fails_until_it_is_fixed(tmp_path, 
     assert "Fixed: 1 of 1" in replay(tmp_path, "--all", "--", server, "refuses", expect=0)
 
 
+@pytest.mark.live
 def test_the_streams_follow_the_seed_and_leave_the_server_stable(tmp_path, server):
     corpora = []
     for name, seed in (("one", 1), ("again", 1), ("other", 2)):
@@ -143,6 +151,7 @@ def test_the_streams_follow_the_seed_and_leave_the_server_stable(tmp_path, serve
     assert backtalk_json("status", tmp_path / "one/out")["edges"] >= edges
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("request_", ["SEED", "CLOCK"])
 def test_a_fault_that_only_our_changes_bring_about_does_not_count(tmp_path, server, request_):
     result = fuzz(tmp_path, server, [["NOOP", request_]], "--execs", 1, expect=0)
@@ -152,6 +161,7 @@ def test_a_fault_that_only_our_changes_bring_about_does_not_count(tmp_path, serv
     replay(tmp_path, "--all", "--corpus", expect=0)
 
 
+@pytest.mark.live
 @pytest.mark.parametrize(
     "limit", [("--time", "0.1s"), ("--execs", 2), ("--execs", 2, "-j", 2)], ids=str
 )

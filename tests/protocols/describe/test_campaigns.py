@@ -7,6 +7,8 @@ import pytest
 from tests.support import PROGRAMS, backtalk, backtalk_json, compile_program
 from tests.support.descriptions import VAULT
 
+pytestmark = pytest.mark.live
+
 BUDGET = ("--execs", 5000, "--stop-on-finding", "--seed", 1, "--keep-randomness", "-o", "out")
 
 

@@ -42,6 +42,7 @@ def only_1_2(context):
     context.maximum_version = ssl.TLSVersion.TLSv1_2
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("demands_certificate", [False, True])
 @pytest.mark.parametrize("kind", HANDSHAKES)
 def test_the_secrets_are_those_in_the_peers_key_log(keys, tmp_path, kind, demands_certificate):
@@ -55,6 +56,7 @@ def test_the_secrets_are_those_in_the_peers_key_log(keys, tmp_path, kind, demand
     assert set(dialogue.key_log()) == theirs != set()
 
 
+@pytest.mark.live
 @pytest.mark.parametrize(
     ("first", "rest"),
     [
@@ -74,6 +76,7 @@ def test_the_keys_follow_the_hello_that_was_really_sent(keys, first, rest):
     assert peer.data == REQUEST
 
 
+@pytest.mark.live
 @pytest.mark.parametrize(
     ("messages", "last_state"),
     [
@@ -97,6 +100,7 @@ def test_a_wrong_message_is_decrypted_and_judged_by_its_content(keys, messages, 
     assert talk(Peer(keys), messages)[-1] == last_state
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("kind", HANDSHAKES)
 def test_a_copy_has_cipher_state_of_its_own(keys, kind):
     peer, dialogue = Peer(keys), TLS.start()
@@ -112,6 +116,7 @@ def test_a_recording_is_sent_as_it_is():
         assert tuple(dialogue.send(step.message)[1] for step in TLS.case_of(seed)) == seed
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("kind", HANDSHAKES)
 def test_any_reply_gives_the_same_states_however_it_is_chunked(keys, kind):
     rng, peer, dialogue, moments = Random(1), Peer(keys), TLS.start(), []
@@ -132,6 +137,7 @@ def test_any_reply_gives_the_same_states_however_it_is_chunked(keys, kind):
         assert len(Tunnel().read(data)) <= len(data)
 
 
+@pytest.mark.live
 def test_any_mutant_can_be_sent_and_many_are_read_by_the_server(keys):
     rng, mutator, endings = Random(1), CaseMutator(TLS, ()), []
     seeds = [Seed(n, TLS.case_of(seed), (), False) for n, seed in enumerate(TLS.seeds)]
@@ -151,6 +157,7 @@ def test_an_endless_handshake_takes_bounded_memory():
     assert len(pickle.dumps(session)) < 1 << 19
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("adjust", [lambda context: None, on_p256, only_1_2])
 @pytest.mark.parametrize("asks", [ssl.CERT_NONE, ssl.CERT_OPTIONAL])
 def test_a_tunnel_shakes_hands_by_itself_and_holds_data_back_until_then(keys, adjust, asks):
@@ -166,6 +173,7 @@ def test_a_tunnel_shakes_hands_by_itself_and_holds_data_back_until_then(keys, ad
     assert not tunnel.is_shaking_hands
 
 
+@pytest.mark.live
 def test_a_tunnel_says_why_it_has_failed(keys):
     def without_gcm(context):
         only_1_2(context)
@@ -184,6 +192,7 @@ def test_datagrams_cannot_go_inside_tls():
         PROTOCOLS["dns"].in_tls()
 
 
+@pytest.mark.live
 def test_other_protocols_do_not_load_cryptography():
     code = (
         "import sys, backtalk._target.client.client, backtalk._protocols.builtin.tls;"

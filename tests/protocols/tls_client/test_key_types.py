@@ -12,6 +12,8 @@ from testbed.examples import STOCK
 from tests.support import PROGRAMS, backtalk, run_cases, target_for
 from tests.support.tls_peer import HANDSHAKES, REQUEST, Peer, described, talk
 
+pytestmark = pytest.mark.live
+
 KEY_TYPES = {
     **{name: f"ec -pkeyopt ec_paramgen_curve:{name}" for name in ("P-256", "P-384", "P-521")},
     **{name: name for name in ("rsa", "rsa-pss", "ed25519", "ed448")},

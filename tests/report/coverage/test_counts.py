@@ -18,6 +18,8 @@ from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, case, in_worker, target_for, tree
 from tests.support.compilers import build_counted
 
+pytestmark = pytest.mark.live
+
 BUILDS = {
     "gcc": ("gcc", "--coverage"),
     "clang-gcov": ("clang", "--coverage"),

@@ -27,6 +27,8 @@ from testbed import histories
 from tests.support import BACKTALK, PROTOCOLS, backtalk, backtalk_json, wait_until, write_seeds
 from tests.support.methods import scheduler_with
 
+pytestmark = pytest.mark.live
+
 
 @pytest.fixture(scope="module")
 def target(tmp_path_factory):

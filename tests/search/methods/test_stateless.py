@@ -28,6 +28,7 @@ def test_a_mutant_is_one_send_with_edits_anywhere_in_the_conversation():
     assert len(kept) == 4
 
 
+@pytest.mark.live
 def test_a_campaign_keeps_blobs(tmp_path):
     events = histories.campaign(histories.build(tmp_path), STATELESS, 1, Limits(execs=200))
     assert {len(each.case) for each in events if isinstance(each, Entry)} == {1}

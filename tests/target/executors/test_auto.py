@@ -11,7 +11,7 @@ from backtalk._model.settings.target import ExecutorKind
 from backtalk._target.executors.auto import AutoExecutor
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
 
-pytestmark = pytest.mark.both_users
+pytestmark = [pytest.mark.live, pytest.mark.both_users]
 
 
 def choose(server, seed, later=(), recheck_every=10**9):

@@ -8,6 +8,8 @@ import pytest
 from backtalk._model.outcome import Verdict
 from tests.support import case, replies, run_cases, target_for
 
+pytestmark = pytest.mark.live
+
 # `auto` runs cases on restart, fork and snapshot, so it stands for all in the run as nobody.
 AUTO = pytest.param("auto", marks=pytest.mark.both_users)
 SHAPES = ["blocking", "select", "poll", "epoll", "threads", "forks"]

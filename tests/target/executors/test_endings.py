@@ -12,6 +12,8 @@ from backtalk._target.server.addr2line import symbolize
 from backtalk._target.server.proc.idleness import EXACT_IS_FAST
 from tests.support import PROGRAMS, case, compile_program, in_worker, run_cases, target_for
 
+pytestmark = pytest.mark.live
+
 FAULTS = {Ending.SPINNING, Ending.BLOCKED, Ending.OUT_OF_MEMORY, Ending.TOO_MANY_TASKS}
 ENDINGS = {
     "COUNT": Ending.ANSWERED,

@@ -10,6 +10,8 @@ from backtalk._model.outcome import Verdict
 from backtalk._target.executors.reconnect import ReconnectExecutor
 from tests.support import case, in_worker, run_cases, target_for
 
+pytestmark = pytest.mark.live
+
 
 @pytest.mark.both_users
 def test_memory_lasts_but_files_and_coverage_are_reset(shapes, tmp_path):

@@ -10,6 +10,8 @@ from backtalk._store.reader import CampaignReader
 from tests.support import write_seeds
 from tests.support.remote_hosts import BROADCAST, DEVICE
 
+pytestmark = pytest.mark.live
+
 LOGIN = ["USER a", "PASS secret"]
 HERE = ("--connect", "127.0.0.1:4242")
 

@@ -7,7 +7,7 @@ from backtalk._model.outcome import Ending, Verdict
 from backtalk._target.executors.auto import AutoExecutor
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
 
-pytestmark = pytest.mark.both_users
+pytestmark = [pytest.mark.live, pytest.mark.both_users]
 
 UNDONE = ["WRITE", "READ_INTO", "GROW", "TRIM", "DISCARD", "MAP", "COMMIT", "THREAD"]
 UNDONE += ["OPEN", "CLOSE", "CLOEXEC", "CHDIR", "CHROOT", "UMASK"]

@@ -16,6 +16,8 @@ from backtalk._target.server.proc.idleness import KERNEL
 from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, Reconnecting, case, compile_program, target_for
 
+pytestmark = pytest.mark.live
+
 SOUND_EXECS, MAX_EXECS_TO_FAULT = 150, 400
 
 

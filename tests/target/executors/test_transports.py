@@ -16,6 +16,8 @@ from backtalk._target.client.side_channel import SideChannel
 from backtalk._target.server.process import Start
 from tests.support import Reconnecting, case, in_worker, replies, run_cases, target_for
 
+pytestmark = pytest.mark.live
+
 on_each_rung = pytest.mark.parametrize("executor", ["restart", "fork", "snapshot"])
 
 

@@ -7,7 +7,11 @@ import pytest
 
 from tests.support import EXECUTORS, case, replies, run_cases, target_for, tree
 
-pytestmark = [pytest.mark.both_users, pytest.mark.parametrize("executor", EXECUTORS)]
+pytestmark = [
+    pytest.mark.live,
+    pytest.mark.both_users,
+    pytest.mark.parametrize("executor", EXECUTORS),
+]
 
 
 @pytest.fixture

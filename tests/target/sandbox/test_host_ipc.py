@@ -26,7 +26,7 @@ from tests.support import (
     write_seeds,
 )
 
-pytestmark = pytest.mark.both_users
+pytestmark = [pytest.mark.live, pytest.mark.both_users]
 
 DONE = "200 done"
 WAYS = {"STREAM": "db", "DATAGRAM": "log", "SENDTO": "log", "SENDMSG": "log", "PIPE": "pipe"}

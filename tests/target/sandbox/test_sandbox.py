@@ -16,7 +16,7 @@ from tests.support import (
     write_seeds,
 )
 
-pytestmark = pytest.mark.both_users
+pytestmark = [pytest.mark.live, pytest.mark.both_users]
 
 READ_ONLY = "550 Read-only file system"
 

@@ -11,6 +11,8 @@ from backtalk._target.server.addr2line import symbolize
 from backtalk._target.server.proc.idleness import KERNEL
 from tests.support import PROGRAMS, case, compile_program, in_worker, run_cases, target_for
 
+pytestmark = pytest.mark.live
+
 STATUSES = {"EXIT 3": 3, "COUNT": 0, "EXIT 0": 0, "RAISE 13": -signal.SIGPIPE, "QUIT": 0}
 
 

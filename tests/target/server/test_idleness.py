@@ -16,7 +16,7 @@ from backtalk._target.server.proc import idleness, sockets
 from backtalk._target.server.process import Start
 from tests.support import case, in_worker, run_cases, target_for
 
-pytestmark = pytest.mark.both_users
+pytestmark = [pytest.mark.live, pytest.mark.both_users]
 
 
 def calibrate_and_run(server, seed, hidden=()):

@@ -13,6 +13,8 @@ from backtalk._target.executors.restart import RestartExecutor
 from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, case, compile_program, target_for, wait_until
 
+pytestmark = pytest.mark.live
+
 
 class AcrossRebuild:
     def __init__(self, executor, changed):

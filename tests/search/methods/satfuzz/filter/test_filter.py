@@ -155,6 +155,7 @@ def test_the_figures_of_a_worked_example():
     assert unaudited["valid"] == {"precision": 1, "recall": None, "f1": None}
 
 
+@pytest.mark.live
 def test_nothing_loads_it_until_it_is_used():
     code = "import sys, backtalk._commands.fuzz, backtalk._campaign.loop; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
