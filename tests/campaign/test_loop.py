@@ -11,9 +11,9 @@ from backtalk._model.roles import Choice
 from backtalk._model.settings.target import ExecutorKind, Limits
 from backtalk._native import installed_file
 from backtalk._search.methods.build import build_parts
-from backtalk._seeds.load import load_seeds
 from backtalk._workers.process import run_job
 from tests.support import PROGRAMS, PROTOCOLS, case, compile_program, target_for
+from tests.support.seeds import load_seeds
 
 pytestmark = pytest.mark.live
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from backtalk._model.errors import SetupError
 from backtalk._seeds.dictionary import load_dictionary, parse_dictionary
 from backtalk._seeds.files import name_and_source, read_text
-from backtalk._seeds.load import load_seeds
 from tests.support import PROTOCOLS
 from tests.support.descriptions import load
 from tests.support.editors import SAVED_AS
+from tests.support.seeds import load_seeds
 
 SEEDS = {
     "ftp": b"".join(PROTOCOLS["ftp"].seeds[1]),

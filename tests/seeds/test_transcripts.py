@@ -12,11 +12,12 @@ from backtalk._model.settings.target import Transport
 from backtalk._seeds import transcript
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import framed, requests_in
-from backtalk._seeds.load import load_seeds, seeds_of
+from backtalk._seeds.load import seeds_of
 from backtalk._seeds.transcript import parse_transcripts, transcript_of
 from tests.support import PROTOCOLS
 from tests.support.captures import script_of
 from tests.support.editors import SAVED_AS
+from tests.support.seeds import load_seeds
 
 TITLE = "# backtalk transcript\n"
 AWKWARD = [b" ", b"\r\n", b"\n", b"\\", b"\t", b"#", b"x ", b"word", b"\xa0", b"\x1a", b"a" * 199]

@@ -20,8 +20,7 @@ from backtalk._seeds.files import read_text
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import framed
 from backtalk._seeds.framing import requests_in as requests_in
-from backtalk._seeds.proxy.relay import Route, listeners
-from backtalk._seeds.proxy.run import run_proxy
+from backtalk._seeds.proxy import Route, listeners, run_proxy
 from backtalk._seeds.transcript import SUFFIX, TranscriptFolder, parse_transcripts
 from backtalk._seeds.transcript import transcript_of as transcript_of
 

@@ -61,9 +61,8 @@ def _is_binary(data: bytes) -> bool:
 
 def _rows(data: bytes, meaning: str, limits: MessageLimits) -> list[str]:
     if _is_binary(data):
-        digits = data[: limits.hex_bytes].hex(" ") + (
-            " ..." if len(data) > limits.hex_bytes else ""
-        )
+        digits = data[: limits.hex_bytes].hex(" ")
+        digits += " ..." if len(data) > limits.hex_bytes else ""
         return [f"{printable(meaning)}  [{counted(len(data), 'byte')}: {digits}]"]
     lines = data.removesuffix(b"\r\n").split(b"\r\n")
     if len(lines) > limits.lines + 1:

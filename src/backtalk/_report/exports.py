@@ -14,10 +14,8 @@ from backtalk._store.reader import CampaignReader
 
 def _sequence_table(store: CampaignReader) -> bytes:
     settings = store.settings()
-    target = settings.target
-    return sequence_table_xml(
-        store.seeds(), protocol_without_code(target), settings.search, target.name
-    )
+    protocol, server = protocol_without_code(settings.target), settings.target.name
+    return sequence_table_xml(store.seeds(), protocol, settings.search, server)
 
 
 FILE_FORMATS: dict[str, Callable[[CampaignReader, Path], bytes]] = {

@@ -27,10 +27,8 @@ def folder_of(campaign: Path, finding: Finding) -> Path:
 def write_folder(campaign: Path, target: Target, finding: Finding, mask: Mask) -> None:
     """Only the files that replay the finding keep its credentials."""
     original, reproducer = finding.original, finding.reproducer or Reproducer()
-    shown, shown_target = (
-        mask.finding(finding),
-        replace(target, command=mask.command(target.command)),
-    )
+    shown = mask.finding(finding)
+    shown_target = replace(target, command=mask.command(target.command))
     files = {
         "README.txt": "".join(f"{line}\n" for line in _summary(shown_target, shown)),
         "conversation.transcript": _transcript(target, finding.exchanges),
@@ -68,11 +66,8 @@ def _summary(target: Target, finding: Finding) -> Iterator[str]:
         yield from ("Start the server on a machine where it can do no harm, then run", "")
         yield from (f"    python3 {REPRODUCER}", "")
         yield f"It exits with 1 if the server fails. {reproducer.remark}".rstrip()
-        yield (
-            "Or, with a sandbox for the server, run this here:"
-            if target.sandbox
-            else "Or run this here:"
-        )
+        sandbox = ", with a sandbox for the server," if target.sandbox else ""
+        yield f"Or{sandbox} run this here:"
     else:
         yield f"There is no standalone reproducer. {reproducer.remark}".rstrip()
         yield "Run this here:"
@@ -96,9 +91,8 @@ def shrinkage(finding: Finding) -> str:
 def _transcript(target: Target, exchanges: Sequence[Exchange]) -> str:
     """One conversation for each connection, so that the file can serve as a seed."""
     protocol = "" if target.protocol_source else target.protocol
-    head = transcript_of(
-        Recording("", (), Boundaries.REQUESTS, target.transport, protocol=protocol)
-    )
+    empty = Recording("", (), Boundaries.REQUESTS, target.transport, protocol=protocol)
+    head = transcript_of(empty)
     return head + "".join(f"{line}\n" for line in _lines(exchanges, f"\n{head}".rstrip() + "\n"))
 
 

@@ -47,11 +47,8 @@ class MaskedReader(CampaignReader):
             command=self._mask.command(settings.target.command),
             env=env if self._show_secrets else tuple((name, "*") for name, _ in env),
         )
-        workers = replace(
-            settings.workers,
-            builds=tuple(map(self._mask.command, settings.workers.builds)),
-        )
-        return replace(settings, target=target, workers=workers)
+        builds = tuple(map(self._mask.command, settings.workers.builds))
+        return replace(settings, target=target, workers=replace(settings.workers, builds=builds))
 
     def findings(self) -> list[Finding]:
         return [self._mask.finding(each) for each in super().findings()]

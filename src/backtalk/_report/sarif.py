@@ -78,10 +78,8 @@ def as_sarif(store: CampaignReader, root: Path) -> bytes:
     rules = sorted({result["ruleId"] for result in results})
     driver = {"name": "backtalk", "version": version("backtalk"), "rules": list(map(_rule, rules))}
     run = {"tool": {"driver": driver}, "results": results}
-    return (
-        json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2).encode()
-        + b"\n"
-    )
+    document = {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
+    return json.dumps(document, indent=2).encode() + b"\n"
 
 
 def _rule_id(finding: Finding, is_placed: bool) -> str:
@@ -136,10 +134,8 @@ def _program(target: Target, sources: Sources) -> _Json:
 
 def _physical(path: PurePosixPath, line: int) -> _Json:
     uri = quote(str(path), errors="surrogateescape")
-    artifact = {"uri": uri, "uriBaseId": _ROOT}
-    return {
-        "physicalLocation": {"artifactLocation": artifact, "region": {"startLine": max(1, line)}}
-    }
+    artifact, region = {"uri": uri, "uriBaseId": _ROOT}, {"startLine": max(1, line)}
+    return {"physicalLocation": {"artifactLocation": artifact, "region": region}}
 
 
 def _message(text: str) -> _Json:

@@ -177,7 +177,7 @@ def _place(tree: "networkx.DiGraph[State]", boxes: dict[State, Box]) -> None:
     for depth, states in columns.items():
         column = [boxes[state] for state in states]
         label_length = max(_room_for(tree.nodes[state].get("labels", ())) for state in states)
-        x += (_BEND + _run(label_length)) * bool(depth)
+        x += _BEND + _run(label_length) if depth else 0
         width = max(max(len(box.name), len(box.visits)) for box in column) * _NAME_CHARACTER
         for box in column:
             share = (places[box.state][1] - top) / (bottom - top) if rows > 1 else 0
@@ -201,7 +201,7 @@ def _arrow(edge: GraphEdge, source: Box, target: Box, most_visits: int) -> Arrow
     x2 = target.x - _run(target.label_length)
     reach = max(_BEND / 2, min(abs(x2 - x1) / 2, 2 * _BEND))
     # An arrow back along its own row would hide behind the boxes.
-    lift = _ROW * (x2 < x1 and abs(y2 - y1) < _ROW)
+    lift = _ROW if x2 < x1 and abs(y2 - y1) < _ROW else 0
     bend = f"{x1 + reach},{y1 - lift} {x2 - reach},{y2 - lift} {x2},{y2}"
     weight = 0.8 + 1.7 * math.log1p(edge.visits) / math.log(most_visits + 2)
     path = f"M{x1},{y1} C{bend} H{target.x - _PADDING}"

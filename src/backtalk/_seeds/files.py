@@ -24,6 +24,8 @@ PCAPNG_MAGIC = b"\x0a\x0d\x0d\x0a"
 
 _LINE_END = re.compile(r"\r{0,2}\n|\r")
 """Also a CRLF that a transfer has converted to CRLF once more."""
+_ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|.?)", re.S)
+ESCAPES = {b"\\": b"\\", b"r": b"\r", b"n": b"\n", b"t": b"\t"}
 _LITTER = frozenset({"Thumbs.db", "desktop.ini", "__MACOSX"})
 
 # A web page or a word processor leaves spaces that look ordinary, and that TOML refuses.
@@ -107,6 +109,13 @@ def decoded(data: bytes, name: str, errors: str = "strict") -> str:
     return _LINE_END.sub("\n", text).removesuffix(DOS_END_MARK)
 
 
+def unescaped(text: bytes, escapes: dict[bytes, bytes] = ESCAPES) -> bytes:
+    r"""Replace each \xNN and each of `escapes` by its byte. Raises KeyError for any other."""
+    return _ESCAPE.sub(
+        lambda m: bytes.fromhex(m[1][1:].decode()) if len(m[1]) == 3 else escapes[m[1]], text
+    )
+
+
 def _undecodable(name: str, error: UnicodeDecodeError) -> SetupError:
     before = error.object[: error.start].decode(error.encoding, "replace")
     line, byte = len(_LINE_END.findall(before)) + 1, error.object[error.start]
@@ -130,12 +139,8 @@ def name_and_source(given: str) -> tuple[str, str]:
     return ALIASES.get(given.lower(), given.lower()), ""
 
 
-def _plain(match: re.Match[str]) -> str:
-    return match[1] or " "
-
-
 def read_toml(file: Path) -> dict[str, Any]:
-    text = _OUTSIDE_STRINGS.sub(_plain, read_text(file, "--config"))
+    text = _OUTSIDE_STRINGS.sub(lambda found: found[1] or " ", read_text(file, "--config"))
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
 from backtalk._model.protocol import Protocol
-from backtalk._model.recording import Boundaries, Recording, Turn, Wanted
+from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._protocols.describe.description import (
     Description,
     description_of,
@@ -16,7 +15,6 @@ from backtalk._protocols.describe.description import (
     steps_of,
 )
 from backtalk._protocols.describe.matching import Matcher
-from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import framed, requests_in
 
 _MAX_REQUESTS = 10_000
@@ -28,19 +26,6 @@ class LoadedSeed:
     turns: tuple[Turn, ...]
     """Each turn of the client is one request."""
     case: Case
-
-
-def load_seeds(
-    path: Path | None,
-    protocol: Protocol,
-    notify: Callable[[Notice], None],
-    port: int | None = None,
-) -> list[Entry]:
-    """The user's seeds, or without a path the protocol's own."""
-    if path is None:
-        return entries_of(builtin_seeds(protocol))
-    wanted = Wanted(port=port, transport=protocol.transport, protocol=protocol)
-    return entries_of(seeds_of(read_recordings(path, wanted, notify), protocol, notify))
 
 
 def entries_of(seeds: Sequence[LoadedSeed]) -> list[Entry]:
@@ -80,9 +65,8 @@ def seeds_of(
             f"There are no {protocol.name} requests in {recordings[0].name}.",
             "Give -p the protocol that the seeds speak.",
         )
-    if other := next(
-        (r for r in recordings if r.protocol not in ("", protocol.name.lower())), None
-    ):
+    others = (each for each in recordings if each.protocol not in ("", protocol.name.lower()))
+    if other := next(others, None):
         notify(Notice(f"{other.name} is marked {other.protocol}, not {protocol.name}.", True))
     return list(seeds.values())
 
@@ -119,10 +103,8 @@ def path_seeds(protocol: Protocol, description: Description) -> list[LoadedSeed]
         for name in description.requests
     }
     return [
-        LoadedSeed(
-            recording.name, recording.turns, tuple(step for name in path for step in steps[name])
-        )
-        for path, recording in zip(description.paths, path_recordings(description), strict=True)
+        LoadedSeed(each.name, each.turns, tuple(step for name in path for step in steps[name]))
+        for path, each in zip(description.paths, path_recordings(description), strict=True)
     ]
 
 

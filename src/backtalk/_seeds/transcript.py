@@ -14,7 +14,7 @@ from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
 from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._model.settings.target import Transport
-from backtalk._seeds.files import MAX_FILE_BYTES, MAX_MESSAGES
+from backtalk._seeds.files import ESCAPES, MAX_FILE_BYTES, MAX_MESSAGES, unescaped
 
 SUFFIX = ".transcript"
 _TITLE = "# backtalk transcript"
@@ -27,10 +27,8 @@ _TITLE_LINE = re.compile(r"#\s*backtalk\s+transcript", re.I)
 _LINE = re.compile(r"[^\n]+")
 _MESSAGE_LINE = re.compile(r"([<>|])([xX]?)(?:[ \t\xa0](.*))?", re.S)
 _SETTING_LINE = re.compile(r"([A-Za-z-]+)\s*[:=]\s*([^#]*)(?:#.*)?", re.S)
-_ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|.?)", re.S)
-_ESCAPED = {b"\\": b"\\", b"r": b"\r", b"n": b"\n", b"t": b"\t"}
 _SPELLING = {byte: f"\\x{byte:02x}" for byte in range(256) if not 32 <= byte < 127} | {
-    ord(byte): "\\" + letter.decode() for letter, byte in _ESCAPED.items()
+    ord(byte): "\\" + letter.decode() for letter, byte in ESCAPES.items()
 }
 _UNREADABLE = re.compile(rb"[^\t\r\n -~]")
 _TEXT_ROW = re.compile(rb"[^\n]{0,%d}\n|[^\n]{1,%d}" % (_TEXT_ROW_BYTES, _TEXT_ROW_BYTES))
@@ -155,7 +153,7 @@ def _add_row(messages: list[tuple[bool, bytearray]], mark: str, in_hex: str, row
         messages.append((mark == _CLIENT, bytearray()))
     elif not messages:
         raise _Mistake("goes on with no message", "Begin a message with `>` or `<`.")
-    messages[-1][1].extend(_from_hex(row) if in_hex else _ESCAPE.sub(_unescape, row.encode()))
+    messages[-1][1].extend(_from_hex(row) if in_hex else _from_text(row))
 
 
 def _from_hex(row: str) -> bytes:
@@ -167,14 +165,12 @@ def _from_hex(row: str) -> bytes:
         ) from None
 
 
-def _unescape(match: re.Match[bytes]) -> bytes:
-    if len(match[1]) == 3:
-        return bytes([int(match[1][1:], 16)])
-    if match[1] not in _ESCAPED:
-        raise _Mistake(
-            "has an unknown escape", r"Write \\ for a backslash. The others are \r \n \t and \xNN."
-        )
-    return _ESCAPED[match[1]]
+def _from_text(row: str) -> bytes:
+    try:
+        return unescaped(row.encode())
+    except KeyError:
+        fix = r"Write \\ for a backslash. The others are \r \n \t and \xNN."
+        raise _Mistake("has an unknown escape", fix) from None
 
 
 def _add_setting(settings: dict[str, Any], key: str, text: str) -> None:
@@ -255,14 +251,12 @@ def readable_transcript(recording: Recording, notify: Callable[[Notice], None]) 
         if room < 0:
             break
         kept.append(turn)
-    notify(
-        Notice(
-            f"{recording.name} is too long for a transcript. Kept"
-            f" {len(kept):,} of its {len(recording.turns):,} messages, and the first"
-            f" {_SHORTENED_REPLY_BYTES >> 10} KiB of each reply.",
-            warning=True,
-        )
+    text = (
+        f"{recording.name} is too long for a transcript. Kept {len(kept):,} of its"
+        f" {len(recording.turns):,} messages, and the first {_SHORTENED_REPLY_BYTES >> 10} KiB of"
+        " each reply."
     )
+    notify(Notice(text, warning=True))
     return transcript_of(replace(recording, turns=tuple(kept)))
 
 

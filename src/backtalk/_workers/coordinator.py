@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._model.events import Entry, Event, Notice, Progress, Status
 from backtalk._model.settings.target import Limits, Target
-from backtalk._model.settings.workers import Role
+from backtalk._model.settings.workers import Command, Role
 from backtalk._model.worker_messages import (
     FIRST_PROVISIONAL_ID,
     Batch,
@@ -75,6 +75,11 @@ class WorkerSpec(NamedTuple):
     worker: int
     target: Target
     job: FuzzJob
+
+    @property
+    def build(self) -> Command:
+        """Empty unless it runs an --also-build."""
+        return self.job.role.build if self.job.role else ()
 
 
 class WorkerPool(Protocol):
@@ -153,9 +158,7 @@ class Coordinator:
 
     @property
     def vacant_roles(self) -> list[Role]:
-        return [
-            role for role_index, role in enumerate(self.roles) if role_index not in self._by_role
-        ]
+        return [role for index, role in enumerate(self.roles) if index not in self._by_role]
 
     def is_spare(self, worker: int) -> bool:
         """Whether it joined when every role was taken."""
@@ -182,9 +185,8 @@ class Coordinator:
             saved=job.saved if role.search == job.search else {},
             role=WorkerRole(role.build, role_index == 0, (job.random_seed, job.earlier.execs)),
         )
-        return WorkerSpec(
-            number, replace(self.target, command=role.build or self.target.command), job
-        )
+        target = replace(self.target, command=role.build or self.target.command)
+        return WorkerSpec(number, target, job)
 
     def _arrive(self, member: _Member) -> None:
         self._present.add(member.number)
@@ -224,19 +226,10 @@ class Coordinator:
         if instruction is Instruction.FINISH and member.role.build:
             is_loading = member.status.phase != "fuzzing"
             more_may_come = is_loading or self._on_own_build or cursor.shared < len(self._log)
-            instruction = (
-                Instruction.CHECK
-                if more_may_come and not self._has_enough_findings()
-                else instruction
-            )
-        return Update(
-            member.received,
-            since,
-            cursor,
-            shared,
-            member.assignments[since.assignments :],
-            instruction,
-        )
+            if more_may_come and not self._has_enough_findings():
+                instruction = Instruction.CHECK
+        assignments = member.assignments[since.assignments :]
+        return Update(member.received, since, cursor, shared, assignments, instruction)
 
     def _take(self, report: Report, member: _Member) -> None:
         match report:

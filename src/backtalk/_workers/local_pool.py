@@ -7,7 +7,7 @@ from time import monotonic
 
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice, Progress, Status
-from backtalk._model.settings.workers import Command, of_build
+from backtalk._model.settings.workers import of_build
 from backtalk._target.server.rebuilds import Build, Rebuilt
 from backtalk._workers.coordinator import Coordinator, WorkerSpec
 from backtalk._workers.handle import WorkerHandle, wait_for_any
@@ -44,10 +44,6 @@ class _Worker:
         share = self.spec.job.limits.execs
         return share and max(0, share - (self.status.fuzzing_execs if self.status else 0))
 
-    @property
-    def build(self) -> Command:
-        return self.spec.job.role.build if self.spec.job.role else ()
-
 
 class _Run:
     def __init__(
@@ -69,14 +65,13 @@ class _Run:
         try:
             sharers = size - self._coordinator.other_builds
             for _ in range(size):
-                taken = sum(not worker.build for worker in self._workers)
+                taken = sum(not worker.spec.build for worker in self._workers)
                 self._start(execs and max(1, (execs + sharers - 1 - taken) // sharers))
             while self._workers:
                 ready = wait_for_any((worker.handle for worker in self._workers), _POLL_S)
                 overdue = monotonic() - _POLL_S
-                for worker in [
-                    e for e in self._workers if e.handle in ready or e.seen_at < overdue
-                ]:
+                due = [e for e in self._workers if e.handle in ready or e.seen_at < overdue]
+                for worker in due:
                     self._serve(worker)
                 self._coordinator.report()
         finally:
@@ -102,7 +97,7 @@ class _Run:
             try:
                 self._builds[worker.spec.target.command].check()
             except Rebuilt as error:
-                self._error = self._error or of_build(error, worker.build)
+                self._error = self._error or of_build(error, worker.spec.build)
                 self._workers.remove(worker)
                 handle.close()
                 return
@@ -119,7 +114,7 @@ class _Run:
             self._replace(worker)
         # A worker that gives up has said that the campaign stops.
         has_given_up = handle.is_done and worker.execs_left != 0
-        if has_given_up or all(each.build for each in self._workers):
+        if has_given_up or all(each.spec.build for each in self._workers):
             self._coordinator.end()
 
     def _replace(self, worker: _Worker) -> None:
@@ -128,7 +123,8 @@ class _Run:
         # An error before the first case would come again, and a bug in backtalk must be seen.
         may_be_passing = isinstance(error, SetupError) and not isinstance(error, Rebuilt)
         if error and not (status and may_be_passing and deaths < _MOST_EARLY_DEATHS):
-            self._error = of_build(error, worker.build) if isinstance(error, SetupError) else error
+            build = worker.spec.build
+            self._error = of_build(error, build) if isinstance(error, SetupError) else error
         elif deaths == _MOST_EARLY_DEATHS:
             self._error = SetupError(
                 f"A worker ended without a word {deaths} times, perhaps killed for lack of memory.",
@@ -136,7 +132,7 @@ class _Run:
             )
         else:
             self._coordinator.leave(worker.handle.worker)
-            if self._coordinator.is_over and not worker.build:
+            if self._coordinator.is_over and not worker.spec.build:
                 return
             cause = error.problem if isinstance(error, SetupError) else "It was killed."
             text = f"Worker {worker.handle.worker} has ended, and another takes its place. {cause}"

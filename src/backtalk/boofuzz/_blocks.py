@@ -2,8 +2,8 @@
 
 # ruff: noqa: ANN401 (scripts pass values of any type)
 
-import operator
 from collections.abc import Callable, Iterable
+from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 from backtalk._model.errors import SetupError
@@ -22,15 +22,10 @@ from backtalk.boofuzz._tree import (
     unsupported,
 )
 
+__all__ = ["Aligned", "Block", "Checksum", "Mirror", "Repeat", "Request", "Size"]
+
 Children = Iterable[Element] | Element | None
-_COMPARISONS = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "<": operator.lt,
-    "<=": operator.le,
-}
+_COMPARISONS = {"==": eq, "!=": ne, ">": gt, ">=": ge, "<": lt, "<=": le}
 
 
 class Container(Element):
@@ -177,7 +172,8 @@ class Checksum(Element):
     ) -> None:
         super().__init__(name, fuzzable=fuzzable)
         self._of, self._algorithm, self._length = block_name, algorithm, length or None
-        self._is_big = form_of(endian) == "big"
+        self._form = form_of(endian)
+        self._step = 1 if self._form == "big" else -1
         self._addresses = ipv4_src_block_name, ipv4_dst_block_name
         if algorithm == "udp" and not all(self._addresses):
             raise SetupError(
@@ -193,19 +189,18 @@ class Checksum(Element):
             return derived.checksum(of, algorithm, size=self._length)
         if algorithm in ("md5", "sha1"):
             return derived.checksum(of, self._hash, size=self._length)
-        form = form_of(">" if self._is_big else "<")
-        return derived.checksum(of, algorithm, form=form, size=self._length)
+        return derived.checksum(of, algorithm, form=self._form, size=self._length)
 
     def _hash(self, data: bytes) -> bytes:
         """boofuzz takes a digest for little-endian words of four bytes."""
-        digest, step = digest_named(str(self._algorithm))(data), -1 if self._is_big else 1
-        return b"".join(digest[at : at + 4][::step] for at in range(0, len(digest), 4))
+        digest = digest_named(str(self._algorithm))(data)
+        return b"".join(digest[at : at + 4][:: -self._step] for at in range(0, len(digest), 4))
 
     def _of_datagram(self, of: str, addresses: list[str]) -> Field:
         def compute(context: Context) -> bytes:
             data = context.field(of)
             header = b"".join(map(context.field, addresses)) + b"\0\x11" + len(data).to_bytes(2)
-            return digest_named("ipv4")(header + data)[:: 1 if self._is_big else -1]
+            return digest_named("ipv4")(header + data)[:: self._step]
 
         return derived.computed(compute, reads=(of, *addresses), size=2)
 

@@ -4,6 +4,58 @@ from typing import NoReturn
 
 from backtalk.boofuzz._tree import unsupported
 
+# fmt: off
+__all__ = [
+    "DEFAULT_PROCMON_PORT",
+    "BaseMonitor",
+    "BasePrimitive",
+    "BaseSocketConnection",
+    "BoofuzzFailure",
+    "CallbackMonitor",
+    "CountRepeater",
+    "EventHook",
+    "FileConnection",
+    "FuzzLogger",
+    "FuzzLoggerCsv",
+    "FuzzLoggerCurses",
+    "FuzzLoggerText",
+    "Fuzzable",
+    "FuzzableBlock",
+    "IFuzzLogger",
+    "IFuzzLoggerBackend",
+    "ISerialLike",
+    "ITargetConnection",
+    "NETCONFConnection",
+    "NetworkMonitor",
+    "ProcessMonitor",
+    "ProcessMonitorLocal",
+    "ProtocolSession",
+    "RawL2SocketConnection",
+    "RawL3SocketConnection",
+    "Repeater",
+    "SSLSocketConnection",
+    "SerialConnection",
+    "SerialConnectionLowLevel",
+    "SocketConnection",
+    "TCPSocketConnection",
+    "Target",
+    "TimeRepeater",
+    "UDPSocketConnection",
+    "UnixSocketConnection",
+    "blocks",
+    "exception",
+    "ip_constants",
+    "legos",
+    "main_helper",
+    "open_test_run",
+    "pedrpc",
+    "primitives",
+    "s_hex_dump",
+    "s_lego",
+    "s_num_mutations",
+]
+# fmt: on
+
 
 class Ignored:
     """Takes any arguments and any call, and does nothing."""

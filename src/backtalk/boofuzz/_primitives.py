@@ -14,6 +14,25 @@ from backtalk._protocols.describe.builders import Text
 from backtalk._protocols.describe.fields import Field, HeadClass
 from backtalk.boofuzz._tree import LITTLE_ENDIAN, Element, Scope, form_of
 
+# fmt: off
+__all__ = [
+    "BitField",
+    "Byte",
+    "Bytes",
+    "DWord",
+    "Delim",
+    "Float",
+    "FromFile",
+    "Group",
+    "QWord",
+    "RandomData",
+    "Simple",
+    "Static",
+    "String",
+    "Word",
+]
+# fmt: on
+
 _MOST_FILE_VALUES = 10_000
 
 
@@ -97,11 +116,9 @@ class Bytes(String):
     def _field(self, value: Any, scope: Scope) -> Field:
         """boofuzz pads only the mutants."""
         field, data = super()._field(value, scope), bytes_of(value)
-        return (
-            field
-            if field.default == data
-            else replace(field, default=data, size=None, max_len=field.size)
-        )
+        if field.default == data:
+            return field
+        return replace(field, default=data, size=None, max_len=field.size)
 
 
 class Group(Element):

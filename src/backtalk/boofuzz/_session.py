@@ -16,6 +16,8 @@ from backtalk.boofuzz._ignored import Ignored
 from backtalk.boofuzz._static import main_namespace, script
 from backtalk.boofuzz._tree import Scope, unsupported
 
+__all__ = ["Session"]
+
 _SEND_IT_AS_A_REQUEST = "Define that message as a Request, and connect it before the others."
 _USAGE = """\
 This script now describes a protocol for backtalk, and sends nothing by itself. Run:
@@ -90,7 +92,7 @@ class Session:
             raise unknown("connected request", only, self._requests)
         requests = [r._described(only in (None, name)) for name, r in self._requests.items()]
         for request in self._requests.values():
-            Scope(request).fix()
+            Scope(request).freeze()
         return Description(requests, self._edges)
 
     def _adapted(self, callback: Callable[..., bytes | None], edge: Edge) -> Callback:

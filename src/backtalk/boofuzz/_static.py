@@ -16,6 +16,17 @@ from backtalk.boofuzz import _blocks as blocks
 from backtalk.boofuzz import _primitives as primitives
 from backtalk.boofuzz._tree import BIG_ENDIAN, Element, Scope
 
+# fmt: off
+__all__ = [
+    "s_aligned", "s_bigword", "s_binary", "s_bit", "s_bit_field", "s_bits", "s_block",
+    "s_block_end", "s_block_start", "s_byte", "s_bytes", "s_char", "s_checksum", "s_cstring",
+    "s_delim", "s_double", "s_dunno", "s_dword", "s_float", "s_from_file", "s_get", "s_group",
+    "s_initialize", "s_int", "s_intelword", "s_long", "s_mirror", "s_qword", "s_random", "s_raw",
+    "s_repeat", "s_repeater", "s_short", "s_simple", "s_size", "s_sizer", "s_static", "s_string",
+    "s_switch", "s_unknown", "s_update", "s_word",
+]
+# fmt: on
+
 _IN_CLASSES = {"value": "default_value", "num_mutations": "max_mutations"}
 _OF_NUMBERS = "endian output_format signed full_range fuzzable name fuzz_values"
 

@@ -11,6 +11,8 @@ from backtalk._model.errors import SetupError
 from backtalk._protocols.describe import derived
 from backtalk._protocols.describe.fields import Field, Node, unknown
 
+__all__ = ["BIG_ENDIAN", "LITTLE_ENDIAN", "ProtocolSessionReference"]
+
 BIG_ENDIAN, LITTLE_ENDIAN = ">", "<"
 
 
@@ -29,7 +31,7 @@ def unsupported(what: str, fix: str) -> SetupError:
 class Element:
     """A primitive or a block. It becomes a field only when the script hands over its graph."""
 
-    _is_fixed = False
+    _is_frozen = False
 
     def __init__(
         self,
@@ -50,7 +52,7 @@ class Element:
             )
 
     def __setattr__(self, name: str, value: object) -> None:
-        if self._is_fixed and name != "_is_fixed":
+        if self._is_frozen and name != "_is_frozen":
             raise unsupported(
                 f"changing {self.name or type(self).__name__} from a callback",
                 "Give it a ProtocolSessionReference for its default, and set that variable.",
@@ -124,9 +126,9 @@ class Scope:
     def name_of(self, name: str | None, asker: Element) -> str:
         return self.name(self.find(name, asker))
 
-    def fix(self) -> None:
+    def freeze(self) -> None:
         for element in self._paths:
-            element._is_fixed = True
+            element._is_frozen = True
 
 
 def form_of(endian: str, output_format: str = "binary") -> Literal["big", "little", "decimal"]:

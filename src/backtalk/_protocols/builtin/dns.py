@@ -11,7 +11,7 @@ from backtalk._model.settings.target import Transport
 from backtalk._protocols.wire.binary import DatagramProtocol, number_at, numbered
 from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.marks import Marks
-from backtalk._protocols.wire.packets import MALFORMED, PrefixedDialogue, Reader
+from backtalk._protocols.wire.packets import MALFORMED, Reader, StreamDialogue
 
 _HEADER_BYTES = 12
 # fmt: off
@@ -23,13 +23,11 @@ _TYPES = {
 }
 # For each type, how many bytes precede the names in its data, and how many names there are.
 _NAMES_IN_DATA = {
-    _TYPES[name]: layout
-    for name, layout in {
-        "NS": (0, 1), "CNAME": (0, 1), "SOA": (0, 2), "PTR": (0, 1), "MX": (2, 1), "SRV": (6, 1),
-        "DNAME": (0, 1), "TKEY": (0, 1), "TSIG": (0, 1),
-    }.items()
+    "NS": (0, 1), "CNAME": (0, 1), "SOA": (0, 2), "PTR": (0, 1), "MX": (2, 1), "SRV": (6, 1),
+    "DNAME": (0, 1), "TKEY": (0, 1), "TSIG": (0, 1),
 }
 # fmt: on
+_TYPE_NAMES = {code: name for name, code in _TYPES.items()}
 _MAX_LABEL_BYTES, _POINTER = 63, 0xC0
 
 
@@ -88,14 +86,15 @@ def _mark_lengths(marks: Marks, data: bytes, start: int) -> None:
             continue
         position = record.name_end + 10
         marks.length(position - 2, position, Form.BIG, (position, record.end))
-        if record.type == _TYPES["OPT"]:
+        kind = _TYPE_NAMES.get(record.type, "")
+        if kind == "OPT":
             for first, last in _items(data, position, record.end, skipped=2, width=2):
                 marks.length(first - 2, first, Form.BIG, (first, last))
-        elif record.type in (_TYPES["TXT"], _TYPES["HINFO"]):
+        elif kind in ("TXT", "HINFO"):
             for first, last in _items(data, position, record.end, skipped=0, width=1):
                 marks.length(first - 1, first, Form.BIG, (first, last))
-        elif record.type in _NAMES_IN_DATA:
-            offset, count = _NAMES_IN_DATA[record.type]
+        elif kind in _NAMES_IN_DATA:
+            offset, count = _NAMES_IN_DATA[kind]
             position += offset
             for _ in range(count):
                 position = _mark_name(marks, data, position, record.end)
@@ -125,7 +124,6 @@ _RCODES = numbered(
     "NOERROR, FORMERR, SERVFAIL, NXDOMAIN, NOTIMP, REFUSED, YXDOMAIN, YXRRSET, NXRRSET, NOTAUTH, "
     "NOTZONE, DSOTYPENI"
 ) | {16: "BADVERS", 23: "BADCOOKIE"}
-_TYPE_NAMES = {code: name for name, code in _TYPES.items()}
 _IS_REPLY, _TRUNCATED, _WANTS_RECURSION = 0x8000, 0x0200, 0x0100
 _INTERNET, _CHAOS, _NO_CLASS, _ANY_CLASS = 1, 3, 254, 255
 _ZONE, _HOST = "example.org", "www.example.org"
@@ -242,7 +240,7 @@ class DnsDialogue(Dialogue):
         return [_state(data)]
 
 
-class DnsStreamDialogue(PrefixedDialogue):
+class DnsStreamDialogue(StreamDialogue):
     def __init__(self) -> None:
         super().__init__()
         self._sent, self._received = (Reader(_prefixed_size, keep=2 + 0xFFFF) for _ in range(2))

@@ -181,12 +181,8 @@ def _on_loopback(request: bytes) -> bytes:
     """A recorded PORT or EPRT names the client's address of that time, where nobody listens now."""
     if active := _PORT.match(request):
         high, low = divmod(_unprivileged(int(active[5]) * 256 + int(active[6])), 256)
-        return b"%b127,0,0,1,%d,%d%b" % (
-            request[: active.start(1)],
-            high,
-            low,
-            request[active.end() :],
-        )
+        before, after = request[: active.start(1)], request[active.end() :]
+        return b"%b127,0,0,1,%d,%d%b" % (before, high, low, after)
     if extended := _EPRT.match(request):
         address = (b"2", b"::1") if extended[2] == b"::1" else (b"1", b"127.0.0.1")
         fields = (request[: extended.start(1)], *address, b"%d" % _unprivileged(int(extended[3])))

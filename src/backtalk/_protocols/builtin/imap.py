@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from copy import copy
-from typing import Self
 
 from backtalk._model.case import Form, Message
 from backtalk._model.credentials import Span, in_imap_login, in_sasl
@@ -19,6 +17,7 @@ from backtalk._protocols.wire.lines import (
     terminated,
 )
 from backtalk._protocols.wire.marks import Marks
+from backtalk._protocols.wire.packets import Stateful, StreamDialogue
 
 _MAIL = "From: sender@localhost\r\nTo: tester@localhost\r\nSubject: test\r\n\r\nSome text\r\n"
 _LOGIN = "LOGIN tester secret"
@@ -89,7 +88,7 @@ def _label(request: bytes) -> str:
     return "DONE" if request[:6].rstrip().upper() == b"DONE" else OTHER_LABEL
 
 
-class _LineReader:
+class _Direction(Stateful):
     """Follows one direction, passing over literals."""
 
     def __init__(self) -> None:
@@ -120,22 +119,17 @@ class _LineReader:
         self._literal_bytes_left, self._follows_literal = 0, False
 
 
-class ImapDialogue(Dialogue):
+class ImapDialogue(StreamDialogue):
     """A reply's state names its command, as OK alone would say nothing of where we are."""
 
     def __init__(self) -> None:
         super().__init__()
         self.awaits_reply = True
-        self._requests, self._replies = _LineReader(), _LineReader()
+        self._requests, self._replies = _Direction(), _Direction()
         self._labels: dict[bytes, str] = {}
         """Of recent commands, by tag."""
         self._replies_owed = 0
         self._is_greeted = False
-
-    def copy(self) -> Self:
-        clone = super().copy()
-        clone._requests, clone._replies = copy(self._requests), copy(self._replies)
-        return clone
 
     def send(self, message: Message) -> tuple[str, bytes]:
         data = message.with_defaults()

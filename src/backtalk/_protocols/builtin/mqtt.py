@@ -18,8 +18,8 @@ from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.packets import (
     MALFORMED,
     NOT_A_HEADER,
-    PrefixedDialogue,
     Reader,
+    StreamDialogue,
     frame_by,
 )
 from backtalk._protocols.wire.templates import graph
@@ -74,10 +74,7 @@ _NUMBER_WIDTHS = {
     **dict.fromkeys((0x13, 0x21, 0x22, 0x23), 2),
     **dict.fromkeys((0x02, 0x11, 0x18, 0x27), 4),
 }
-_STRING_COUNTS = {
-    **dict.fromkeys((0x03, 0x08, 0x09, 0x12, 0x15, 0x1A, 0x1C, 0x1F), 1),
-    0x26: 2,
-}
+_STRING_COUNTS = {**dict.fromkeys((0x03, 0x08, 0x09, 0x12, 0x15, 0x1A, 0x1C, 0x1F), 1), 0x26: 2}
 _SUBSCRIPTION_ID, _AUTHENTICATION_DATA = 0x0B, 0x16
 
 _KEPT_BYTES = 4096
@@ -100,7 +97,7 @@ def _open(packet: Cursor) -> tuple[str, int, Cursor]:
     return _NAMES[first_byte >> 4], first_byte >> 1 & 3, packet.varint_vector()
 
 
-class MqttDialogue(PrefixedDialogue):
+class MqttDialogue(StreamDialogue):
     def __init__(self) -> None:
         super().__init__()
         self._requests = Reader(_size_of, keep=32)
@@ -302,13 +299,9 @@ def _properties(*each: Block) -> Block:
 
 def _connect(name: str, version: int, flags: int, *parts: Node) -> Request:
     protocol = string("MQIsdp" if version == 3 else "MQTT", name="protocol", head="marker")
-    return _packet(
-        *(name, 0x10, length("protocol", bits=16), protocol),
-        integer(version, name="version", bits=8, bounds=(3, 5)),
-        _byte("flags", flags),
-        integer(60, name="keep alive", bits=16),
-        *parts,
-    )
+    level = integer(version, name="version", bits=8, bounds=(3, 5))
+    options = _byte("flags", flags), integer(60, name="keep alive", bits=16)
+    return _packet(name, 0x10, length("protocol", bits=16), protocol, level, *options, *parts)
 
 
 def _filter(value: str, options: int, name: str = "filter") -> Block:
@@ -328,6 +321,7 @@ def description() -> Description:
     delivered = supplied(_DELIVERY, b"\0\1", name="id")
     pair = _property(0x26, _text("key", "key"), _text("value", "value"))
     alias = _property(0x23, integer(1, name="alias", bits=16))
+    by_alias = _text("topic", ""), _id(3), _properties(alias)
     authentication = _properties(
         _property(0x15, _text("method", "SCRAM-SHA-1")), _property(0x16, _text("data", "n,,n=user"))
     )
@@ -382,10 +376,7 @@ def description() -> Description:
         _packet("SUBSCRIBE_SHARED5", 0x82, _id(5), _properties(), _filter("$share/group/other", 0)),
         _packet("UNSUBSCRIBE5", 0xA2, _id(4), _properties(pair), _text("filter", "test/#")),
         _packet("PUBLISH5", 0x32, topic, _id(2), of_message, _payload("at least once")),
-        _packet(
-            *("PUBLISH_ALIAS5", 0x34, _text("topic", ""), _id(3)),
-            *(_properties(alias), _payload("by its alias")),
-        ),
+        _packet("PUBLISH_ALIAS5", 0x34, *by_alias, _payload("by its alias")),
         _packet("PUBACK5", 0x40, delivered, success),
         _packet("PUBREL5", 0x62, _id(3), success),
         _packet("DISCONNECT5", 0xE0, _byte("reason", 4, 0xA2), of_leaving),

@@ -33,7 +33,7 @@ _HEADER_BYTES, _CONTROL_HEADER_BYTES, _PRIVATE_HEADER_BYTES = 48, 12, 8
 _LEAST_EXTENSION_BYTES, _KEY_ID_BYTES = 16, 4
 # A key id with a digest, a key id alone, or nothing.
 _AUTHENTICATOR_SIZES = (0, 20, 24, _KEY_ID_BYTES)
-_IS_REPLY, _IS_ERROR = 0x80, 0x40
+_IS_ERROR = 0x40
 _NONCE = "nonce"
 _NONCE_VALUE = re.compile(rb"nonce=([0-9a-fA-F]{1,64})")
 
@@ -132,14 +132,11 @@ def _state(reply: bytes) -> State:
     mode = _mode(reply)
     if not mode or _end_of_body(reply, 0) > len(reply):
         return MALFORMED
-    if mode == _CONTROL:
-        is_error = reply[1] & _IS_ERROR
-        return (
-            f"control error {_CONTROL_ERRORS.get(reply[4], OTHER_LABEL)}"
-            if is_error
-            else _kind(reply)
-        )
+    if mode == _CONTROL and reply[1] & _IS_ERROR:
+        return f"control error {_CONTROL_ERRORS.get(reply[4], OTHER_LABEL)}"
     kind = _kind(reply)
+    if mode == _CONTROL:
+        return kind
     if mode == _PRIVATE:
         return f"{kind} error" if reply[4] >> 4 else kind
     if len(reply) == _HEADER_BYTES + _KEY_ID_BYTES:

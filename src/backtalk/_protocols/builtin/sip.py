@@ -50,12 +50,13 @@ def _request(
     content: tuple[str, bytes] = ("", b""),
 ) -> bytes:
     kind, body = content
+    to_tag = ";tag=b1" if in_dialog else ""
     return compose(
         f"{method} {'sip:127.0.0.1' if method == 'REGISTER' else to} SIP/2.0",
         f"Via: SIP/2.0/UDP {_CLIENT};rport;branch=z9hG4bK-{call}-{number}",
         "Max-Forwards: 70",
         f'From: "Alice" <{_ALICE}>;tag=a1',
-        f"To: <{to}>{';tag=b1' * in_dialog}",
+        f"To: <{to}>{to_tag}",
         f"Call-ID: {call}@127.0.0.1",
         f"CSeq: {number} {method}",
         *headers,

@@ -1,6 +1,7 @@
 """SNMP v1 (RFC 1157), v2c (RFC 3416), and v3 (RFC 3412 and RFC 3414) without keys."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 from backtalk._model.case import Message
@@ -12,12 +13,11 @@ from backtalk._protocols.wire.ber import OCTETS, SEQUENCE, Element, encode, inte
 from backtalk._protocols.wire.binary import DatagramProtocol, numbered
 from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.marks import Marks
-from backtalk._protocols.wire.packets import MALFORMED
+from backtalk._protocols.wire.packets import ENCRYPTED, MALFORMED
 
 _KINDS = numbered("Get, GetNext, Response, Set, Trap, GetBulk, Inform, TrapV2, Report", first=0xA0)
 _TAGS = {kind: tag for tag, kind in _KINDS.items()}
 _ANSWERED = frozenset({"Get", "GetNext", "Set", "GetBulk", "Inform"})
-_ENCRYPTED = "encrypted"
 _ERRORS = numbered(
     "noError, tooBig, noSuchName, badValue, readOnly, genErr, noAccess, wrongType, wrongLength, "
     "wrongEncoding, wrongValue, noCreation, inconsistentValue, resourceUnavailable, commitFailed, "
@@ -34,7 +34,7 @@ _REPORTS = {
     for number, name in numbered(names, first=1).items()
 }
 # The last is how an agent answers discovery.
-_ACCEPTING = ("Response noError", "Response endOfMibView", _ENCRYPTED, "Report unknownEngineID")
+_ACCEPTING = ("Response noError", "Response endOfMibView", ENCRYPTED, "Report unknownEngineID")
 _V1, _V2C, _V3 = 0, 1, 3
 _AUTHENTICATED, _PRIVATE, _REPORTABLE = 1, 2, 4
 _ENGINE_FIELDS = ("engine id", "engine boots", "engine time")
@@ -67,6 +67,7 @@ def _with_user(pdu: bytes, user: bytes = b"initial", flags: int = 0) -> bytes:
     return encode(SEQUENCE, integer(_V3), header, encode(OCTETS, security), scoped)
 
 
+_v1, _v2c = partial(_with_community, _V1), partial(_with_community, _V2C)
 _SYSTEM, _LOOPBACK = "1.3.6.1.2.1.1", encode(_IP_ADDRESS, bytes([127, 0, 0, 1]))
 _GET = _pdu("Get", _binding(f"{_SYSTEM}.1.0"), _binding(f"{_SYSTEM}.5.0"))
 _NEXT = _pdu("GetNext", _binding(_SYSTEM))
@@ -82,25 +83,16 @@ _VALUES = (
     *(_LOOPBACK, oid(_SYSTEM), encode(_OPAQUE, b"\x9f\x78\4\x3f\x80\0\0")),
 )
 _SEEDS = (
-    (_with_community(_V1, _GET), _with_community(_V1, _NEXT)),
-    (
-        *(_with_community(_V2C, pdu) for pdu in (_GET, _BULK)),
-        _with_community(_V2C, _SET, b"private"),
-    ),
+    (_v1(_GET), _v1(_NEXT)),
+    (_v2c(_GET), _v2c(_BULK), _v2c(_SET, b"private")),
     (_with_user(_pdu("Get"), user=b""), _with_user(_GET), _with_user(_BULK)),
 )
 _SAMPLES = (
     *(request for seed in _SEEDS for request in seed),
-    _with_community(_V1, _SET, b"private"),
-    _with_community(_V1, encode(_TAGS["Trap"], *_TRAP_FIELDS, encode(SEQUENCE))),
-    *(
-        _with_community(_V2C, _pdu(kind, *_EVENT))
-        for kind in ("Inform", "TrapV2", "Response", "Report")
-    ),
-    *(
-        _with_community(_V2C, _pdu("Set", _binding("1.3.6.1.2.1.11.30.0", value)), b"private")
-        for value in _VALUES
-    ),
+    _v1(_SET, b"private"),
+    _v1(encode(_TAGS["Trap"], *_TRAP_FIELDS, encode(SEQUENCE))),
+    *(_v2c(_pdu(kind, *_EVENT)) for kind in ("Inform", "TrapV2", "Response", "Report")),
+    *(_v2c(_pdu("Set", _binding("1.3.6.1.2.1.11.30.0", value)), b"private") for value in _VALUES),
     *(_with_user(_NEXT), _with_user(_SET)),
     *(_with_user(_GET, flags=flags) for flags in (_AUTHENTICATED, _AUTHENTICATED | _PRIVATE)),
 )
@@ -120,15 +112,14 @@ class _Parts(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return _ENCRYPTED if self.flags & _PRIVATE else _KINDS.get(self.pdu.tag, OTHER_LABEL)
+        return ENCRYPTED if self.flags & _PRIVATE else _KINDS.get(self.pdu.tag, OTHER_LABEL)
 
     @property
     def engine(self) -> dict[str, Element]:
         """Empty in discovery, where the sender does not know the engine yet."""
         fields = self.security.first(len(_ENGINE_FIELDS)) if self.security else []
-        return (
-            dict(zip(_ENGINE_FIELDS, fields, strict=True)) if fields and fields[0].contents else {}
-        )
+        is_known = fields and fields[0].contents
+        return dict(zip(_ENGINE_FIELDS, fields, strict=True)) if is_known else {}
 
 
 def _read(data: bytes) -> _Parts | None:

@@ -8,15 +8,15 @@ from backtalk._model.credentials import Span
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._protocols.tls_client.samples import P256_POINT, X25519_POINT
-from backtalk._protocols.wire.binary import Cursor, marked, vector
+from backtalk._protocols.wire.binary import Cursor, marked, numbered, vector
 from backtalk._protocols.wire.lines import OTHER_LABEL, is_text, line_end_length
 from backtalk._protocols.wire.packets import (
     ENCRYPTED,
     MALFORMED,
     NOT_A_HEADER,
-    PrefixedDialogue,
     Reader,
     Stateful,
+    StreamDialogue,
     frame_by,
 )
 
@@ -24,49 +24,30 @@ _BLOCK_BYTES, _MIN_PADDING = 8, 4
 
 # Each message's name and fields: s for a string, 1 or 4 for that many bytes, and c for a cookie.
 # Numbers 30 to 49 depend on the method of key exchange, so their names here are general.
+# fmt: off
 _MESSAGES = {
-    1: ("DISCONNECT", "4ss"),
-    2: ("IGNORE", "s"),
-    3: ("UNIMPLEMENTED", ""),
-    4: ("DEBUG", "1ss"),
-    5: ("SERVICE_REQUEST", "s"),
-    6: ("SERVICE_ACCEPT", "s"),
-    7: ("EXT_INFO", "4ssssssss"),
-    20: ("KEXINIT", "cssssssssss"),
-    21: ("NEWKEYS", ""),
-    30: ("KEXDH_INIT", "s"),
-    31: ("KEXDH_REPLY", "sss"),
-    32: ("KEX_DH_GEX_INIT", "s"),
-    33: ("KEX_DH_GEX_REPLY", "sss"),
-    34: ("KEX_DH_GEX_REQUEST", ""),
-    50: ("USERAUTH_REQUEST", "sss1sss"),
-    51: ("USERAUTH_FAILURE", "s"),
-    52: ("USERAUTH_SUCCESS", ""),
-    53: ("USERAUTH_BANNER", "ss"),
-    80: ("GLOBAL_REQUEST", "s1s"),
-    81: ("REQUEST_SUCCESS", ""),
-    82: ("REQUEST_FAILURE", ""),
-    90: ("CHANNEL_OPEN", "s444s4s"),
-    91: ("CHANNEL_OPEN_CONFIRMATION", ""),
-    92: ("CHANNEL_OPEN_FAILURE", "44ss"),
-    93: ("CHANNEL_WINDOW_ADJUST", ""),
-    94: ("CHANNEL_DATA", "4s"),
-    95: ("CHANNEL_EXTENDED_DATA", "44s"),
-    96: ("CHANNEL_EOF", ""),
-    97: ("CHANNEL_CLOSE", ""),
-    98: ("CHANNEL_REQUEST", "4s1ss"),
-    99: ("CHANNEL_SUCCESS", ""),
+    1: ("DISCONNECT", "4ss"), 2: ("IGNORE", "s"), 3: ("UNIMPLEMENTED", ""), 4: ("DEBUG", "1ss"),
+    5: ("SERVICE_REQUEST", "s"), 6: ("SERVICE_ACCEPT", "s"), 7: ("EXT_INFO", "4ssssssss"),
+    20: ("KEXINIT", "cssssssssss"), 21: ("NEWKEYS", ""), 30: ("KEXDH_INIT", "s"),
+    31: ("KEXDH_REPLY", "sss"), 32: ("KEX_DH_GEX_INIT", "s"), 33: ("KEX_DH_GEX_REPLY", "sss"),
+    34: ("KEX_DH_GEX_REQUEST", ""), 50: ("USERAUTH_REQUEST", "sss1sss"),
+    51: ("USERAUTH_FAILURE", "s"), 52: ("USERAUTH_SUCCESS", ""), 53: ("USERAUTH_BANNER", "ss"),
+    80: ("GLOBAL_REQUEST", "s1s"), 81: ("REQUEST_SUCCESS", ""), 82: ("REQUEST_FAILURE", ""),
+    90: ("CHANNEL_OPEN", "s444s4s"), 91: ("CHANNEL_OPEN_CONFIRMATION", ""),
+    92: ("CHANNEL_OPEN_FAILURE", "44ss"), 93: ("CHANNEL_WINDOW_ADJUST", ""),
+    94: ("CHANNEL_DATA", "4s"), 95: ("CHANNEL_EXTENDED_DATA", "44s"), 96: ("CHANNEL_EOF", ""),
+    97: ("CHANNEL_CLOSE", ""), 98: ("CHANNEL_REQUEST", "4s1ss"), 99: ("CHANNEL_SUCCESS", ""),
     100: ("CHANNEL_FAILURE", ""),
 }
-_FIELD_BYTES = {"1": 1, "4": 4, "c": 16}
-# fmt: off
-_DISCONNECT_REASONS = dict(enumerate((
-    "host_not_allowed_to_connect", "protocol_error", "key_exchange_failed", "reserved",
-    "mac_error", "compression_error", "service_not_available", "protocol_version_not_supported",
-    "host_key_not_verifiable", "connection_lost", "by_application", "too_many_connections",
-    "auth_cancelled_by_user", "no_more_auth_methods_available", "illegal_user_name",
-), start=1))
 # fmt: on
+_FIELD_BYTES = {"1": 1, "4": 4, "c": 16}
+_DISCONNECT_REASONS = numbered(
+    "host_not_allowed_to_connect, protocol_error, key_exchange_failed, reserved, mac_error, "
+    "compression_error, service_not_available, protocol_version_not_supported, "
+    "host_key_not_verifiable, connection_lost, by_application, too_many_connections, "
+    "auth_cancelled_by_user, no_more_auth_methods_available, illegal_user_name",
+    first=1,
+)
 _BANNER, _TEXT, _UNKNOWN = "banner", "text", "unknown message"
 _ANSWERED = frozenset({"KEXDH_INIT", "KEX_DH_GEX_INIT", "KEX_DH_GEX_REQUEST"})
 _REFUSALS = ("DISCONNECT", "UNIMPLEMENTED", _TEXT, _UNKNOWN, MALFORMED)
@@ -85,8 +66,7 @@ def _padding_size(unpadded: int) -> int:
 
 
 def _packet(kind: int, *fields: bytes | bool | int) -> bytes:
-    payload = bytes([kind]) + b"".join(map(_encode, fields))
-    return _with_padding(payload)
+    return _with_padding(bytes([kind]) + b"".join(map(_encode, fields)))
 
 
 def _encode(field: bytes | bool | int) -> bytes:
@@ -119,25 +99,14 @@ _IGNORE, _DEBUG = _packet(2, b"ignored"), _packet(4, True, b"a remark", b"en")
 _DH_VALUE = bytes(range(1, 256))
 _LOGIN = (b"user", b"ssh-connection")
 
+_CURVE25519 = _key_exchange(
+    b"curve25519-sha256,curve25519-sha256@libssh.org,ext-info-c,kex-strict-c-v00@openssh.com"
+)
+_P256, _DH = _key_exchange(b"ecdh-sha2-nistp256"), _key_exchange(b"diffie-hellman-group14-sha256")
 _SEEDS = (
-    (
-        _OWN_BANNER,
-        _key_exchange(
-            b"curve25519-sha256,curve25519-sha256@libssh.org,"
-            b"ext-info-c,kex-strict-c-v00@openssh.com"
-        ),
-        *(_packet(30, X25519_POINT), _NEWKEYS),
-    ),
-    (
-        *(_OWN_BANNER, _IGNORE, _key_exchange(b"ecdh-sha2-nistp256"), _DEBUG),
-        *(_packet(30, P256_POINT), _NEWKEYS),
-    ),
-    (
-        _OWN_BANNER,
-        _key_exchange(b"diffie-hellman-group14-sha256"),
-        _packet(30, _DH_VALUE),
-        _NEWKEYS,
-    ),
+    (_OWN_BANNER, _CURVE25519, _packet(30, X25519_POINT), _NEWKEYS),
+    (_OWN_BANNER, _IGNORE, _P256, _DEBUG, _packet(30, P256_POINT), _NEWKEYS),
+    (_OWN_BANNER, _DH, _packet(30, _DH_VALUE), _NEWKEYS),
 )
 _SAMPLES = (
     *dict.fromkeys(request for seed in _SEEDS for request in seed),
@@ -220,7 +189,7 @@ class _Direction(Stateful):
         return name, position
 
 
-class SshDialogue(PrefixedDialogue):
+class SshDialogue(StreamDialogue):
     def __init__(self) -> None:
         super().__init__()
         self._client, self._server = _Direction(), _Direction()
@@ -328,10 +297,10 @@ def _frame_ciphertext(stream: bytes) -> list[bytes]:
 def _mark_packet(request: Cursor) -> None:
     is_aligned = len(request) % _BLOCK_BYTES == 0
     packet = request.vector(4)
-    _padding_size = packet.number(1)
-    if _padding_size >= len(packet):
+    padding_bytes = packet.number(1)
+    if padding_bytes >= len(packet):
         return
-    payload = packet.field(len(packet) - _padding_size)
+    payload = packet.field(len(packet) - padding_bytes)
     packet.length_of(packet, 4, 5)
     if is_aligned:
         packet.refer(_PADDING)

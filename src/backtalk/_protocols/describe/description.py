@@ -82,14 +82,11 @@ class Description(DialogueWrapper):
         if name not in self._messages:
             request = self.request(name)
             sending = Sending(request, Message(request.segments), DialogueHistory())
-            self._messages[name] = Message.of(
-                *(
-                    Reference(each.name, sending.part(index))
-                    if type(each) is Reference and each.name.startswith(RULE_MARK)
-                    else each
-                    for index, each in enumerate(request.segments)
-                )
-            )
+            segments = list(request.segments)
+            for index, each in enumerate(segments):
+                if type(each) is Reference and each.name.startswith(RULE_MARK):
+                    segments[index] = Reference(each.name, sending.part(index))
+            self._messages[name] = Message.of(*segments)
         return self._messages[name]
 
     def render(self, name: str) -> bytes:

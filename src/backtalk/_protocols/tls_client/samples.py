@@ -44,15 +44,10 @@ def client_hello(
     version: bytes, suites: tuple[int, ...], *extensions: bytes, cookie: bytes | None = None
 ) -> bytes:
     """Only DTLS has a field for the cookie."""
-    return b"".join(
-        (
-            version + bytes(range(32)),
-            vector(1),
-            b"" if cookie is None else vector(1, cookie),
-            vector(2, numbers(*suites)) + vector(1, b"\0"),
-            vector(2, *_USUAL_EXTENSIONS, *extensions),
-        )
-    )
+    no_session, no_compression = vector(1), vector(1, b"\0")
+    start = version + bytes(range(32)) + no_session + (b"" if cookie is None else vector(1, cookie))
+    offer = vector(2, numbers(*suites)) + no_compression
+    return start + offer + vector(2, *_USUAL_EXTENSIONS, *extensions)
 
 
 ALL_GROUPS = supported_groups(*GROUPS)

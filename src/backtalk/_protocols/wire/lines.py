@@ -121,7 +121,7 @@ class LineReader:
                 return b"".join(lines)
             self.position = start
         lost_line_end = self.typed and missing == 1 and not self.raw.endswith(b"\n")
-        return self.up_to(start + length) + b"\n" * lost_line_end
+        return self.up_to(start + length) + (b"\n" if lost_line_end else b"")
 
 
 class CutProtocol(Protocol):

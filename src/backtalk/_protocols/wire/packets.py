@@ -1,7 +1,6 @@
 """Streams of packets whose headers give their sizes."""
 
 from collections.abc import Callable, Iterator
-from copy import copy
 from typing import Self, TypeVar
 
 from backtalk._model.protocol import Dialogue
@@ -33,7 +32,9 @@ class Stateful:
     """Holds only immutable values and others of its kind, so that a dialogue can copy it."""
 
     def copy(self) -> Self:
-        return _with_own_parts(copy(self))
+        clone = object.__new__(type(self))
+        clone.__dict__ = self.__dict__.copy()
+        return _with_own_parts(clone)
 
 
 class Reader(Stateful):
@@ -79,7 +80,7 @@ class Reader(Stateful):
         return packet, end
 
 
-class PrefixedDialogue(Dialogue):
+class StreamDialogue(Dialogue):
     """A dialogue whose copies have readers of their own."""
 
     def copy(self) -> Self:

@@ -49,11 +49,8 @@ class AflnetOutput:
 
         started = number("start_time")
         seconds = max(0.0, number("last_update") - started)
-        return cls(
-            folder,
-            started,
-            SpeedSample(seconds, int(number("execs_done")), number("stability") / 100),
-        )
+        speed = SpeedSample(seconds, int(number("execs_done")), number("stability") / 100)
+        return cls(folder, started, speed)
 
     def queue(self) -> dict[Path, float]:
         """Each file, with the time at which it was found."""

@@ -19,9 +19,8 @@ from backtalk._search.methods.aflnet.mutator import RegionMutator
 from backtalk._search.methods.legion.scheduler import TreeScheduler
 from backtalk._search.methods.satfuzz.priorities import Priorities, PriorityStates
 from backtalk._search.methods.satfuzz.sequences import SequencePool
-from backtalk._search.methods.spfuzz.levels import Weights
 from backtalk._search.methods.spfuzz.mutator import SpfuzzMutator
-from backtalk._search.methods.spfuzz.scheduler import CorrectSequences, SpfuzzScheduler
+from backtalk._search.methods.spfuzz.scheduler import CorrectSequences, SpfuzzScheduler, Weights
 from backtalk._search.methods.stateless import BlobMutator, QueueScheduler
 from backtalk._search.mutate.cmplog import ComparingMutator
 from backtalk._search.mutate.default import CaseMutator

@@ -1,6 +1,7 @@
 """backtalk's own mutator: it edits the bytes of a message, and the order of messages."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from random import Random
 
 from backtalk._model.case import (
@@ -56,9 +57,9 @@ class CaseMutator:
         # Each edit has its share of the time before anything is known of what it finds.
         growing: dict[str, tuple[_Edit, float]] = {
             "insert": (self._insert, 1.0),
-            "insert edited": (self._insert_edited, 2),
-            "insert tweaked": (self._insert_tweaked, 3),
-            "insert lengthened": (self._insert_lengthened, 1),
+            "insert edited": (partial(self._insert_and, self._edit_bytes), 2),
+            "insert tweaked": (partial(self._insert_and, self._tweak), 3),
+            "insert lengthened": (partial(self._insert_and, self._lengthen), 1),
             "insert with earlier arguments": (self._insert_with_earlier_arguments, 2),
             "insert fruitful": (self._insert_fruitful, 3),
             "take from other seed": (self._take_from_other_seed, 1),
@@ -140,20 +141,10 @@ class CaseMutator:
     def _insert(self, steps: list[Step], position: int, rng: Random) -> None:
         steps[position:position] = self._material.request(rng)
 
-    def _insert_edited(self, steps: list[Step], position: int, rng: Random) -> None:
+    def _insert_and(self, edit: _Edit, steps: list[Step], position: int, rng: Random) -> None:
         self._insert(steps, position, rng)
         if position < len(steps):
-            self._edit_bytes(steps, position, rng)
-
-    def _insert_tweaked(self, steps: list[Step], position: int, rng: Random) -> None:
-        self._insert(steps, position, rng)
-        if position < len(steps):
-            self._tweak(steps, position, rng)
-
-    def _insert_lengthened(self, steps: list[Step], position: int, rng: Random) -> None:
-        self._insert(steps, position, rng)
-        if position < len(steps):
-            self._lengthen(steps, position, rng)
+            edit(steps, position, rng)
 
     def _lengthen(self, steps: list[Step], position: int, rng: Random) -> None:
         """A longer word reaches no new edge until it overflows, so this edit is tried blindly."""
@@ -196,9 +187,8 @@ class CaseMutator:
         """Requests often need the name of something that an earlier one made."""
         self._insert(steps, position, rng)
         if position:
-            self._give_arguments(
-                steps, position, steps[position - 1 - below(rng, min(position, 4))]
-            )
+            donor = steps[position - 1 - below(rng, min(position, 4))]
+            self._give_arguments(steps, position, donor)
 
     def _give_arguments(self, steps: list[Step], position: int, donor: Step) -> None:
         if position >= len(steps) or len(steps[position].message.segments) != 1:
@@ -231,19 +221,15 @@ class CaseMutator:
         if isinstance(step, Reconnect):
             return
         described = self._described if type(step) is Send and not gently else None
-        if (
-            described
-            and rng.random() < _BY_FIELD
-            and (edited := described.edit_field(step.message, rng))
-        ):
-            steps[position] = Send(edited)
-            return
+        if described and rng.random() < _BY_FIELD:
+            edited = described.edit_field(step.message, rng)
+            if edited:
+                steps[position] = Send(edited)
+                return
         segments = list(step.message.segments) or [b""]
         parts = resolve(segments, {})
         request = b"".join(parts)
-        name_length, end_length = (0, 0)
-        if isinstance(step, Send):
-            name_length, end_length = self._protocol.margins(request)
+        name_length, end_length = self._protocol.margins(request) if type(step) is Send else (0, 0)
         first = name_length if rng.random() < _KEEP_NAME or gently else 0
         last = len(request) - (end_length if rng.random() < _KEEP_END else 0)
         index, head, tail = pick_segment(segments, parts, (first, last), rng)

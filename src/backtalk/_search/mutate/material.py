@@ -9,19 +9,7 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Seed
 from backtalk._search.mutate.havoc import below
 
-_GENERAL_TOKENS = (
-    b" ",
-    b"\0",
-    b"\r\n",
-    b"%s",
-    b"%n",
-    b".",
-    b"/",
-    b"-1",
-    b"0",
-    b"\xc3\xa9",
-    b"\xff",
-)
+_GENERAL_TOKENS = b" ", b"\0", b"\r\n", b"%s", b"%n", b".", b"/", b"-1", b"0", b"\xc3\xa9", b"\xff"
 _WORD = re.compile(rb"[^\s,;:=|]{2,64}")
 _REPLY_WORD = re.compile(rb"[A-Za-z][\w.-]{1,30}\w")
 _MAX_TOKENS = 2000

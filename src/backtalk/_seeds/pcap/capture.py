@@ -28,7 +28,7 @@ class Collector:
         self._protocol, self._name = protocol, name
         self._ports = {kind: {port for each, port in ports if each is kind} for kind in Transport}
         self._segments: dict[object, list[Packet]] = {}
-        self._exchanges = udp.UdpFlows(self._ports[Transport.UDP])
+        self._flows = udp.UdpFlows(self._ports[Transport.UDP])
         self.other_packets = 0
 
     def conversations(self, packets: Iterable[Packet]) -> list[CapturedConversation]:
@@ -43,14 +43,14 @@ class Collector:
                 raise self._too_much(f"{MAX_WANTED_BYTES >> 20} MiB")
             if count > MAX_WANTED_PACKETS:
                 raise self._too_much(f"{MAX_WANTED_PACKETS:,} packets")
-            if len(self._segments) + len(self._exchanges.found) > MAX_CONVERSATIONS:
+            if len(self._segments) + len(self._flows.found) > MAX_CONVERSATIONS:
                 raise self._too_much(f"{MAX_CONVERSATIONS:,} conversations")
-        timed = [*self._connections(), *map(self._exchange, self._exchanges.found.values())]
+        timed = [*self._connections(), *map(self._of_flow, self._flows.found.values())]
         return [conversation for _, conversation in sorted(timed, key=lambda each: each[0])]
 
     def _add(self, packet: Packet) -> bool:
         if packet.transport is Transport.UDP:
-            return self._exchanges.add(packet)
+            return self._flows.add(packet)
         ports = self._ports[Transport.TCP]
         if packet.source.port not in ports and packet.destination.port not in ports:
             return False
@@ -79,11 +79,11 @@ class Collector:
                 if way.server.port in ports:
                     yield first.time_s, way
 
-    def _exchange(self, exchange: udp.UdpFlow) -> tuple[float, CapturedConversation]:
-        client, server, first = exchange.client, exchange.server, exchange.datagrams[0][1]
+    def _of_flow(self, flow: udp.UdpFlow) -> tuple[float, CapturedConversation]:
+        client, server, first = flow.client, flow.server, flow.datagrams[0][1]
         pieces = [
             tcp.Piece(client if from_client else server, packet.data, packet.missing)
-            for from_client, packet in udp.without_echoes(exchange.datagrams)
+            for from_client, packet in udp.without_duplicates(flow.datagrams)
         ]
         conversation = CapturedConversation(Transport.UDP, client, server, pieces)
         ports = self._ports[Transport.UDP]

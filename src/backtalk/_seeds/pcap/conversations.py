@@ -36,10 +36,10 @@ class CapturedConversation:
     def recording(self, name: str = "") -> Recording:
         turns = [Turn(piece.sender == self.client, piece.data) for piece in self.pieces]
         if self.transport is Transport.UDP:
-            return Recording(name, (*turns,), Boundaries.REQUESTS, self.transport, self.server.port)
-        return Recording(
-            name, (*joined(turns),), Boundaries.STREAM, self.transport, self.server.port
-        )
+            boundaries = Boundaries.REQUESTS
+        else:
+            turns, boundaries = joined(turns), Boundaries.STREAM
+        return Recording(name, tuple(turns), boundaries, self.transport, self.server.port)
 
     def speaks(self, protocol: Protocol | None = None) -> list[Protocol]:
         """The protocols that recognise it, among the built-in ones or only the given one."""

@@ -161,12 +161,10 @@ def chosen(services: Sequence[CapturedService], wanted: Wanted, name: str) -> li
     recognised = [each for each in candidates if each.protocol]
     if not protocol and len({each.protocol for each in recognised}) == 1:
         return recognised
+    more = ". To fuzz it on another, run `backtalk import` first." if protocol else ", or give -p."
     raise SetupError(
         f"{name} holds several services: {listed(candidates)}.",
-        "Give --port the port that your server had in the capture"
-        + (
-            ". To fuzz it on another, run `backtalk import` first." if protocol else ", or give -p."
-        ),
+        f"Give --port the port that your server had in the capture{more}",
     )
 
 

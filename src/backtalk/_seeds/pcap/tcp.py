@@ -132,9 +132,7 @@ class _Stream:
         self._end = end
 
 
-def _without_overlaps(
-    spans: list[tuple[int, int, Packet]],
-) -> list[tuple[int, int, Packet, bytes]]:
+def _without_overlaps(spans: list[tuple[int, int, Packet]]) -> list[tuple[int, int, Packet, bytes]]:
     """By offset. Where segments overlap, the one that came first holds."""
     starts: list[int] = []
     ends: list[int] = []

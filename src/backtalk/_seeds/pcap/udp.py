@@ -9,7 +9,8 @@ _BOOTP_COOKIE = b"\x63\x82\x53\x63"
 _BOOTP_COOKIE_AT, _BOOTP_CLIENT = 236, slice(28, 44)
 _BOOTP_REQUEST = 1
 _REPLY_WAIT_S = 10
-_ECHO_S, _SAME_PLACE_ECHO_S = 0.2, 0.01
+# Within these times, an equal datagram is a second capture of the same one.
+_OTHER_INTERFACE_S, _SAME_INTERFACE_S = 0.2, 0.01
 
 
 @dataclass
@@ -66,32 +67,32 @@ class UdpFlows:
             from_client = destination.port in self._ports and not is_reply
         client, server = (source, destination) if from_client else (destination, source)
         key = packet.data[_BOOTP_CLIENT] if is_bootp else (client, server.port)
-        exchange = self.found.get(key)
-        if exchange is None and not is_bootp and _is_group(client):
-            exchange = self._latest_by_client_port.get(client.port)
-        if exchange is None:
-            exchange = self.found[key] = UdpFlow(client, server)
-        exchange.datagrams.append((from_client, packet))
-        exchange.unanswered = packet if from_client else None
-        self._latest_by_client[client] = self._latest_by_client_port[client.port] = exchange
+        flow = self.found.get(key)
+        if flow is None and not is_bootp and _is_group(client):
+            flow = self._latest_by_client_port.get(client.port)
+        if flow is None:
+            flow = self.found[key] = UdpFlow(client, server)
+        flow.datagrams.append((from_client, packet))
+        flow.unanswered = packet if from_client else None
+        self._latest_by_client[client] = self._latest_by_client_port[client.port] = flow
         return True
 
     def _add_on_reply_port(self, packet: Packet) -> bool:
-        if exchange := self._latest_by_client.get(packet.destination):
-            if exchange.unanswered and answers_from_another_port(exchange.unanswered, packet):
-                exchange.reply_ports.add(packet.source.port)
-                exchange.unanswered = None
-            if packet.source.port in exchange.reply_ports:
-                exchange.datagrams.append((False, packet))
+        if flow := self._latest_by_client.get(packet.destination):
+            if flow.unanswered and answers_from_another_port(flow.unanswered, packet):
+                flow.reply_ports.add(packet.source.port)
+                flow.unanswered = None
+            if packet.source.port in flow.reply_ports:
+                flow.datagrams.append((False, packet))
                 return True
-        exchange = self._latest_by_client.get(packet.source)
-        if exchange and packet.destination.port in exchange.reply_ports:
-            exchange.datagrams.append((True, packet))
+        flow = self._latest_by_client.get(packet.source)
+        if flow and packet.destination.port in flow.reply_ports:
+            flow.datagrams.append((True, packet))
             return True
         return False
 
 
-def without_echoes(datagrams: Sequence[tuple[bool, Packet]]) -> Iterator[tuple[bool, Packet]]:
+def without_duplicates(datagrams: Sequence[tuple[bool, Packet]]) -> Iterator[tuple[bool, Packet]]:
     """A datagram is captured once on each interface that it crosses. Real repeats are kept."""
     seen: dict[object, Packet] = {}
     previous = None
@@ -99,10 +100,10 @@ def without_echoes(datagrams: Sequence[tuple[bool, Packet]]) -> Iterator[tuple[b
         key = packet.source, packet.destination, packet.ip_id, packet.data
         if earlier := seen.get(key):
             delay_s = packet.time_s - earlier.time_s
-            if earlier.vantage != packet.vantage and delay_s < _ECHO_S:
+            if earlier.vantage != packet.vantage and delay_s < _OTHER_INTERFACE_S:
                 continue
             # Senders that do not number their packets write 0 or 1.
-            if earlier is previous and packet.ip_id > 1 and delay_s < _SAME_PLACE_ECHO_S:
+            if earlier is previous and packet.ip_id > 1 and delay_s < _SAME_INTERFACE_S:
                 continue
         seen[key] = previous = packet
         yield from_client, packet

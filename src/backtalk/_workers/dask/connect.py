@@ -43,12 +43,8 @@ class Cluster:
     @property
     def tls_files(self) -> dict[str, Path]:
         """By their flags."""
-        files = {
-            "--tls-ca-file": self.tls_ca_file,
-            "--tls-cert": self.tls_cert,
-            "--tls-key": self.tls_key,
-        }
-        return {flag: file for flag, file in files.items() if file}
+        files = zip(_TLS_SETTINGS, (self.tls_ca_file, self.tls_cert, self.tls_key), strict=True)
+        return {flag: file for flag, file in files if file}
 
     def address(self) -> str:
         """Always with a host: without one, Dask would pick an address, or start a cluster."""
@@ -95,16 +91,15 @@ def silence_dask() -> None:
 
 def security_for(cluster: Cluster, address: str) -> Security | None:
     """None leaves it all to Dask's configuration, which may name a loader."""
+    given: dict[str, Any] = {}
     for flag, file in cluster.tls_files.items():
+        given[_TLS_SETTINGS[flag]] = str(file)
         try:
             file.read_bytes()
         except OSError as error:
             raise SetupError(
                 f"{flag} {file} cannot be read: {error.strerror}.", "Give it a PEM file."
             ) from None
-    given: dict[str, Any] = {
-        _TLS_SETTINGS[flag]: str(file) for flag, file in cluster.tls_files.items()
-    }
     if not given and dask.config.get("distributed.client.security-loader"):
         return None
     try:

@@ -19,14 +19,8 @@ from backtalk._workers.process import run_job
 
 _SAME_BACKTALK = "Install the same backtalk as here into its Python, and restart that Dask worker."
 _SAME_PATHS = "Copy or mount it there, at the same path as here."
-_TELLING_VARIABLES = (
-    "ASAN_OPTIONS",
-    "LSAN_OPTIONS",
-    "MSAN_OPTIONS",
-    "UBSAN_OPTIONS",
-    "LD_PRELOAD",
-    "AFL_PRELOAD",
-)
+_SANITIZER_VARIABLES = "ASAN_OPTIONS", "LSAN_OPTIONS", "MSAN_OPTIONS", "UBSAN_OPTIONS"
+_COMPARED_VARIABLES = *_SANITIZER_VARIABLES, "LD_PRELOAD", "AFL_PRELOAD"
 
 
 def identify() -> tuple[str, str]:
@@ -100,7 +94,7 @@ def inventory(target: Target, builds: Sequence[Command]) -> Inventory:
         for name in (argument.rpartition("=")[2] for argument in arguments):
             if digest := _digest(target.directory / name):
                 others[name] = digest
-    return Inventory(programs, others, {name: os.getenv(name, "") for name in _TELLING_VARIABLES})
+    return Inventory(programs, others, {name: os.getenv(name, "") for name in _COMPARED_VARIABLES})
 
 
 def _digest(path: Path) -> str:

@@ -214,9 +214,8 @@ class Slot:
                     break
                 is_moving = is_moving or self._is_needed_elsewhere(worker)
                 self.state = State.ARRIVING if is_moving else State.WORKING
-                turn = replace(
-                    self._next(), update=update, stop=is_moving or self._group.is_stopping
-                )
+                stop = is_moving or self._group.is_stopping
+                turn = replace(self._next(), update=update, stop=stop)
                 answer = await self._turn(worker, host.go_on, turn)
         finally:
             self._has_worker = False
@@ -234,9 +233,8 @@ class Slot:
 
     def _next(self) -> host.TaskRequest:
         seconds = turn_seconds(len(self._group.slots))
-        return host.TaskRequest(
-            seconds=seconds, lease_s=max(_SHORTEST_LEASE_S, _LEASE_TURNS * seconds)
-        )
+        lease_s = max(_SHORTEST_LEASE_S, _LEASE_TURNS * seconds)
+        return host.TaskRequest(seconds=seconds, lease_s=lease_s)
 
     async def _turn(
         self,
@@ -270,8 +268,7 @@ class Slot:
     def _note_death(self, spec: WorkerSpec, error: Exception | None) -> None:
         if not isinstance(error, SetupError | None):
             raise error
-        build = spec.job.role.build if spec.job.role else ()
-        cause = of_build(error, build) if error else _KILLED
+        cause = of_build(error, spec.build) if error else _KILLED
         # The host has passed its check, so the fault is the campaign's, and would come again.
         if isinstance(error, Rebuilt) or (error and not self._coordinator.has_begun):
             raise replace(cause, problem=f"On {self.name}: {cause.problem}")

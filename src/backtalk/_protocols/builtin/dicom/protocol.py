@@ -8,26 +8,22 @@ from backtalk._model.credentials import Span
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Protocol
 from backtalk._protocols.builtin.dicom import dimse, samples
-from backtalk._protocols.wire.binary import Cursor, marked
+from backtalk._protocols.wire.binary import Cursor, marked, numbered
 from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.packets import (
     MALFORMED,
     NOT_A_HEADER,
-    PrefixedDialogue,
     Reader,
+    StreamDialogue,
     frame_by,
 )
 
 _ASSOCIATE, _ACCEPT, _REJECT, _DATA, _RELEASE, _RELEASED, _ABORT = range(1, 8)
-_NAMES = {
-    _ASSOCIATE: "A-ASSOCIATE-RQ",
-    _ACCEPT: "A-ASSOCIATE-AC",
-    _REJECT: "A-ASSOCIATE-RJ",
-    _DATA: "P-DATA-TF",
-    _RELEASE: "A-RELEASE-RQ",
-    _RELEASED: "A-RELEASE-RP",
-    _ABORT: "A-ABORT",
-}
+_NAMES = numbered(
+    "A-ASSOCIATE-RQ, A-ASSOCIATE-AC, A-ASSOCIATE-RJ, P-DATA-TF, A-RELEASE-RQ, A-RELEASE-RP, "
+    "A-ABORT",
+    first=_ASSOCIATE,
+)
 # By the PDU, the source and the reason
 _REASONS = {
     (_REJECT, 1, 2): "application context",
@@ -67,7 +63,7 @@ def _open(cursor: Cursor, width: int) -> tuple[int, Cursor]:
     return cursor.number(2) >> 8, cursor.vector(width)
 
 
-class DicomDialogue(PrefixedDialogue):
+class DicomDialogue(StreamDialogue):
     def __init__(self) -> None:
         super().__init__()
         self._requests = Reader(_size_of, _KEPT_BYTES)

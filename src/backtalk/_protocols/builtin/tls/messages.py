@@ -15,17 +15,20 @@ _MORE_EXTENSIONS = [token for token in samples.TOKENS if len(token) > 2]
 _OTHER_SUITES = (0x1303, 0x1304, 0xCCA8, 0xC013, 0x009E, 0x002F, 0x00A8, 0x00FF, 0x5600)
 
 
+def _length(name: str, width: int) -> Field:
+    return length(name, bits=8 * width, name=f"{name} length")
+
+
 def _vector(name: str, width: int, *children: Node) -> _Nodes:
-    return length(name, bits=8 * width, name=f"{name} length"), block(*children, name=name)
+    return _length(name, width), block(*children, name=name)
 
 
 def _opaque(name: str, width: int, value: bytes, *choices: bytes) -> _Nodes:
-    size = length(name, bits=8 * width, name=f"{name} length")
-    return size, string(value, name=name, choices=choices)
+    return _length(name, width), string(value, name=name, choices=choices)
 
 
 def _supplied(name: str, width: int, key: str, default: bytes = b"") -> _Nodes:
-    return length(name, bits=8 * width, name=f"{name} length"), supplied(key, default, name=name)
+    return _length(name, width), supplied(key, default, name=name)
 
 
 def _byte(name: str, value: int, *choices: int) -> Field:
@@ -56,24 +59,17 @@ def _extension(kind: int, name: str, *children: Node) -> _Nodes:
     return number, *_vector(name, 2, *children)
 
 
+_HOST_NAME = _byte("name type", 0), *_opaque("host", 2, b"localhost")
+_STATUS_REQUEST = (
+    _byte("status type", 1),
+    *_opaque("responders", 2, b"", vector(2, b"\xa2\x16\x04\x14", bytes(20))),
+    *_opaque("status extensions", 2, b"", b"\x30\0"),
+)
+_GROUPS = _opaque("groups", 2, numbers(*GROUPS), *map(numbers, (*GROUPS[1:], 256)))
 _USUAL_EXTENSIONS = (
-    *_extension(
-        0,
-        "server_name",
-        *_vector("names", 2, _byte("name type", 0), *_opaque("host", 2, b"localhost")),
-    ),
-    *_extension(
-        5,
-        "status_request",
-        _byte("status type", 1),
-        *_opaque("responders", 2, b"", vector(2, b"\xa2\x16\x04\x14", bytes(20))),
-        *_opaque("status extensions", 2, b"", b"\x30\0"),
-    ),
-    *_extension(
-        10,
-        "supported_groups",
-        *_opaque("groups", 2, numbers(*GROUPS), *map(numbers, (*GROUPS[1:], 256))),
-    ),
+    *_extension(0, "server_name", *_vector("names", 2, *_HOST_NAME)),
+    *_extension(5, "status_request", *_STATUS_REQUEST),
+    *_extension(10, "supported_groups", *_GROUPS),
     *_extension(11, "ec_point_formats", *_opaque("point formats", 1, b"\0")),
     *_extension(13, "signature_algorithms", *_opaque("schemes", 2, samples.SIGNATURE_SCHEMES)),
     *_extension(16, "alpn", *_vector("protocols", 2, *_opaque("protocol", 1, b"http/1.1", b"h2"))),
@@ -132,6 +128,9 @@ _SHARE = keys.share(X25519)
 _OWN_CERTIFICATE = _opaque("certificate", 3, keys.certificate())
 _CONTEXT = _supplied("context", 1, names.REQUEST_CONTEXT)
 
+_CHAIN_13 = _vector(
+    "chain", 3, *_OWN_CERTIFICATE, *_opaque("extensions", 2, b"", *_MORE_EXTENSIONS)
+)
 _HELLO = _hello("HELLO", [*ciphers.ECDHE_SUITES, *ciphers.RSA_SUITES])
 _HELLO_RSA = _hello("HELLO_RSA", [*ciphers.RSA_SUITES])
 _FLIGHT = (
@@ -149,13 +148,7 @@ _HELLO_13 = _hello_of_1_3(
 )
 _FLIGHT_13 = (
     _record("CHANGE_CIPHER_13", names.CHANGE_CIPHER_SPEC, _byte("change", 1), weight=0),
-    _message(
-        "CERTIFICATE_13",
-        11,
-        *_CONTEXT,
-        *_vector("chain", 3, *_OWN_CERTIFICATE, *_opaque("extensions", 2, b"", *_MORE_EXTENSIONS)),
-        sent=names.IF_REQUESTED,
-    ),
+    _message("CERTIFICATE_13", 11, *_CONTEXT, *_CHAIN_13, sent=names.IF_REQUESTED),
     _certificate_verify("CERTIFICATE_VERIFY_13"),
     _finished("FINISHED_13", 32),
 )
@@ -163,14 +156,8 @@ _KEY_UPDATE = _message("KEY_UPDATE", 24, _byte("update requested", 1, 0))
 
 _DATA = _record("DATA", names.APPLICATION_DATA, string("GET / HTTP/1.0\r\n\r\n", name="data"))
 _CLOSE = _alert("CLOSE", 1, 0)
-_HEARTBEAT = _record(
-    "HEARTBEAT",
-    names.HEARTBEAT,
-    _byte("heartbeat type", 1, 2),
-    *_opaque("payload", 2, b"ping"),
-    string(bytes(16), name="padding"),
-)
-
+_PING = *_opaque("payload", 2, b"ping"), string(bytes(16), name="padding")
+_HEARTBEAT = _record("HEARTBEAT", names.HEARTBEAT, _byte("heartbeat type", 1, 2), *_PING)
 CONVERSATIONS = (
     (_HELLO, *_FLIGHT, _DATA, _CLOSE),
     (_HELLO_RSA, *_FLIGHT, _DATA, _CLOSE),

@@ -14,7 +14,7 @@ from backtalk._protocols.tls_client import marks, names
 from backtalk._protocols.tls_client import samples as handshakes
 from backtalk._protocols.tls_client.records import HEADER_BYTES, RecordReader, record_size
 from backtalk._protocols.wire.binary import Cursor, marked
-from backtalk._protocols.wire.packets import ENCRYPTED, PrefixedDialogue, frame_by
+from backtalk._protocols.wire.packets import ENCRYPTED, StreamDialogue, frame_by
 
 if TYPE_CHECKING:
     from backtalk._protocols.tls_client.session import LiveClient
@@ -24,7 +24,7 @@ _ANSWERED = (names.CLIENT_HELLO, names.FINISHED, ENCRYPTED)
 _HELLO = re.compile(rb"\x16\x03[\0-\4]..\x01\0..\x03[\0-\4]", re.S)
 
 
-class TlsDialogue(PrefixedDialogue):
+class TlsDialogue(StreamDialogue):
     """It has no keys until a message refers to them. From then on it protects all that it sends."""
 
     def __init__(self) -> None:

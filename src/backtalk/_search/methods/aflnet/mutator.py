@@ -87,9 +87,8 @@ class RegionMutator:
             requests = self._donors[below(rng, len(self._donors))]
             sources.append(requests[below(rng, len(requests))])
             donor = [bytearray(sources[-1].with_defaults())]
-            edited = {"replace region": donor, "prepend region": donor + parts}.get(
-                self.last_mutation, parts + donor
-            )
+            edits = {"replace region": donor, "prepend region": donor + parts}
+            edited = edits.get(self.last_mutation, parts + donor)
         else:
             return parts
         too_many = not self._is_stream and len(edited) > max(2, self._most_requests)

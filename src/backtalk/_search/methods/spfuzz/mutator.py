@@ -8,8 +8,7 @@ from backtalk._model.case import Case, Message, Send, Transfer
 from backtalk._model.roles import Choice, Seed
 from backtalk._protocols.describe.description import value_of
 from backtalk._protocols.describe.request import MutableField, Request
-from backtalk._search.methods.spfuzz.levels import Level, Round, Weights
-from backtalk._search.methods.spfuzz.scheduler import CorrectSequences
+from backtalk._search.methods.spfuzz.scheduler import CorrectSequences, Level, Round, Weights
 from backtalk._search.mutate.fields import FieldEdits, put
 from backtalk._search.mutate.havoc import BOUNDARIES, MAX_BYTES, MAX_DELTA, Havoc
 
