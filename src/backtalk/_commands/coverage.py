@@ -53,7 +53,7 @@ def load_corpus(
         corpus = load_aflnet_files(output.queue(), inputs.target, on_event)
         if not corpus.cases:
             raise SetupError(f"AFLNet's queue in {path} is empty.", "Let it get past its seeds.")
-        return corpus._replace(duration_s=output.pace.time_s)
+        return corpus._replace(duration_s=output.speed.time_s)
     if not os.path.exists(path):
         raise SetupError(f"There is no {path}.", "Name a campaign's folder, or a folder of seeds.")
     prepared = prepare(replace(inputs, target=_startable(inputs.target), seeds=(path,)), on_event)
