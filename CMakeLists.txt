@@ -36,6 +36,9 @@ foreach(library backtalk-preload backtalk-ids)
 endforeach()
 
 add_library(backtalk-runtime STATIC native/runtime.c)
+add_library(backtalk-go STATIC native/runtime_go.c)
+add_library(backtalk-go-start STATIC native/runtime_go_start.c)
+target_compile_options(backtalk-go PRIVATE -fno-stack-protector -ffreestanding)
 
 add_executable(notes-server native/demo/notes-server.c)
 if(CMAKE_C_COMPILER_ID MATCHES "Clang")
@@ -47,7 +50,7 @@ target_compile_options(notes-server PRIVATE -O0 -g -UNDEBUG -fstack-protector-st
   -ffile-prefix-map=${CMAKE_SOURCE_DIR}/native/demo/= -ffile-prefix-map=${CMAKE_BINARY_DIR}=.)
 target_link_libraries(notes-server PRIVATE backtalk-runtime)
 
-install(TARGETS backtalk-map backtalk-preload backtalk-ids backtalk-runtime notes-server
-  DESTINATION backtalk/_bin)
-install(FILES native/demo/notes-server.c DESTINATION backtalk/_bin)
+install(TARGETS backtalk-map backtalk-preload backtalk-ids backtalk-runtime backtalk-go
+  backtalk-go-start notes-server DESTINATION backtalk/_bin)
+install(FILES native/runtime.go native/demo/notes-server.c DESTINATION backtalk/_bin)
 install(DIRECTORY native/demo/seeds/ DESTINATION backtalk/_bin/notes-seeds)

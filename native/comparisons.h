@@ -5,6 +5,8 @@
 #include "shared.h"
 
 #define FNV_PRIME 0x100000001b3
+/* Or one loop's counter would fill the log. */
+#define MAX_NUMBERS_PER_SITE 64
 
 /* The next record, unless the log is full or holds one with this hash. Threads that race may lose
  * or mix up a record, which costs the search one guess. */
@@ -57,4 +59,26 @@ static inline struct comparison *log_operands(struct shared *shared, enum compar
             record->operands[side][i] = bytes[side][i];
     }
     return record;
+}
+
+static inline int log_numbers(struct shared *shared, enum comparison_kind kind, uint64_t first,
+                              uint64_t second, size_t size)
+{
+    return first != second &&
+           log_operands(shared, kind, MEMORY(&first, size), MEMORY(&second, size));
+}
+
+/* `site` is any number that stands for one place in the code. */
+static inline uint8_t *count_of_site(struct shared *shared, uint64_t site)
+{
+    uint64_t hash = site * 0x9e3779b97f4a7c15 >> 40;
+    return &shared->comparisons.site_counts[hash % sizeof shared->comparisons.site_counts];
+}
+
+static inline void log_numbers_at(struct shared *shared, uint64_t site, enum comparison_kind kind,
+                                  uint64_t first, uint64_t second, size_t size)
+{
+    uint8_t *count = count_of_site(shared, site);
+    if (*count < MAX_NUMBERS_PER_SITE)
+        *count += log_numbers(shared, kind, first, second, size);
 }

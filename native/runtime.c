@@ -1,21 +1,17 @@
-/* The SanitizerCoverage callbacks that backtalk-cc links into each program and shared library.
+/* The SanitizerCoverage callbacks that backtalk-cc and backtalk-rustc link into each module.
  *
  * Every module has its own hidden copy, so it needs no symbol from any other, and runs as usual
- * outside backtalk. clang numbers edges (trace-pc-guard); gcc only reports blocks (trace-pc), so
+ * outside backtalk. LLVM numbers edges (trace-pc-guard); gcc only reports blocks (trace-pc), so
  * there an edge is a hash of two successive blocks. */
 #include <elf.h>
 #include <errno.h>
 #include <link.h>
 #include <pthread.h>
-#include <sched.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
 #include "comparisons.h"
-#include "shared.h"
-
-/* Or one loop's counter would fill the log. */
-#define MAX_NUMBERS_PER_SITE 64
+#include "ranges.h"
 
 extern const ElfW(Ehdr) __ehdr_start;
 
@@ -62,24 +58,6 @@ static uint64_t module_key(void)
     return key;
 }
 
-static struct module *allocate(struct shared *shared, uint32_t size)
-{
-    uint64_t key = module_key();
-    for (uint32_t i = 0; i < shared->module_count; i++)
-        if (shared->modules[i].key == key)
-            return &shared->modules[i];
-    if (shared->module_count == MAX_MODULES || size > MAP_BYTES - shared->map_allocated)
-        return NULL;
-    struct module *module = &shared->modules[shared->module_count];
-    module->key = key;
-    module->offset = shared->map_allocated;
-    module->size = size;
-    module->header_address = header_address();
-    shared->map_allocated += size;
-    shared->module_count++;
-    return module;
-}
-
 static int name_if_ours(struct dl_phdr_info *loaded, size_t size, void *record)
 {
     (void)size;
@@ -95,17 +73,14 @@ static int name_if_ours(struct dl_phdr_info *loaded, size_t size, void *record)
     return 1;
 }
 
-static int claim_counters(uint32_t size)
+static int claim_counters(uint32_t size, uint32_t total)
 {
     int saved_errno = errno;
     struct shared *shared = size <= MAP_BYTES ? attach_shared() : NULL;
     if (shared) {
-        /* Bounded, because a server can be killed while it holds the lock. */
-        for (int i = 0; i < 10000 && __atomic_exchange_n(&shared->module_lock, 1, __ATOMIC_ACQUIRE);
-             i++)
-            sched_yield();
-        struct module *module = allocate(shared, size);
-        __atomic_store_n(&shared->module_lock, 0, __ATOMIC_RELEASE);
+        struct module *module = claim_range(shared, SOURCE_COMPILED, module_key(), size, total);
+        if (module)
+            module->header_address = header_address();
         /* When all is taken, overlapping another module loses less than not counting. */
         counters = shared->map + (module ? module->offset : 0);
         attached = shared;
@@ -130,7 +105,8 @@ static inline void count(uint32_t edge, void *return_address)
 
 void __sanitizer_cov_trace_pc_guard_init(uint32_t *start, uint32_t *stop)
 {
-    if (counters == &unobserved && start != stop && claim_counters((uint32_t)(stop - start)))
+    uint32_t edges = (uint32_t)(stop - start);
+    if (counters == &unobserved && edges && claim_counters(edges, edges))
         for (uint32_t *guard = start; guard < stop; guard++)
             *guard = (uint32_t)(guard - start);
 }
@@ -151,7 +127,7 @@ static __attribute__((noinline)) void start_hashing(void)
     while (size < code_bytes / 16 && size < MAP_BYTES / 8)
         size *= 2;
     stage = HASHING;
-    if (claim_counters(size))
+    if (claim_counters(size, 0))
         hash_mask = size - 1;
 }
 
@@ -188,25 +164,16 @@ void __sanitizer_cov_trace_pc(void)
 
 #define IS_LOGGING __builtin_expect(*logs_comparisons, 0)
 
-static int log_numbers(enum comparison_kind kind, uint64_t first, uint64_t second, size_t size)
+static uintptr_t offset_of(void *code)
 {
-    return first != second &&
-           log_operands(attached, kind, MEMORY(&first, size), MEMORY(&second, size));
-}
-
-static uint8_t *count_of_site(void *site)
-{
-    uint64_t hash = ((uintptr_t)site - (uintptr_t)&__ehdr_start) * 0x9e3779b97f4a7c15 >> 40;
-    return &attached->comparisons.site_counts[hash % sizeof attached->comparisons.site_counts];
+    return (uintptr_t)code - (uintptr_t)&__ehdr_start;
 }
 
 static __attribute__((noinline, cold)) void note_numbers(uint64_t first, uint64_t second,
                                                          enum comparison_kind kind, size_t size,
                                                          void *site)
 {
-    uint8_t *count = count_of_site(site);
-    if (*count < MAX_NUMBERS_PER_SITE)
-        *count += log_numbers(kind, first, second, size);
+    log_numbers_at(attached, offset_of(site), kind, first, second, size);
 }
 
 #define TRACES(size, type)                                                                         \
@@ -231,10 +198,11 @@ void __sanitizer_cov_trace_switch(uint64_t value, const uint64_t *cases)
 {
     if (!IS_LOGGING)
         return;
-    uint8_t *count = count_of_site(__builtin_return_address(0));
+    uint8_t *count = count_of_site(attached, offset_of(__builtin_return_address(0)));
     int is_new = 0;
     for (uint64_t i = 0; i < cases[0] && *count < MAX_NUMBERS_PER_SITE; i++)
-        is_new |= log_numbers(COMPARED_CONSTANT, value, cases[2 + i], cases[1] < 64 ? (cases[1] + 7) / 8 : 8);
+        is_new |= log_numbers(attached, COMPARED_CONSTANT, value, cases[2 + i],
+                              cases[1] < 64 ? (cases[1] + 7) / 8 : 8);
     *count += is_new;
 }
 

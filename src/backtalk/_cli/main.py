@@ -24,6 +24,7 @@ _COULD_NOT_RUN = 2
 # Each command's function in commands/, and its summary. So --help imports none of them.
 _COMMANDS = {
     "demo": ("fuzz.demo", "Fuzz the bundled example server until its planted faults are found."),
+    "build": ("build.build", "Run a build of C, C++, Go or Rust, and add coverage to it."),
     "check": ("fuzz.check", "Start the server, play the seeds, show each exchange, and diagnose."),
     "fuzz": ("fuzz.fuzz", "Run a campaign until Ctrl-C, --time or --execs, or go on with one."),
     "status": ("status.status", "Show a campaign's figures, whether it is running or not."),
