@@ -115,6 +115,16 @@ struct comparisons {
     struct comparison records[MAX_COMPARISONS];
 };
 
+/* What the agent in a Python server keeps over restarts. See preload/coverage/python.c. */
+struct python_store {
+    uint64_t count, used;
+    struct {
+        uint64_t key;
+        uint32_t offset, size; /* the size is 0 until the value is complete */
+    } entries[4 * MAX_MODULES];
+    uint8_t bytes[64 << 20];
+};
+
 struct shared {
     uint8_t map[MAP_BYTES];
     struct determinism determinism; /* on the page that the worker reads after every case */
@@ -135,6 +145,7 @@ struct shared {
     char variables[1 << 16];
     struct crash last_exit; /* the stack of the last exit with a status; `signal` is the process's id */
     struct module_notes module_notes[MAX_MODULES];
+    struct python_store python_store;
 };
 
 _Static_assert(offsetof(struct shared, records_places) == MAP_BYTES + 24736,

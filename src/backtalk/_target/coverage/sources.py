@@ -5,6 +5,7 @@ from collections.abc import Collection
 from backtalk._model.events import Reach
 from backtalk._model.outcome import Location
 from backtalk._target.coverage.compiled import Compiled
+from backtalk._target.coverage.python import Python
 from backtalk._target.coverage.source import Source
 from backtalk._target.server.process import ServerProcess, Start
 
@@ -13,7 +14,8 @@ class Sources:
     def __init__(self, server: ServerProcess) -> None:
         self._is_tracing = server.target.tracing
         self._compiled = Compiled(server)
-        self._added: list[Source] = []
+        self.python = Python(server)
+        self._added: list[Source] = [self.python]
         server.prepare_coverage = self._prepare
 
     def _prepare(self, environment: dict[str, str], how: Start) -> None:

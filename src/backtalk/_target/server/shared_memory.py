@@ -95,6 +95,19 @@ class Comparisons(Structure):
     )
 
 
+class _PythonEntry(Structure):
+    _fields_ = (("key", c_uint64), ("offset", c_uint32), ("size", c_uint32))
+
+
+class _PythonStore(Structure):
+    _fields_ = (
+        ("count", c_uint64),
+        ("used", c_uint64),
+        ("entries", _PythonEntry * 4096),
+        ("bytes", c_uint8 * (64 << 20)),
+    )
+
+
 class Control(Structure):
     """All that follows the map."""
 
@@ -117,6 +130,7 @@ class Control(Structure):
         ("variables", c_uint8 * (1 << 16)),
         ("last_exit", _Crash),
         ("module_notes", _ModuleNotes * 1024),
+        ("python_store", _PythonStore),
     )
 
 
