@@ -78,8 +78,8 @@ def _quoted(name: str) -> str:
 
 
 def _link(command: list[str]) -> None:
-    result = subprocess.run(command, stderr=subprocess.PIPE, check=False)
-    sys.stderr.buffer.write(result.stderr.replace(_HARMLESS, b""))
+    result = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    sys.stdout.buffer.write(result.stdout.replace(_HARMLESS, b""))
     sys.exit(result.returncode)
 
 
