@@ -1,4 +1,4 @@
-"""Telling the protocol from seeds, a greeting and a port."""
+"""Recognising the protocol from seeds, a greeting and a port."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def recognise(
     transport: Transport | None = None,
     among: Sequence[Protocol] = (),
 ) -> list[Protocol]:
-    """The protocols that fit best, each on its transport. Just one means that it is clear."""
+    """The protocols that fit best, each on its transport. Several mean that it is unclear."""
     sample = recordings[:: -(-len(recordings) // _SAMPLE_SIZE) or 1]
     scores = {
         variant: _score(variant, sample, greeting, port)

@@ -34,10 +34,10 @@ Replies = Sequence[bytes]
 class Issued(NamedTuple):
     value: bytes
     start: int
-    """In the bytes that were searched."""
+    """The value's offset in the request that was searched."""
     reply: int
     offset: int
-    """In that reply."""
+    """The value's offset in that reply."""
     is_word: bool
 
 
@@ -59,7 +59,7 @@ class BytesSeen:
         return self._said.find(value, 0, self._said_before[reply]) >= 0
 
     def issued_in(self, data: bytes) -> Iterator[Issued]:
-        """The longest first, and of the same bytes their first mention. They may overlap."""
+        """The values in `data` that the server said first, longest first. They may overlap."""
         data, found = data[:_SEARCHED_BYTES], list[Issued]()
         for index in range(max(0, len(self.replies) - _REMEMBERED), len(self.replies)):
             search = _common_words if looks_like_text(self.replies[index]) else _common_runs
@@ -97,7 +97,7 @@ def _common_runs(data: bytes, reply: bytes, index: int) -> Iterator[Issued]:
 
 
 def word_patterns(issued: Issued, reply: bytes, varies: Callable[[bytes], bool]) -> Iterator[bytes]:
-    """By the words before it on its line. `varies` says which of them not to rely on."""
+    """Patterns that find a word by the words before it. `varies` says which are not reliable."""
     value, offset = issued.value, issued.offset
     line_start = max(reply.rfind(b"\n", 0, offset) + 1, offset - _CONTEXT_BYTES)
     pieces = _PIECE.findall(reply[line_start:offset])
@@ -123,7 +123,7 @@ def word_patterns(issued: Issued, reply: bytes, varies: Callable[[bytes], bool])
 
 
 def run_patterns(issued: Issued, reply: bytes, others: Sequence[bytes]) -> Iterator[bytes]:
-    """By its offset and the bytes that stay the same in `others`, the reply in other runs."""
+    """Patterns that find bytes by offset and by what `others`, the reply in other runs, shares."""
     offset, size = issued.offset, len(issued.value)
     value = b"(.{%d})" % size
 
@@ -182,7 +182,7 @@ def learn(case: Case, recorded: Replies, live: Sequence[Replies] = ()) -> Learne
 
 
 def issuers(conversations: Sequence[Sequence[tuple[bytes, bytes]]]) -> list[list[int]]:
-    """For each list of requests and replies, the earlier lists that it needs for their tokens."""
+    """For each conversation, the earlier conversations that issued the tokens that it uses."""
     history, owners, needs = BytesSeen(), list[int](), list[list[int]]()
     for number, exchanges in enumerate(conversations):
         direct, own_replies = set[int](), b""
@@ -251,7 +251,7 @@ def _is_issued_anew(issued: Issued, others: Sequence[bytes]) -> bool:
 
 
 def _trimmed(issued: Issued, reply: bytes, others: Sequence[bytes]) -> Issued:
-    """Without the constant bytes at either end, which are the message's own, to be mutated."""
+    """Drop the bytes at either end that are the same in every run, so that they can be mutated."""
     start, end = issued.offset, issued.offset + len(issued.value)
     alike = [other for other in others if len(other) == len(reply)]
     changing = [n for n in range(start, end) if any(other[n] != reply[n] for other in alike)]

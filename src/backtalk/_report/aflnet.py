@@ -75,7 +75,7 @@ class _Snapshot:
         self._origins = list(accumulate(lags, min))[::-1]
 
     def _unix_time(self, elapsed_s: float) -> float:
-        """The campaign's own clock stands still between its runs."""
+        """Convert campaign time, which stands still between runs, to Unix time."""
         after = bisect_left(self._samples, elapsed_s, key=lambda each: each.status.elapsed_s)
         return self._origins[min(after, len(self._origins) - 1)] + elapsed_s
 

@@ -34,7 +34,7 @@ _RATE_WINDOWS = 60
 
 
 def time_unit(end_s: float) -> tuple[str, int]:
-    """Its name and its seconds, for an axis that ends there."""
+    """The name and the seconds of the unit for a time axis that ends at `end_s`."""
     return next((each for each in _UNITS if end_s >= 3 * each[1]), _UNITS[-1])
 
 
@@ -70,7 +70,7 @@ def _level(timeline: Sequence[Status], figure: Callable[[Status], int]) -> _Poin
 
 
 def _ratio(ends: Sequence[Status], terms: Callable[[Status], tuple[float, float]]) -> _Points:
-    """Within each window, not since the start."""
+    """The ratio of two counters within each window, and not since the start."""
     points = []
     for before, after in pairwise(ends):
         (part_before, whole_before), (part, whole) = terms(before), terms(after)

@@ -19,7 +19,7 @@ _OUTPUT_LINES = 200
 
 @dataclass(frozen=True)
 class FindingText:
-    """Each text is one printable line."""
+    """A finding in words. Each string is one printable line."""
 
     finding: Finding
     title: str
@@ -34,7 +34,7 @@ class FindingText:
 
 
 def finding_texts(store: CampaignReader) -> list[FindingText]:
-    """Those that set the exit status come first."""
+    """The campaign's findings in words. Those that set the exit status come first."""
     flags = printable(flags_to_repeat(store.settings().target))
     folder = printable(shlex.quote(str(store.folder)))
     return [

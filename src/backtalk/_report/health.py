@@ -16,7 +16,7 @@ _STALE_S = 3600
 
 
 def health_of(store: CampaignReader) -> list[Notice]:
-    """Warnings first. Each is given once, though every resume logs it again."""
+    """The campaign's notices, warnings first. Each appears once, though a resume logs it again."""
     judged = _judge(store.status(), store.settings().target)
     notices = dict.fromkeys([*store.notices(), *(Notice(text, warning=True) for text in judged)])
     return sorted(notices, key=lambda notice: not notice.warning)

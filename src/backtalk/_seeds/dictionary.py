@@ -26,7 +26,7 @@ def load_dictionary(path: Path) -> list[bytes]:
 
 
 def parse_dictionary(data: bytes, name: str) -> list[bytes]:
-    """Tokens of every level."""
+    """The tokens, whatever their @level."""
     tokens = []
     for number, line in enumerate(decoded(data, name).encode().splitlines(), 1):
         if not (line := line.strip()) or line.startswith(b"#"):

@@ -23,7 +23,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 PCAPNG_MAGIC = b"\x0a\x0d\x0d\x0a"
 
 _LINE_END = re.compile(r"\r{0,2}\n|\r")
-"""Also a CRLF that a transfer has converted to CRLF once more."""
+"""This also matches a CRLF that a file transfer has converted a second time."""
 _ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|.?)", re.S)
 ESCAPES = {b"\\": b"\\", b"r": b"\r", b"n": b"\n", b"t": b"\t"}
 _LITTER = frozenset({"Thumbs.db", "desktop.ini", "__MACOSX"})
@@ -85,7 +85,7 @@ def within_limit(data: bytes, path: Path, flag: str) -> bytes:
 
 
 def read_text(path: Path, flag: str) -> str:
-    """With LF line ends. A Python file is decoded as Python itself would."""
+    """Read a text file, with LF line ends. A Python file is decoded as Python itself would."""
     data = read_file(path, flag)
     if path.suffix.lower() != ".py":
         return decoded(data, str(path))
@@ -101,7 +101,7 @@ def read_text(path: Path, flag: str) -> str:
 
 
 def decoded(data: bytes, name: str, errors: str = "strict") -> str:
-    """UTF-8, or what a byte-order mark says, with LF line ends."""
+    """Decode as UTF-8, or as a byte-order mark says, and turn line ends into LF."""
     try:
         text: str = webencodings.decode(data, "utf-8", errors)[0]
     except UnicodeDecodeError as error:
@@ -133,7 +133,7 @@ def _unreadable(path: Path, flag: str, error: OSError) -> SetupError:
 
 
 def name_and_source(given: str) -> tuple[str, str]:
-    """For a target, from a protocol's name or the path of a Python file."""
+    """The protocol's name and source for a `Target`, from a name or the path of a Python file."""
     if given.lower().endswith(".py"):
         return f"{Path(given).stem}.py", read_text(Path(given), "-p")
     return ALIASES.get(given.lower(), given.lower()), ""

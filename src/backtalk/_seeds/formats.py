@@ -112,7 +112,7 @@ def _gunzipped(raw: bytes, file: Path, flag: str) -> bytes:
         with gzip.open(BytesIO(raw)) as unpacked:
             return files.within_limit(unpacked.read(files.MAX_FILE_BYTES + 1), file, flag)
     except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise SetupError(f"{file} is a damaged gzip file.", "Pack it again.") from None
+        raise SetupError(f"{file} is a damaged gzip file.", "Compress the seed again.") from None
 
 
 @contextmanager
@@ -142,7 +142,11 @@ def _of_plain_file(
         return recordings
     if transcript.lacks_only_title(text):
         advice = "If it is a transcript, make `# backtalk transcript` its first line."
-        notify(Notice(f"{name} is taken for a raw seed, `>` and all. {advice}", warning=True))
+        notify(
+            Notice(
+                f"{name} is taken for a raw seed, so its `>` marks are sent. {advice}", warning=True
+            )
+        )
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
         problem = f"{name} begins like UTF-16 or UTF-32, but a raw seed is sent byte for byte."
         notify(Notice(f"{problem} If it is text, save it as UTF-8.", warning=True))
@@ -172,7 +176,7 @@ def _warn_of_open_line(
 
 
 def _replayable(raw: bytes, name: str) -> tuple[Turn, ...]:
-    """Empty unless the lengths add up to just the file's size, which those of text never do."""
+    """Read AFLNet's replayable format. Empty unless the lengths add up to the file's size."""
     turns, position = list[Turn](), 0
     while position < len(raw):
         start = position + 4

@@ -9,7 +9,7 @@ from backtalk._model.recording import Boundaries, Recording, Turn
 
 
 def framed(recording: Recording, protocol: Protocol) -> list[Turn]:
-    """One client turn a request, with the server's turns in their places between them."""
+    """One client turn for each request, with the server's turns in their places between them."""
     if recording.boundaries is Boundaries.REQUESTS:
         return list(recording.turns)
     if recording.boundaries is Boundaries.TYPED:
@@ -30,7 +30,7 @@ def joined(turns: Sequence[Turn]) -> list[Turn]:
 
 
 def _framed_stream(turns: list[Turn], protocol: Protocol) -> list[Turn]:
-    """What the server says in the middle of a request follows it, unless that is a greeting."""
+    """A reply that came in the middle of a request is put after it, and a greeting before it."""
     stream = b"".join(requests_in(turns))
     sent = accumulate(len(turn.data) if turn.from_client else 0 for turn in turns)
     replies = deque((at, t.data) for at, t in zip(sent, turns, strict=True) if not t.from_client)
@@ -61,7 +61,7 @@ def _request_ends(stream: bytes, replies_at: list[int], protocol: Protocol) -> l
 
 
 def whole_length(stream: bytes, protocol: Protocol) -> int:
-    """How much of the stream is whole requests: those end in the same place when more follows."""
+    """How many bytes are complete requests. Such a request keeps its end when more data follows."""
     return max((end for end in _ends(stream + stream, protocol) if end <= len(stream)), default=0)
 
 

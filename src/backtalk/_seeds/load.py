@@ -67,7 +67,8 @@ def seeds_of(
         )
     others = (each for each in recordings if each.protocol not in ("", protocol.name.lower()))
     if other := next(others, None):
-        notify(Notice(f"{other.name} is marked {other.protocol}, not {protocol.name}.", True))
+        text = f"{other.name} is marked {other.protocol}, not {protocol.name}."
+        notify(Notice(f"{text} Check that -p names the right protocol.", warning=True))
     return list(seeds.values())
 
 

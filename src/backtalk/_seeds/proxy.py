@@ -42,7 +42,7 @@ class Route:
 
 
 class _Log:
-    """Past its limits a conversation is still relayed, but no longer kept."""
+    """Records one conversation. Past the size limits it is still relayed, but not recorded."""
 
     def __init__(self, route: Route, client_port: int) -> None:
         self._route, self._name = route, f"The conversation from port {client_port}"
@@ -100,7 +100,7 @@ def _bound(host: str, port: int, transport: Transport) -> socket.socket:
 
 
 def listeners(port: int, transport: Transport) -> list[socket.socket]:
-    """On both loopbacks where there are two, as `localhost` may be either. Port 0 is any."""
+    """Listen on IPv4's and IPv6's loopback, as `localhost` may be either. Port 0 picks any."""
     found: list[socket.socket] = []
     for host in _LOOPBACKS:
         try:
@@ -144,7 +144,7 @@ async def _serve_tcp(listener: socket.socket, route: Route) -> None:
             try:
                 client, address = await loop.sock_accept(listener)
             except OSError as error:
-                route.notify(Notice(f"A client has to wait: {error.strerror}.", warning=True))
+                route.notify(Notice(f"Cannot accept a client yet: {error.strerror}.", warning=True))
                 await asyncio.sleep(_RETRY_S)
             else:
                 conversations.create_task(_relay(client, _Log(route, address[1]), route))
@@ -177,7 +177,7 @@ async def _connected(route: Route) -> socket.socket | None:
 
 
 async def _pump(source: socket.socket, sink: socket.socket, log: _Log, from_client: bool) -> None:
-    """One side may finish speaking and still wait for the answer."""
+    """Copy one direction, then half-close it: the sender may still be waiting for an answer."""
     loop = asyncio.get_running_loop()
     with suppress(OSError):
         sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -226,7 +226,7 @@ class _Session:
         self._stack = ExitStack()
         self._upstream = self._open(self._server_host, self._on_reply)
         self._stand_ins = {route.server_port: listener}
-        """For each port that the server speaks from, ours. TFTP answers from a new one."""
+        """Our socket for each port that the server sends from. TFTP answers from a new port."""
         self._log = _Log(route, client[1])
         self._silence: asyncio.TimerHandle | None = None
 
@@ -282,7 +282,7 @@ def _watch(
 
 
 def _server_host(route: Route) -> str:
-    """With no connection to be refused, the kernel's tables say which loopback it is on."""
+    """The loopback that the server is on. UDP refuses no connection, so ask the kernel's tables."""
     listening = re.compile(rf"^ *\d+: \w+:{route.server_port:04X} ", re.M)
     for host, table in zip(_LOOPBACKS, ("udp", "udp6"), strict=True):
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Transcripts, backtalk's own seed format: reading them, and writing them for their owner only."""
+"""Transcripts, backtalk's own seed format. They are written readable by their owner only."""
 
 import os
 import re
@@ -61,7 +61,7 @@ def transcript_lines(turns: Iterable[Turn]) -> Iterator[str]:
 
 
 def _reads_as_text(data: bytes) -> bool:
-    """A readable first line, such as that of a head before a binary body, or few odd bytes."""
+    """True if the first line is readable, as before a binary body, or if most bytes are."""
     odd = _UNREADABLE.search(data)
     if not odd or data.find(b"\r\n", 4, odd.start()) >= 0:
         return True
@@ -152,7 +152,10 @@ def _add_row(messages: list[tuple[bool, bytearray]], mark: str, in_hex: str, row
             raise _Mistake(f"is past {MAX_MESSAGES:,} messages", "Split it into several seeds.")
         messages.append((mark == _CLIENT, bytearray()))
     elif not messages:
-        raise _Mistake("goes on with no message", "Begin a message with `>` or `<`.")
+        raise _Mistake(
+            "continues a message with `|`, but no message has begun",
+            "Begin a message with `>` or `<`.",
+        )
     messages[-1][1].extend(_from_hex(row) if in_hex else _from_text(row))
 
 
@@ -211,7 +214,7 @@ class TranscriptFolder:
             raise _unwritable(path, "Permission denied")
 
     def save(self, recording: Recording) -> Path:
-        """Under the first number that is free."""
+        """Save the recording under the first number that is free."""
         text = readable_transcript(recording, self._notify)
         while True:
             name = f"{recording.protocol or 'seed'}-{next(self._numbers):03}{SUFFIX}"
@@ -220,7 +223,7 @@ class TranscriptFolder:
 
 
 def create(file: Path, text: str) -> bool:
-    """False if there is such a file already."""
+    """Write a new file that only its owner may read. Returns False if it exists already."""
     try:
         descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except FileExistsError:
@@ -239,7 +242,7 @@ def create(file: Path, text: str) -> bool:
 
 
 def readable_transcript(recording: Recording, notify: Callable[[Notice], None]) -> str:
-    """Shortened, with a warning, if it would be too large to be read again."""
+    """The transcript, shortened with a warning if it would be too large to load again."""
     is_small = sum(len(turn.data) for turn in recording.turns) < MAX_FILE_BYTES
     is_small &= len(recording.turns) <= MAX_MESSAGES
     if is_small and len(text := transcript_of(recording)) <= MAX_FILE_BYTES:

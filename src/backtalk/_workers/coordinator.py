@@ -98,7 +98,7 @@ class _Member:
     received: int = 0
     status: Status = field(default_factory=Status)
     entry_ids: dict[int, int] = field(default_factory=dict)
-    """For a case that was dropped, its nearest ancestor that was not."""
+    """Campaign ids by the worker's ids. A dropped case maps to its nearest kept ancestor."""
     dropped: set[int] = field(default_factory=set)
     finding_ids: dict[int, int] = field(default_factory=dict)
     owned: set[int] = field(default_factory=set)
@@ -165,7 +165,7 @@ class Coordinator:
         return self._members[worker].role_index is None
 
     def end(self) -> None:
-        """As if a limit were reached."""
+        """End the campaign, as if a limit were reached."""
         self._is_ended = True
 
     def join(self, execs: int | None = None) -> WorkerSpec:
@@ -197,7 +197,7 @@ class Coordinator:
             self._by_role.setdefault(member.role_index, member)
 
     def leave(self, worker: int) -> None:
-        """It has ended, or is out of reach. Should another batch come from it, it is back."""
+        """The worker has ended, or is out of reach. If it sends another batch, it rejoins."""
         member = self._members[worker]
         self._present.discard(worker)
         self._on_own_build.discard(worker)

@@ -86,7 +86,10 @@ class _Internals:
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise unsupported(f"{self._name}.{name}", "Use the names that the import itself gives.")
+        raise unsupported(
+            f"{self._name}.{name}",
+            "Use only the names that `from backtalk.boofuzz import *` gives.",
+        )
 
 
 def _refused(name: str, fix: str) -> type:
@@ -107,7 +110,7 @@ EventHook = ProtocolSession = Repeater = s_hex_dump = Ignored
 pedrpc = Ignored()
 DEFAULT_PROCMON_PORT = 26002
 
-_ONLY_SOCKETS = "It fuzzes servers on TCP, UDP and Unix sockets."
+_ONLY_SOCKETS = "backtalk fuzzes servers on TCP, UDP and Unix sockets."
 _OWN_PRIMITIVE = "Use Simple with fuzz_values, or a Block with an encoder."
 FileConnection = _refused("FileConnection", _ONLY_SOCKETS)
 NETCONFConnection = _refused("NETCONFConnection", _ONLY_SOCKETS)

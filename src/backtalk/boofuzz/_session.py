@@ -43,7 +43,10 @@ class Session:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise unsupported(f"Session.{name}", "Remove it: the session only hands over its graph.")
+        raise unsupported(
+            f"Session.{name}",
+            "Remove it. backtalk uses a Session only for its requests and their order.",
+        )
 
     def add_target(self, target: object) -> None:
         """backtalk's own options name the server."""

@@ -35,7 +35,7 @@ class Script:
     def __init__(self) -> None:
         self.requests: dict[str, blocks.Request] = {}
         self.describe: Callable[[], Description] = self._without_graph
-        """The last session's, once there is one."""
+        """Builds the description. Each new Session replaces this with its own function."""
         self._open: list[blocks.Container] = []
 
     def __backtalk_description__(self) -> Description:
@@ -54,7 +54,7 @@ class Script:
     def open_blocks(self) -> list[blocks.Container]:
         """The current request, and then its blocks that have not been ended."""
         if not self._open:
-            raise SetupError("No request has been begun.", "Call s_initialize(name) first.")
+            raise SetupError("No request is open.", "Call s_initialize(name) first.")
         return self._open
 
 
@@ -70,7 +70,7 @@ def script() -> Script:
 
 
 def _adding(function: str, kind: Callable[..., Element], order: str) -> Callable[..., None]:
-    """The function takes its class's parameters, in another order."""
+    """Make an s_ function, which takes the parameters of the class `kind` in the given order."""
     names = order.split()
 
     def add(*values: Any, **named: Any) -> None:

@@ -55,7 +55,7 @@ class Element:
         if self._is_frozen and name != "_is_frozen":
             raise unsupported(
                 f"changing {self.name or type(self).__name__} from a callback",
-                "Give it a ProtocolSessionReference for its default, and set that variable.",
+                "Make its default a ProtocolSessionReference, and set that variable instead.",
             )
         super().__setattr__(name, value)
 
@@ -72,7 +72,7 @@ class Element:
         raise NotImplementedError
 
     def _value_in(self, data: bytes) -> int:
-        """For a `dep_value` that is a number."""
+        """The number in this element's bytes, to compare with a numeric `dep_value`."""
         return int(data)
 
 
@@ -106,7 +106,7 @@ class Scope:
         return element.name if is_unique else self._paths[element].partition(".")[2]
 
     def find(self, name: str | None, asker: Element) -> Element:
-        """By its own name, by its whole one, or from the asker's block: ".sibling", "..uncle"."""
+        """Find an element by name, by dotted path, or by relative path: ".sibling", "..uncle"."""
         name = name or ""
         if levels := len(name) - len(name.lstrip(".")):
             parents = self._paths[asker].split(".")[:-levels]

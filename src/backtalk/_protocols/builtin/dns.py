@@ -46,9 +46,9 @@ class _ResourceRecord(NamedTuple):
 
 class _Layout(NamedTuple):
     records: list[_ResourceRecord]
-    """Those that are whole."""
+    """The records that are complete."""
     end: int | None
-    """None if the header promises more."""
+    """Where the message ends. None if it has fewer records than its header counts."""
 
 
 def _read_layout(data: bytes, start: int = 0) -> _Layout:
@@ -68,7 +68,7 @@ def _read_layout(data: bytes, start: int = 0) -> _Layout:
 
 
 def _name_end(data: bytes, position: int) -> int:
-    """For a broken name, the end of the data."""
+    """Where the name at `position` ends. A malformed name ends with the data."""
     while position < len(data):
         size = data[position]
         if size == 0 or size >= _POINTER:
@@ -112,7 +112,7 @@ def _mark_name(marks: Marks, data: bytes, position: int, limit: int) -> int:
 def _items(
     data: bytes, position: int, limit: int, skipped: int, width: int
 ) -> Iterator[tuple[int, int]]:
-    """The contents of items that each begin with some other bytes and then their length."""
+    """The span of each item's contents. An item is `skipped` bytes, a length, and the contents."""
     while (first := position + skipped + width) <= limit:
         position = first + number_at(data, first - width, width)
         if position <= limit:
@@ -247,7 +247,7 @@ class DnsStreamDialogue(StreamDialogue):
 
     def send(self, message: Message) -> tuple[str, bytes]:
         data = message.with_defaults()
-        # After a wrong prefix, the server's idea of a request is not the case's.
+        # After a wrong length prefix, the server splits the stream elsewhere than the case does.
         requests = list(self._sent.read(data))
         self.awaits_reply = any(_is_owed_a_reply(request[2:]) for request in requests)
         return _label(data[2:]), data

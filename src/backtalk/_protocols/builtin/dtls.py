@@ -61,7 +61,7 @@ _SAMPLES = (
     *dict.fromkeys(request for seed in _SEEDS for request in seed),
     *_hellos(SUITES, *samples.MORE_EXTENSIONS),
     *(_handshake(*message, 2) for message in samples.OTHER_MESSAGES),
-    # The places that these take after a Certificate
+    # The same messages, with the sequence numbers that they have after a Certificate
     _handshake(KEY_EXCHANGE, samples.X25519_EXCHANGE, 3),
     _handshake(*samples.OTHER_MESSAGES[-2], 4),
     *(_record(*record) for record in samples.OTHER_RECORDS),
@@ -117,7 +117,7 @@ class DtlsDialogue(Dialogue):
         self._cookie: bytes | None = None
         self._cookie_growth = self._records_sent = 0
         self._gaps: dict[tuple[int, int, int], tuple[tuple[int, int], ...]] = {}
-        """For each message that has come in part, the ranges that have not."""
+        """For each message that has arrived only in part, the byte ranges that are missing."""
 
     def send(self, message: Message) -> tuple[str, bytes]:
         data = Message(tuple(map(self._filled, message.segments))).with_defaults()
@@ -185,7 +185,7 @@ class Dtls(Protocol):
         return DtlsDialogue()
 
     def frame(self, stream: bytes) -> list[bytes]:
-        """A datagram for each record, which is as valid as any other grouping."""
+        """One datagram for each record. DTLS allows any grouping of records."""
         return frame_by(_size_of, stream)
 
     def mark(self, request: bytes) -> Message:

@@ -28,6 +28,7 @@ _FILE, _TIME = "{file.txt}", "{20200102030405}"
 _HOST = "{127:0-255},{0:0-255},{0:0-255},{1:0-255}"
 # fmt: off
 # RFC 959, 775, 1639, 2228, 2389, 2428, 2640, 3659 and 7151, and some drafts.
+# wire/templates.py explains the braces, and the names such as LIST2 in _MAY_FOLLOW.
 _COMMANDS = (
     # Access and security
     "USER {anonymous}", "PASS {guest@example.org}", "ACCT {none}", "HOST {localhost}", "REIN",
@@ -55,7 +56,7 @@ _COMMANDS = (
     "SITE HELP", f"SITE CHMOD {{644:0-777}} {_FILE}", f"SITE CHGRP {{nogroup}} {_FILE}",
     "SITE {UMASK|IDLE} {22}", f"SITE UTIME {_TIME} {_FILE}", "SITE {CPFR|CPTO|MKDIR|RMDIR} {copy}",
 )
-# The way to a request is the shortest, so EPSV comes only after STOR: RETR then finds its file.
+# A request is reached by its shortest path. EPSV follows only STOR, so that RETR finds a file.
 _MAY_FOLLOW = {
     "": "USER HOST AUTH FEAT",
     "HOST": "USER",
@@ -93,7 +94,7 @@ _VERBS = frozenset(template.split()[0] for template in _COMMANDS)
 
 
 class FtpDialogue(LinesDialogue):
-    # Strictly, as an echoed file name may hold a line end and digits.
+    # Stricter than in `lines`, because an echoed file name may hold a line end and digits.
     _reply_start = re.compile(rb"[1-6][0-5]\d(?:[ -]|\r?\Z)")
 
     def __init__(self) -> None:
@@ -152,7 +153,7 @@ class Ftp(Lines):
         requests = [request for request in super().frame_typed(raw) if request.strip()]
         if not is_text(raw):
             return requests
-        # But for an empty password, a space at the end of a line is an editor's.
+        # Trailing spaces come from an editor and are dropped, except for an empty password.
         return [each if each.upper() == b"PASS \r\n" else each.rstrip() + CRLF for each in requests]
 
     def case_of(self, requests: Sequence[bytes]) -> Case:
@@ -178,7 +179,7 @@ class Ftp(Lines):
 
 
 def _on_loopback(request: bytes) -> bytes:
-    """A recorded PORT or EPRT names the client's address of that time, where nobody listens now."""
+    """Point a recorded PORT or EPRT at loopback, since nobody listens at its old address."""
     if active := _PORT.match(request):
         high, low = divmod(_unprivileged(int(active[5]) * 256 + int(active[6])), 256)
         before, after = request[: active.start(1)], request[active.end() :]

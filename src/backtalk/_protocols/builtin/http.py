@@ -104,7 +104,7 @@ class HttpDialogue(HeadDialogue):
     def reconnected(self) -> None:
         super().reconnected()
         self._unanswered: list[str] = []
-        """The methods, as they decide whether a reply has a body."""
+        """The methods of the unanswered requests. A method decides whether its reply has a body."""
         self._body_waits_for_leave = False
 
     def send(self, message: Message) -> tuple[str, bytes]:
@@ -215,7 +215,7 @@ def _chunks(request: bytes, start: int) -> Iterator[tuple[tuple[int, int], tuple
 
 @cache
 def description() -> Description:
-    """HTTP's and WebDAV's methods, from the samples."""
+    """HTTP's and WebDAV's methods, from the samples. wire/templates.py explains their names."""
     places = {"lock": rb"Lock-Token: (\S+)"}
     requests = requests_of(PROTOCOL, _SAMPLES, places)
     may_follow = {

@@ -97,7 +97,7 @@ class _Direction(Stateful):
         self._follows_literal = False
 
     def feed(self, data: bytes) -> Iterator[tuple[bytes, bool, re.Match[bytes] | None]]:
-        """Each line without its middle, whether it begins a message, and its literal's count."""
+        """Yield each line (cut if long), whether it begins a message, and its literal's match."""
         position = 0
         while position < len(data):
             skipped = min(self._literal_bytes_left, len(data) - position)
@@ -120,14 +120,14 @@ class _Direction(Stateful):
 
 
 class ImapDialogue(StreamDialogue):
-    """A reply's state names its command, as OK alone would say nothing of where we are."""
+    """A reply's state names its command, because OK alone does not tell the server's state."""
 
     def __init__(self) -> None:
         super().__init__()
         self.awaits_reply = True
         self._requests, self._replies = _Direction(), _Direction()
         self._labels: dict[bytes, str] = {}
-        """Of recent commands, by tag."""
+        """The labels of recent commands, by tag."""
         self._replies_owed = 0
         self._is_greeted = False
 

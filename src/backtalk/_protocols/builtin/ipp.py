@@ -64,7 +64,7 @@ _STATUS_NAMES = {
 
 
 def _attribute(tag: int, name: str, value: bytes | int = b"") -> bytes:
-    """Without a name, it is a further value of the one before."""
+    """Encode an attribute. One without a name is a further value of the previous attribute."""
     data = value.to_bytes(4) if isinstance(value, int) else value
     return struct.pack(f">BH{len(name)}sH", tag, len(name), name.encode(), len(data)) + data
 
@@ -222,7 +222,7 @@ class Ipp(Http):
                 position = _mark_attribute(marks, request, position, end)
 
     def margins(self, request: bytes) -> tuple[int, int]:
-        # The head is HTTP's business, and the operation is named just after it.
+        # Leave the head to the HTTP protocol's fuzzing. The operation's code comes just after it.
         start, end = first_content(request, head_length(request))
         if end - start <= _HEADER_BYTES:
             return super().margins(request)

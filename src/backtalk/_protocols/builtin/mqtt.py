@@ -197,7 +197,7 @@ class Mqtt(Protocol):
 
 
 def _mark_packets(stream: Cursor) -> None:
-    """Only CONNECT says its version. Other packets have properties if they read well that way."""
+    """Only CONNECT names its version. Other packets are marked as MQTT 5 if they parse as such."""
     while stream:
         name, quality, body = _open(stream)
         if name == "CONNECT":

@@ -39,7 +39,7 @@ _NONCE_VALUE = re.compile(rb"nonce=([0-9a-fA-F]{1,64})")
 
 
 def time_request(mode: int = CLIENT, version: int = 4, *, is_simple: bool = False) -> bytes:
-    """A simple one is SNTP's: it sets only the first byte and the time of sending."""
+    """With `is_simple`, SNTP's request, which sets only the first byte and the time of sending."""
     sent = pack("!II", 3_900_000_000, 0x12345678)
     if is_simple:
         return pack("!B39x8s", version << 3 | mode, sent)

@@ -40,7 +40,7 @@ _VERBS = frozenset(verb_of(sample) for sample in _SAMPLES)
 
 
 class Pop3Dialogue(Dialogue):
-    """A reply's state names its command, as +OK alone would say nothing of where we are."""
+    """A reply's state names its command, because +OK alone does not tell the server's state."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -91,7 +91,7 @@ class Pop3Dialogue(Dialogue):
         return states
 
     def pause(self, closed: bool) -> list[State]:
-        # A server may read a damaged command otherwise than we do. That must not shift later ones.
+        # The server may split a damaged command differently. Later replies must still match up.
         self._unanswered.clear()
         return self._end_reply()
 

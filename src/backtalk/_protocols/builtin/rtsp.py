@@ -127,7 +127,7 @@ class Rtsp(HeadProtocol):
 
 @cache
 def description() -> Description:
-    """RTSP's methods, from the samples."""
+    """RTSP's methods, from the samples. wire/templates.py explains names such as SETUP2."""
     # DESCRIBE names the stream, so the other requests find it wherever the user's seed has it.
     places = {_TRACK_URL: rb"^SETUP (\S+)", _STREAM_URL: rb"^(?!SETUP|DESCRIBE|OPTIONS)\w+ (\S+)"}
     requests = requests_of(PROTOCOL, _SAMPLES, places)

@@ -201,7 +201,7 @@ class SipDialogue(HeadDialogue):
         super().__init__()
         self._values[_VIA_TRANSPORT] = b"TCP"
         self._tags: dict[bytes, bytes] = {}
-        """By Call-ID. A request of any other call gets the latest tag."""
+        """The server's To tags, by Call-ID. A request of an unknown call gets the latest tag."""
 
     def send(self, message: Message) -> tuple[str, bytes]:
         data = message.render(self._values)
@@ -226,7 +226,7 @@ class SipDialogue(HeadDialogue):
             if _is_answered(head):
                 self._learn(head, _IN_RESPONSES)
             return known_verb(head, _METHODS)
-        # After any other provisional reply, the last one waits for a person.
+        # After any provisional reply but 100, the final one waits for a person to pick up.
         self.awaits_reply &= status[1] == b"100"
         self._learn(head, _ISSUED)
         if _sequence(head)[1] in _DIALOG_METHODS and (tag := _TO_TAG.search(head)):
@@ -240,7 +240,7 @@ class SipDatagramDialogue(SipDialogue):
         super().__init__()
         self._values[_VIA_TRANSPORT] = b"UDP"
         self._heard: dict[int, tuple[bytes, ...]] = {}
-        """The CSeq of recent datagrams, by checksum. A timer's repeats are not new states."""
+        """The CSeq of recent datagrams, by checksum. A retransmission is not a new state."""
 
     def _on_request(self, data: bytes) -> None:
         head = data[: head_length(data)].lstrip(CRLF)
@@ -315,7 +315,7 @@ class Sip(HeadProtocol):
 
 
 def _rest_of_datagram(cursor: LineReader) -> bytes:
-    """A datagram's body may be longer or shorter than it says, and need not say."""
+    """Read up to the next start line. Over UDP, Content-Length may be wrong or missing."""
     following = _START_LINE.search(cursor.raw, cursor.position)
     lines = []
     while cursor.position < (following.start() if following else len(cursor.raw)):
@@ -325,7 +325,7 @@ def _rest_of_datagram(cursor: LineReader) -> bytes:
 
 
 def _with_own_port(request: bytes) -> bytes:
-    """A client on another host had port 5060 too. On loopback, the server would answer itself."""
+    """Move the Via off port 5060, or on loopback the server would send its replies to itself."""
     via = _VIA.search(request, 0, head_length(request))
     if not via or _STATUS.match(request) or b";rport" in via["rest"]:
         return request
@@ -337,7 +337,7 @@ def _with_own_port(request: bytes) -> bytes:
 
 @cache
 def description() -> Description:
-    """SIP's methods, from the samples."""
+    """SIP's methods, from the samples. wire/templates.py explains names such as OPTIONS2."""
     places = {_VIA_TRANSPORT: rb"SIP/2\.0/(UDP)"}
     requests = requests_of(PROTOCOL, _SAMPLES, places)
     may_follow = {

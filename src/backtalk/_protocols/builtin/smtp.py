@@ -69,6 +69,7 @@ _SEEDS = (
 )
 # fmt: off
 # RFC 821, 5321, 1985, 2033, 2645, 3030, 3207, 4468 and 4954.
+# wire/templates.py explains the braces, and the names such as RCPT2 in _MAY_FOLLOW.
 _COMMANDS = (
     "EHLO {localhost}", "HELO {localhost}", "LHLO {localhost}", "EHLO [{127.0.0.1}]",
     f"MAIL {_SENDER}", "MAIL FROM:<>",
@@ -185,7 +186,7 @@ class Smtp(CutProtocol):
 def _mail_is_next(cursor: LineReader) -> bool:
     if cursor.previous:
         return _DATA_LINE.fullmatch(cursor.previous) is not None and not cursor.sees(_RETREAT)
-    # A client's turn begins with the mail, as it has waited for the reply to DATA.
+    # These bytes may begin with the mail, because a client waits for the reply to DATA.
     return cursor.sees(_HEADER)
 
 

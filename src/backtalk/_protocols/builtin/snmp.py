@@ -106,7 +106,7 @@ _TOKENS = (
 class _Parts(NamedTuple):
     pdu: Element
     security: Element | None = None
-    """From here on, only in version 3."""
+    """This field and the later ones exist only in version 3."""
     context_engine: Element | None = None
     flags: int = 0
 

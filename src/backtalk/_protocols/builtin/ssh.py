@@ -283,7 +283,7 @@ class Ssh(Protocol):
 
 
 def _frame_ciphertext(stream: bytes) -> list[bytes]:
-    """Some ciphers leave lengths readable. They do if, with some size of MAC, these add up."""
+    """Some ciphers leave lengths readable. Split by them, if they add up with some size of MAC."""
     for mac_size in _MAC_SIZES:
         packets, position = [], 0
         while (size := _size_of(stream[position : position + 4])) and size != NOT_A_HEADER:

@@ -32,7 +32,7 @@ def run_source(name: str, source: str) -> dict[str, Any]:
 
 
 def credentials_in(name: str, source: str) -> re.Pattern[bytes] | None:
-    """CREDENTIALS is read and not run, as reports run no code."""
+    """The file's CREDENTIALS pattern. It is parsed and not run, because reports run no code."""
     try:
         for statement in ast.parse(source).body:
             match statement:

@@ -67,7 +67,8 @@ def _framing(table: Mapping[str, Any], side: str) -> _Delimited | LengthPrefix |
     delimiter, length = table.get(f"{side}delimiter"), table.get(f"{side}length")
     if delimiter is not None and length is not None:
         raise SetupError(
-            f"[protocol] has both {side}delimiter and {side}length.", "Keep one of them."
+            f"[protocol] has both {side}delimiter and {side}length.",
+            "Remove one of the two settings.",
         )
     if length is not None:
         return _prefix(f"{side}length", length)

@@ -35,7 +35,7 @@ Measure = Callable[[bytes], int | None]
 class Rules:
     request_length: Measure | None = None
     reply_length: Measure | None = None
-    """Without it, a reply is all that comes until the server is idle."""
+    """Without this function, a reply is all that comes until the server is idle."""
     delimiter: bytes = b""
     mark: Callable[[bytes], Message] = Message.of
     repair: Callable[[bytes], bytes] | None = None
@@ -51,7 +51,7 @@ class Rules:
 
 
 class _BoundedStates:
-    """A name may go on in only so many ways, so that one noisy reply cannot use up all states."""
+    """Limits the words that may follow each prefix, so that no noisy reply uses up all states."""
 
     def __init__(self) -> None:
         self._next_parts: dict[str, set[str]] = {}

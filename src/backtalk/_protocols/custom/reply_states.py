@@ -1,4 +1,4 @@
-"""States for an unknown protocol: the shapes of its replies, less the parts that only vary."""
+"""States for an unknown protocol: the start of each reply, without the parts that vary."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -48,12 +48,12 @@ class Shapes:
     """The keys of places that differ from run to run in one kind of reply."""
 
     def name(self, reply: bytes, request: bytes, said: bytes) -> State:
-        """`said` is the end of all that the client has sent."""
+        """The reply's state. `said` is the client's last bytes, by which echoes are recognised."""
         parts = [part for _, part in self.parts(reply, request, said)]
         return " ".join(parts).rstrip(f" {MASK}")[:60].rstrip() or PLAIN
 
     def parts(self, reply: bytes, request: bytes, said: bytes) -> Iterator[tuple[str, str]]:
-        """Each part of the name, after the key of its place."""
+        """Yield each part of the state's name, with a key for its place in the reply."""
         if looks_like_text(reply) if self.text is None else self.text:
             return self._words(reply, said.lower())
         return self._bytes(reply, request, said)
@@ -111,7 +111,7 @@ Run = Sequence[Reply]
 
 
 def study(repeats: Sequence[Sequence[Run]]) -> Shapes:
-    """Each item holds runs of one and the same case."""
+    """Learn which parts of replies vary. Each item of `repeats` holds several runs of one case."""
     runs = [[reply for reply in run if reply.data] for same in repeats for run in same]
     replies = [reply for run in runs for reply in run]
     if not replies:

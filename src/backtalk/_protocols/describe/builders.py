@@ -90,7 +90,7 @@ def integer(
     if number.size and not -(1 << bits - 1) <= value < 1 << bits:
         raise SetupError(f"{value} does not fit in {bits} bits.", "Use a wider field.")
     if bounds and bounds[0] > bounds[1]:
-        raise SetupError(f"The range {bounds} is empty.", "Write the lower end first.")
+        raise SetupError(f"The range {bounds} is empty.", "Write the lower bound first.")
     return Field(
         name=name,
         default=number.encode(value),

@@ -110,7 +110,7 @@ def checksum(
     size: int | None = None,
     fuzzable: bool = True,
 ) -> Field:
-    """Within the block that it covers, it counts as zeros. `size` cuts it short."""
+    """A checksum of a field or block, in which it counts itself as zeros. `size` truncates it."""
     digest = digest_named(algorithm) if isinstance(algorithm, str) else algorithm
     written = number_of(8, form).form
 
@@ -243,7 +243,7 @@ def _dependency(type: str, *known: str) -> tuple[str, str]:
 
 
 def _number_in(field: Field) -> Number:
-    """A string that holds a number shows by its default how that is written."""
+    """How a field writes numbers. For a string, its default shows the format."""
     if field.number:
         return field.number
     text = field.default.rstrip(field.padding)

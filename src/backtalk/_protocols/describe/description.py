@@ -46,7 +46,7 @@ def path(*requests: Request | str) -> list[Edge]:
 
 
 class Description(DialogueWrapper):
-    """A message that no path leads to is taken to open a conversation."""
+    """Messages, and the edges between them. One that no edge leads to opens a conversation."""
 
     def __init__(self, requests: Iterable[Request], edges: Iterable[Edge] = ()) -> None:
         self.requests: dict[str, Request] = {}
@@ -78,7 +78,7 @@ class Description(DialogueWrapper):
         return self._roots.get(first.field) if type(first) is Open else None
 
     def message(self, name: str) -> Message:
-        """Unmutated. Each computed field has for default its value in a first message."""
+        """The unmutated message. A computed field's default is its value in a first message."""
         if name not in self._messages:
             request = self.request(name)
             sending = Sending(request, Message(request.segments), DialogueHistory())
@@ -219,7 +219,7 @@ def steps_of(protocol: Protocol, description: Description, name: str) -> Case:
 
 
 def _span(message: Message, key: str) -> slice:
-    """Empty, and at the end, if an edit has taken the field away."""
+    """Where a field's segments lie. If an edit removed the field, an empty slice at the end."""
     start = end = len(message.segments)
     for index, segment in enumerate(message.segments):
         if type(segment) is Open and segment.field == key:
@@ -243,14 +243,14 @@ def value_of(message: Message, key: str) -> bytes:
 
 
 def with_value(message: Message, key: str, value: Segment) -> Message:
-    """Whatever computed the field goes with its old value, so the new one is sent as it is."""
+    """Replace a field's value and any rule that computed it, so `value` is sent as it is."""
     span, segments = _span(message, key), message.segments
     marks = [each for each in segments[span] if type(each) in (Open, Close)]
     return Message.of(*segments[: span.start], value, *marks, *segments[span.stop :])
 
 
 def flattened(description: Description, message: Message) -> Message:
-    """One literal, which is the fastest to send, where the fields make no difference."""
+    """Join a message into one literal, which is fastest to send, unless its fields are needed."""
     request = description.request_of(message)
     if not request or description.is_linked(request) or {*map(type, message.segments)} - _PLAIN:
         return message

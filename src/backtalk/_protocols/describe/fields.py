@@ -156,6 +156,10 @@ def unknown(what: str, name: str, known: Iterable[str]) -> SetupError:
     """`what` completes "There is no"."""
     names = {each.lower(): each for each in known if each and not each.startswith("#")}
     nearest = get_close_matches(name.lower(), names, 1, 0.5)
-    listed = f"Write one of: {', '.join(names.values())}." if names else "Define and name it."
+    listed = (
+        f"Write one of: {', '.join(names.values())}."
+        if names
+        else "Define it, and give it that name."
+    )
     fix = f"Did you mean {names[nearest[0]]}?" if nearest else listed
     return SetupError(f"There is no {what} named {name!r}.", fix)

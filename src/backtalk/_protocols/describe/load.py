@@ -46,7 +46,7 @@ def _as_if_run_alone(name: str) -> Iterator[None]:
 
 
 def run_program(name: str, source: str) -> Description:
-    """The result is handed over, or is `DESCRIPTION`, or comes from the hook of a global."""
+    """Run a script. It must call `hand_over`, set DESCRIPTION, or have a global with the hook."""
     namespace: dict[str, Any] = {"__name__": "__main__", "__file__": name}
     try:
         with _as_if_run_alone(name):
@@ -71,7 +71,7 @@ def _located(error: BaseException, name: str, reads_arguments: bool) -> SetupErr
         return SetupError(error_in(name, error), error.fix)
     fix = f"Correct {name}."
     if reads_arguments and isinstance(error, SystemExit | IndexError):
-        fix = "It is run without arguments, so give those that it reads a default."
+        fix = "backtalk runs the script without arguments. Give each argument a default value."
     return SetupError(f"{error_in(name, error)}.", fix)
 
 
@@ -96,7 +96,7 @@ def _loaded(files: tuple[tuple[str, str], ...]) -> Description:
 
 
 def is_program(name: str, text: str) -> bool:
-    """The language looks like Python, so people name its files .py too."""
+    """Whether to run the file. SPFuzz's language looks like Python, so its files may end in .py."""
     is_declared = _DECLARATION.search(text) and not _IMPORT.search(text)
     return name.lower().endswith(".py") and not (is_declared or _ONLY_IN_THE_LANGUAGE.search(text))
 

@@ -48,7 +48,7 @@ class Matcher:
         return message if self._description.request_of(message) else self._cached(message)
 
     def linked(self, case: Case) -> Case:
-        """With fields in those requests that need them for their dependencies."""
+        """The case, with fields marked in each request that takes part in a dependency."""
 
         def linked(message: Message) -> Message:
             fielded = self.fielded(message) or message
@@ -110,7 +110,7 @@ class _Layout:
 
 
 def _spellings(field: Field) -> tuple[bytes, ...]:
-    """All that a field may hold, in capitals; or none, if it is free."""
+    """The values that a field may have, in capitals. Empty if it may have any value."""
     if field.head is HeadClass.COMMAND and not field.source:
         values = dict.fromkeys(each.upper() for each in (field.default, *field.choices))
         return tuple(sorted(values, key=len, reverse=True))
@@ -163,7 +163,7 @@ class _Search:
             yield from self._free_ends(index, start)
 
     def _measured_end(self, index: int) -> int | None:
-        """By a length that came earlier, if all else in its block has a known size."""
+        """The field's end by an earlier length field, if the rest of its block has a fixed size."""
         layout, cuts = self._layout, self._cuts
         for n, field in enumerate(layout.fields[:index]):
             if not (isinstance(field.source, Length) and field.number):
@@ -189,7 +189,7 @@ class _Search:
         layout, limit = self._layout, len(self._data)
         rest = self._fixed_size(index + 1, len(layout.fields))
         following = layout.spellings[index + 1] if index + 1 < len(layout.fields) else ()
-        # Or a field within a line would swallow the lines that the description lacks.
+        # Stop at the line's end, or the field would swallow lines that the description lacks.
         if following and b"\n" not in layout.fields[index].default and _is_text(following[0]):
             limit = (self._data.find(b"\n", start) + 1 or limit + 1) - 1
         if rest is not None:

@@ -39,7 +39,7 @@ class Request:
             raise SetupError(f"{name} has the weight {weight}.", "Give a number from 0 up.")
         self.name, self.weight = name, weight
         self.nodes: dict[str, Node] = {}
-        """By name. Those without one are numbered, and the message itself is ""."""
+        """The fields and blocks by name. Unnamed ones get a number, and the whole message is ""."""
         numbers = count(1)
         self.root = Block(children=tuple(self._named(n, numbers) for n in nodes_of(children)))
         self.nodes[""] = self.root
@@ -61,7 +61,7 @@ class Request:
         return self.nodes[name]
 
     def with_field(self, field: Field) -> "Request":
-        """With this field in the place of its namesake."""
+        """A copy of the request, in which `field` replaces the field of the same name."""
 
         def changed(node: Node) -> Node:
             if isinstance(node, Block):

@@ -25,7 +25,7 @@ class DialogueHistory:
     replies: list[bytes] = field(default_factory=lambda: [b""])
     variables: dict[str, Any] = field(default_factory=dict)
     sent: dict[str, "Sending"] = field(default_factory=dict)
-    """The last of each request. None changes once it is here."""
+    """The latest sending of each request, by name. It is never changed once stored."""
     previous: str | None = None
 
     def copy(self) -> "DialogueHistory":
@@ -97,7 +97,7 @@ class Sending:
         self._encoded.clear()
 
     def resolved(self) -> Message:
-        """With no rule left in it. The protocol's references and the lengths around them stay."""
+        """The message with all rules computed. The protocol's references and their lengths stay."""
         if not (self._rules or self._blocks):
             return Message(self._segments)
         segments: list[Segment] = []
@@ -182,7 +182,7 @@ def call_for_bytes(
 
 
 def _call(function: Callable[[Argument], object], argument: Argument, where: str) -> object:
-    """None if the function trips over mutated bytes, or over a reply that it did not expect."""
+    """Call the user's function. None if it fails on mutated bytes or an unexpected reply."""
     try:
         return function(argument)
     except _MALFORMED_INPUT:

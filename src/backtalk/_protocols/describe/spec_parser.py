@@ -249,7 +249,9 @@ class _Messages:
                 f"The block {name} of {self._open[0][0]} does not end.", "Add s_block_end()."
             )
         if not children:
-            raise SetupError(f"The message {name} has no fields.", "Add some, or remove it.")
+            raise SetupError(
+                f"The message {name} has no fields.", "Add a field, or remove the message."
+            )
         self.requests[name] = Request(name, *children, weight=self._weight)
         self._open = []
 
@@ -282,7 +284,7 @@ class _Messages:
         fuzzable: bool = True,
     ) -> None:
         if not all(-1 <= (each or 0) <= 1 << 20 for each in (size, max_len)):
-            raise SetupError("That size is out of range.", "Give from 0 to 1048576 bytes.")
+            raise SetupError("size or max_len is out of range.", "Give from 0 to 1048576 bytes.")
         size, max_len = (None if each == -1 else each for each in (size, max_len))
         field = builders.string(value, name=name, size=size, padding=padding, max_len=max_len)
         number = Number(form=Form.DECIMAL) if value.isdigit() and range else None
@@ -329,7 +331,9 @@ class _Messages:
 
     def _innermost(self) -> tuple[str, list[Node]]:
         if not self._open:
-            raise SetupError("This is outside any message.", "Put s_initialize(name) before it.")
+            raise SetupError(
+                "This line is outside any message.", "Put s_initialize(name) before it."
+            )
         return self._open[-1]
 
 
@@ -371,7 +375,9 @@ class _Links:
         if isinstance(node, Block):
             raise SetupError(f"{name} is a block, and cannot be computed.", "Name a field.")
         if node.source:
-            raise SetupError(f"{name} of {request} has a dependency already.", "Remove one.")
+            raise SetupError(
+                f"{name} of {request} has a dependency already.", "Remove one of the two."
+            )
         return node
 
     def _set(self, request: str, field: Field) -> None:

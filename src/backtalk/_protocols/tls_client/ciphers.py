@@ -47,7 +47,7 @@ class Suite(NamedTuple):
         return HKDFExpand(algorithm, size, info).derive(secret)
 
     def next_stage(self, secret: bytes | None, material: bytes = b"") -> bytes:
-        """From none, the early secret of TLS 1.3; then that of the handshake, then the master."""
+        """The next secret of TLS 1.3's key schedule: early (from None), handshake, then master."""
         zeros = bytes(_HASHES[self.hash].digest_size)
         salt = self.expand(secret, b"derived", self.digest(b"")) if secret else zeros
         return self.mac(salt, material or zeros)
@@ -61,7 +61,7 @@ SUITES = SUITES_OF_1_3 | ECDHE_SUITES | RSA_SUITES
 
 
 class Cipher(Stateful):
-    """One direction's protection. This one stands for keys that the client does not have."""
+    """One direction's protection. The base class stands for keys that the client does not have."""
 
     def seal(self, header: bytes, body: bytes, error: int = 0) -> bytes:
         """A record, from its type and version and its plain body. Its length is off by `error`."""
@@ -110,7 +110,7 @@ class CipherOf12(_Gcm):
 
 
 def ciphers_of_1_2(suite: Suite, master: bytes, randoms: bytes) -> tuple[Cipher, Cipher]:
-    """The client's and the server's."""
+    """The client's cipher and the server's."""
     size = suite.key_bytes
     block = suite.prf(master, b"key expansion", randoms, 2 * (size + _SALT_BYTES))
     salts = block[2 * size :]

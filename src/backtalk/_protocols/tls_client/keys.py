@@ -59,7 +59,7 @@ def shared_secret(group: int, server_share: bytes) -> bytes:
         return b""
 
 
-# The padding is random, and is drawn only once this way.
+# The padding is random. The cache draws it only once, so that cases repeat.
 @lru_cache(maxsize=64)
 def encrypted_for(server_certificate: bytes, secret: bytes) -> bytes:
     """Empty if the certificate holds no RSA key."""
@@ -77,7 +77,7 @@ def signature(data: bytes) -> bytes:
 
 @cache
 def certificate() -> bytes:
-    """Signed by itself."""
+    """The client's self-signed certificate."""
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "backtalk")])
     validity = datetime(2000, 1, 1), datetime(2099, 1, 1)
     return (

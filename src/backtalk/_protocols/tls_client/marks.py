@@ -33,7 +33,7 @@ def _list_of(width: int, parse_entry: _Parse) -> _Parse:
 
 
 def _one_of(*choices: _Parse) -> _Parse:
-    """For what depends on the version or the cipher, which were agreed in other messages."""
+    """Use the first parser that fits. The layout depends on what other messages have agreed."""
 
     def parse(body: Cursor) -> None:
         if fitting := next(filter(body.fits, choices), None):

@@ -47,11 +47,11 @@ _WITHIN_FLIGHT = frozenset(
 
 PREFIX = "tls "
 PROTECTION = "tls protection"
-"""Empty. It stands in each described record, so that those with no other reference are live."""
+"""Has no bytes. Each described record holds it, so that even a constant record is encrypted."""
 IN_CLEAR = "tls in clear"
-"""Empty. The record is sent without protection, whatever has been agreed."""
+"""Has no bytes. The record is sent without protection, whatever has been agreed."""
 IF_REQUESTED = "tls if requested"
-"""Empty. The record is sent only if the server has asked for a certificate."""
+"""Has no bytes. The record is sent only if the server has asked for a certificate."""
 RANDOM = "tls random"
 GROUP = "tls group"
 SHARE = "tls share"
@@ -69,7 +69,7 @@ def handshake_name(kind: int, body: bytes) -> State:
 
 
 def record_name(kind: int, body: bytes) -> State:
-    """For a record that is no handshake, and that no change of cipher has come before."""
+    """The state of an unencrypted record that is not a handshake."""
     if kind == ALERT:
         return f"alert {_ALERTS.get(body[1], 'other')}" if len(body) == 2 else MALFORMED
     names = {CHANGE_CIPHER_SPEC: CIPHER_CHANGE, APPLICATION_DATA: ENCRYPTED, HEARTBEAT: "heartbeat"}

@@ -26,7 +26,7 @@ def handshake_size(header: bytes) -> int | None:
 
 
 def is_never_protected(kind: int, body: bytes) -> bool:
-    """No ciphertext is as short as these, which TLS 1.3 may send in the clear at any time."""
+    """Whether this is a plain alert or ChangeCipherSpec. No ciphertext is as short as these."""
     return (kind, len(body)) in ((names.ALERT, 2), (names.CHANGE_CIPHER_SPEC, 1))
 
 

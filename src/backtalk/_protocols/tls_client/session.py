@@ -39,9 +39,9 @@ _LAST_IN_FLIGHT = frozenset({"ServerHelloDone", names.RETRY_REQUEST, names.FINIS
 
 class Record(NamedTuple):
     names: list[str]
-    """Of the handshake messages that it completes, or else its own."""
+    """The names of the handshake messages that it completes, or else the record's own name."""
     plain: bytes
-    """With its header, as if there were no protection."""
+    """The decrypted record, with its header."""
 
 
 class RecordLayer(Stateful):
@@ -98,7 +98,7 @@ class RecordLayer(Stateful):
 
 class LiveClient(Stateful):
     def __init__(self, earlier: Iterable[tuple[bool, bytes]]) -> None:
-        """`earlier` is what has passed as it was recorded, each with whether the client sent it."""
+        """`earlier` is the traffic so far, each piece with whether the client sent it."""
         self.session = RecordLayer()
         self.awaits_reply = False
         self.plain = b""

@@ -1,4 +1,4 @@
-"""TLS as the carrier of another protocol: a correct client, which shakes hands by itself."""
+"""TLS as the carrier of another protocol: a correct client that does the handshake itself."""
 
 from backtalk._protocols.tls_client import names, samples
 from backtalk._protocols.tls_client.ciphers import SUITES
@@ -21,7 +21,7 @@ class Tunnel(Stateful):
         self.is_closed = False
         """The server has ended TLS, though it may go on without."""
         self.trouble = b""
-        """What the last bytes held in place of data, for the user to read."""
+        """A note for the user, if the last bytes read were an alert or were not TLS."""
         self._is_established = False
         self._outgoing = self._held_back = b""
         self._say_hello()
@@ -32,7 +32,7 @@ class Tunnel(Stateful):
         return outgoing
 
     def write(self, plain: bytes) -> None:
-        """It goes out once the handshake is over."""
+        """Queue data to send. It is held back until the handshake is over."""
         if not self._is_established:
             self._held_back += plain
             return

@@ -13,7 +13,7 @@ _MAX_DEPTH = 12
 
 
 class Element(NamedTuple):
-    """By its offsets in the data. `start` and `end` are those of the contents."""
+    """A BER element, as offsets into `data`. `start` and `end` enclose its contents."""
 
     data: bytes
     tag: int
@@ -36,13 +36,13 @@ class Element(NamedTuple):
             position = child.end
 
     def first(self, count: int) -> list["Element"]:
-        """That many children, or none if there are fewer."""
+        """The first `count` children, or an empty list if there are fewer."""
         children = list(islice(self.children(), count))
         return children if len(children) == count else []
 
 
 def read_element(data: bytes, position: int, limit: int) -> Element | None:
-    """None unless it is whole before `limit`."""
+    """The element at `position`, or None if it does not end by `limit`."""
     start = position + 2
     if start > limit or (size := data[position + 1]) == _LONG_FORM:
         return None
@@ -70,6 +70,6 @@ def integer(value: int, tag: int = INTEGER) -> bytes:
 
 
 def oid(dotted: str) -> bytes:
-    """For identifiers whose numbers are all below 128."""
+    """Encode an object identifier. Each of its numbers must be below 128."""
     first, second, *rest = map(int, dotted.split("."))
     return encode(OID, bytes([40 * first + second, *rest]))

@@ -31,7 +31,7 @@ class Cursor:
 
     @property
     def span(self) -> tuple[int, int]:
-        """Of the bytes that are left."""
+        """The start and end of the bytes that are left."""
         return self.position, self.end
 
     def peek(self, size: int) -> bytes:
@@ -52,13 +52,13 @@ class Cursor:
             self.refuse()
 
     def refuse(self) -> None:
-        """The bytes are not what the parser expects."""
+        """Record that the bytes are malformed, here and in the enclosing cursors."""
         self.is_sound = False
         if self._outer is not None:
             self._outer.refuse()
 
     def number(self, width: int, form: Form = Form.BIG) -> int:
-        """BIG, LITTLE, or a VARINT of at most `width` bytes."""
+        """Read a number of `width` bytes. A VARINT may be shorter."""
         if form is not Form.VARINT:
             return int.from_bytes(self.take(width), "little" if form is Form.LITTLE else "big")
         value = 0
@@ -71,7 +71,7 @@ class Cursor:
         return value
 
     def field(self, size: int) -> "Cursor":
-        """A cursor for the next bytes, which this one passes over."""
+        """Skip the next `size` bytes, and return a cursor that reads them."""
         inner = Cursor(self._data, self._marks)
         inner._outer, inner.position = self, self.position
         self.skip(size)
@@ -79,7 +79,7 @@ class Cursor:
         return inner
 
     def apart(self) -> "Cursor":
-        """This cursor, whose faults no longer count against those around it."""
+        """Detach this cursor, so that an error in it no longer marks the enclosing ones."""
         self._outer = None
         return self
 
@@ -144,10 +144,10 @@ class DatagramProtocol(Protocol):
 
 
 def number_at(data: bytes, start: int, size: int = 2) -> int:
-    """A big-endian number, of as many of its bytes as there are."""
+    """The big-endian number at `start`. If `data` ends early, fewer bytes are read."""
     return int.from_bytes(data[start : start + size])
 
 
 def numbered(names: str, first: int = 0) -> dict[int, str]:
-    """A table of codes from their names in order, between commas."""
+    """Map consecutive codes, from `first` on, to the comma-separated names."""
     return dict(enumerate(names.split(", "), first))

@@ -16,7 +16,7 @@ from backtalk._protocols.wire.marks import Marks
 END_OF_HEAD = re.compile(rb"\n\r?\n")
 CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,15})(?![0-9a-fA-F])")
 CHUNKED, UNTIL_CLOSE = -1, -2
-"""Sizes of a body that its head does not count."""
+"""Stand for the size of a body that has no Content-Length."""
 
 _MAX_HEAD_BYTES = 1 << 16
 _KEPT_BODY_BYTES = 2048
@@ -28,7 +28,7 @@ NEXT_MESSAGE = re.compile(rb"\s{0,64}(?:\Z|[\w-]{1,24} \S{1,2048} [A-Z]+/\d|[A-Z
 class Whole(NamedTuple):
     head: bytes
     body: bytes
-    """Only its start, without the chunks' framing."""
+    """Only the first bytes of the body, without the chunks' framing."""
 
 
 class _Part(Enum):
@@ -48,7 +48,7 @@ class HeadReader:
         self._buffer = self._head = self._body = b""
         self._bytes_left = 0
         self.is_endless = False
-        """Within a body that only closing ends."""
+        """True while reading a body that ends only when the connection closes."""
 
     def copy(self) -> Self:
         clone = object.__new__(type(self))
@@ -80,7 +80,7 @@ class HeadReader:
         return done
 
     def take_unfinished(self) -> list[Whole]:
-        """The message whose body is being read, if any. It is not given again."""
+        """Return the message whose body is still being read, if any, and forget it."""
         message = Whole(self._head, self._body)
         self._head = self._body = b""
         return [message] if message.head else []
@@ -163,7 +163,7 @@ class HeadDialogue(Dialogue):
     def __init__(self) -> None:
         super().__init__()
         self._values: dict[str, bytes] = {}
-        """For references, by name."""
+        """The values that the server has issued, by the name of their reference."""
         self.reconnected()
 
     def reconnected(self) -> None:

@@ -63,7 +63,7 @@ def remember(recent: dict[_Key, _Value], key: _Key, value: _Value) -> None:
 
 
 class LineReader:
-    """Gives a stream's exact bytes, or for a typed one, the bytes that were meant."""
+    """Reads a captured stream exactly. In a typed one, it repairs line ends and trailing spaces."""
 
     def __init__(self, raw: bytes, typed: bool = False) -> None:
         self.raw = raw.replace(b"\r", b"\n") if typed and CRLF not in raw else raw
@@ -86,7 +86,7 @@ class LineReader:
             self.position = blank.end()
 
     def line(self, is_content: bool = False) -> bytes:
-        """Spaces at the end of content are its own, unless the first line has them too."""
+        """The next line. Content keeps its trailing spaces, unless the first line had some too."""
         line = self.up_to(self.raw.find(b"\n", self.position) + 1 or len(self.raw))
         if not self.typed:
             return line
@@ -125,13 +125,13 @@ class LineReader:
 
 
 class CutProtocol(Protocol):
-    """Frames captured and typed requests by one rule."""
+    """A text protocol whose `next_request` splits both captured streams and typed seeds."""
 
     is_text = True
 
     @abstractmethod
     def next_request(self, cursor: LineReader) -> bytes:
-        """Take at least one byte."""
+        """Read the next request. It must consume at least one byte."""
 
     def frame(self, stream: bytes) -> list[bytes]:
         return self._cut(LineReader(stream))

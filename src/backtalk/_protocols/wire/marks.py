@@ -41,7 +41,7 @@ class Marks:
         if not (start < end and self._is_free(start, end) and 0 <= first <= last):
             return
         field, written = self._fields.get(covers, str(len(self._fields))), self._request[start:end]
-        # The least width, so that a shorter field is not given leading zeros.
+        # Prefer the least width, so that a field that shrinks does not get leading zeros.
         for width in (end - start,) if form in (Form.BIG, Form.LITTLE) else (1, end - start):
             length = Length(field, form, width, plus)
             if last <= len(self._request) and width < 20 and length.encode(last - first) == written:

@@ -8,17 +8,17 @@ from backtalk._model.protocol import Dialogue
 MALFORMED = "malformed"
 """The state of a reply that cannot be read."""
 ENCRYPTED = "encrypted"
-"""The one state, and the one label, of whatever is ciphertext."""
+"""The state of every encrypted reply, and the label of every encrypted request."""
 NOT_A_HEADER = -1
 _MAX_HEADER_BYTES = 32
 _T = TypeVar("_T")
 
 SizeOf = Callable[[bytes], int | None]
-"""From a packet's first bytes, its whole size, NOT_A_HEADER, or None if more bytes are needed."""
+"""Takes a packet's first bytes. Returns its size, NOT_A_HEADER, or None if it needs more."""
 
 
 def frame_by(size_of: SizeOf, stream: bytes) -> list[bytes]:
-    """Cut a stream into packets. Whatever cannot be read is the last one."""
+    """Cut a stream into packets. From the first unreadable header on, the rest is one packet."""
     packets, position = [], 0
     while position < len(stream):
         size = size_of(stream[position : position + _MAX_HEADER_BYTES])
@@ -29,7 +29,7 @@ def frame_by(size_of: SizeOf, stream: bytes) -> list[bytes]:
 
 
 class Stateful:
-    """Holds only immutable values and others of its kind, so that a dialogue can copy it."""
+    """Part of a dialogue, copied with it. Each attribute must be immutable, or `Stateful` too."""
 
     def copy(self) -> Self:
         clone = object.__new__(type(self))
@@ -81,7 +81,7 @@ class Reader(Stateful):
 
 
 class StreamDialogue(Dialogue):
-    """A dialogue whose copies have readers of their own."""
+    """A dialogue that reads streams. Copying it also copies its `Stateful` attributes."""
 
     def copy(self) -> Self:
         return _with_own_parts(super().copy())

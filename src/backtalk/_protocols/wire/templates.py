@@ -1,4 +1,14 @@
-"""Describing the requests of text protocols, from templates or from HTTP-like samples."""
+"""Describing the requests of text protocols, from templates or from HTTP-like samples.
+
+A template is a request with its fields in braces:
+
+    {guest}       a string            {5}           a number
+    {A|I|E}       one of these        {5:0-9}       a number with its valid range
+                                      {5:length}    a number that is mutated as a length
+
+A request is named by its verb, and by a second word in capitals: "SITE HELP" is SITE_HELP. A name
+that comes again is numbered, so the third template that begins with LIST is LIST3.
+"""
 
 import re
 from collections import Counter
@@ -25,7 +35,6 @@ _SEQUENCE = re.compile(rb"(\d+)( [A-Z]+)?")
 
 
 def fields(template: str) -> Iterator[Field | str]:
-    """In braces stand {text}, {one|of|these}, a number {5}, {5:0-9} or {5:length}."""
     for index, part in enumerate(_PLACE.split(template)):
         if index % 2:
             yield _field(part)
@@ -42,7 +51,6 @@ def _field(text: str) -> Field:
 
 
 def commands(*templates: str) -> list[Request]:
-    """A line each. It is named by its verb, and by a second word in capitals if there is one."""
     names = numbered(_NAME.findall(template)[0].replace(" ", "_") for template in templates)
     requests = []
     for name, template in zip(names, templates, strict=True):
@@ -61,7 +69,7 @@ def numbered(names: Iterable[str]) -> Iterator[str]:
 
 
 def graph(requests: Iterable[Request], table: Mapping[str, str], rest_after: str) -> list[Edge]:
-    """`table` says which names may follow which. "" is the start of a conversation."""
+    """`table` says which names may follow which ("" is the start). Others follow `rest_after`."""
     edges = [
         Edge(source or None, target)
         for sources, targets in table.items()
@@ -75,7 +83,7 @@ def graph(requests: Iterable[Request], table: Mapping[str, str], rest_after: str
 def requests_of(
     protocol: HeadProtocol, samples: Sequence[bytes], places: Mapping[str, bytes] | None = None
 ) -> list[Request]:
-    """Each is named by its method. `places` finds more references, by patterns with one group."""
+    """Describe each sample, named by its method. `places` has patterns for more references."""
     methods = (each.split()[0].decode() for each in samples)
     names = numbered("RESPONSE" if "/" in method else method for method in methods)
     return [
@@ -85,7 +93,7 @@ def requests_of(
 
 
 def _with_places(protocol: HeadProtocol, sample: bytes, places: Mapping[str, bytes]) -> bytes:
-    """With each reference written as its name and its default, between zero bytes."""
+    """The sample, with each reference written as its name and default between zero bytes."""
     for name, pattern in places.items():
         if found := re.search(pattern, sample):
             place = b"\0%b\0%b\0" % (name.encode(), found[1])

@@ -45,7 +45,7 @@ class TrialPath:
 
     @contextmanager
     def claim(self) -> Iterator[bool]:
-        """False if another process is at work on it."""
+        """Lock this trial. Yields False if another process holds the lock."""
         require_plain_file(self.configuration / _LOCKS, for_writing=False)  # it is only locked
         with open(self.configuration / _LOCKS, "ab") as locks:
             try:
@@ -56,7 +56,7 @@ class TrialPath:
             yield is_ours
 
     def new_draft(self) -> Path:
-        """Where to run the trial. What a killed run left there goes."""
+        """The folder to run the trial in. Whatever a killed run left there is removed."""
         if (draft := self.path.with_suffix(".unfinished")).is_symlink():
             draft.unlink()
         shutil.rmtree(draft, ignore_errors=True)
@@ -129,7 +129,7 @@ class ComparisonFolder:
         self.path = path
 
     def names(self) -> list[str]:
-        """Of the configurations that have a trial."""
+        """The names of the configurations that have a finished trial."""
         folders = self.path.iterdir() if self.path.is_dir() else ()
         names = (each.name for each in folders if _NAME.fullmatch(each.name))
         return sorted(filter(self.finished, names), key=str.casefold)
@@ -140,7 +140,7 @@ class ComparisonFolder:
         return [TrialPath(folder, number) for number in sorted(map(int, numbers))]
 
     def slots(self, name: str, trials: int, seconds: float) -> list[TrialPath]:
-        """For so many trials of that length. A shorter one keeps its place, and does not count."""
+        """The places for that many trials of `seconds`. A shorter trial stays, uncounted."""
         every = (TrialPath(self._folder_of(name), number) for number in count(1))
         fit = (each for each in every if not each.is_finished or each.read().lasted(seconds))
         return [next(fit) for _ in range(trials)]
@@ -171,7 +171,7 @@ class ComparisonFolder:
         if not _NAME.fullmatch(name):
             raise SetupError(
                 f"{name!r} cannot be a configuration's name.",
-                "Begin it with a letter or digit, and go on with up to 63 of those or of . _ + -",
+                "Use up to 64 letters, digits and . _ + -, beginning with a letter or a digit.",
             )
         if (folder := self.path / name).is_symlink() and folder.is_dir():
             raise SetupError(
@@ -185,7 +185,7 @@ def _require_trial(path: Path) -> None:
     if not (is_campaign(path) or is_aflnet_output(path)):
         raise SetupError(
             f"{path} is neither a campaign nor an output folder of AFLNet's.",
-            "A trial is what either fuzzer's -o names; AFLNet's has fuzzer_stats and"
+            "Give the folder that the fuzzer's -o named. AFLNet's holds fuzzer_stats and"
             " replayable-queue.",
         )
 

@@ -87,7 +87,7 @@ class Figure(NamedTuple):
 
 
 Figures = dict[str, Figure]
-"""By configuration."""
+"""A figure for each configuration, by name."""
 
 
 class FindingFigures(NamedTuple):
@@ -168,7 +168,7 @@ def _totals(curves: Mapping[str, Sequence[Curve]]) -> dict[str, int]:
         sizes = (f"{dict(totals)[MAIN_MEASURE]:,} ({name})" for totals, name in builds.items())
         raise SetupError(
             f"The trials were measured on different builds, of {' and '.join(sizes)} branches.",
-            "Remove the files NAME/N.json of one of them, and give --coverage the other.",
+            "Remove one build's measurements (NAME/N.json), and give --coverage the other build.",
         )
     return dict(next(iter(builds), ()))
 

@@ -25,7 +25,7 @@ class Found(NamedTuple):
 class Reading(NamedTuple):
     time_s: float
     covered: dict[str, int]
-    """Of functions, branches and so on."""
+    """How many functions, branches and so on were covered."""
 
 
 class Curve(NamedTuple):
@@ -54,7 +54,7 @@ class Trial:
 
 
 def reading_times(trial: Trial, wanted_s: float) -> list[float]:
-    """Mostly the same for all trials, so that a long one can be set beside short ones."""
+    """When to measure coverage. Trials share most times, so that long and short ones compare."""
     late = range(_LATE_READINGS_EVERY_S, int(trial.seconds) + 2, _LATE_READINGS_EVERY_S)
     usual = map(float, filter(trial.lasted, (*_EARLY_READINGS_S, *late)))
     earlier = [each.time_s for each in trial.curve.readings] if trial.curve else []

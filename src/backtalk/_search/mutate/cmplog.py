@@ -43,7 +43,7 @@ _BINARY_COLOR_BYTES = 8
 _NAME = re.compile(rb"[A-Za-z_]{1,16}|.?", re.S)
 
 _Kind = tuple[bytes, int, bytes]
-"""Of a guess: the request's name, roughly where in it, and what to put there."""
+"""What makes guesses alike: the request's name, roughly where in it, and the replacement."""
 
 
 class Guess(NamedTuple):
@@ -274,7 +274,7 @@ class ComparingMutator:
             if guess.is_token:
                 self._note_token(guess.replacement, request[guess.start : guess.end])
             kind = self._kind_of(guess, request)
-            # Again now and then, as it may do more in another state.
+            # Repeat a kind of guess now and then, because it may do more in another state.
             tries = self._tries[kind]
             if kind not in kinds and (not tries or rng.random() * (2 * tries) ** 2 < 1):
                 promise = min(guess.evidence, _SURE_BYTES) + rng.random() - tries
@@ -301,7 +301,7 @@ class ComparingMutator:
 
 
 def _replaced(case: Case, index: int, start: int, end: int, replacement: bytes) -> Case | None:
-    """None unless those bytes of that step lie in one literal."""
+    """The case with those bytes of one step replaced. None unless they lie in one literal."""
     step, offset = case[index], 0
     segments = list(step.message.segments) or [b""]
     for position, part in enumerate(resolve(segments, {})):

@@ -63,7 +63,7 @@ class HeadTable:
 
 
 def _number_of(field: Field) -> Number:
-    """A string shows by its default whether a number in it is text."""
+    """How the field writes numbers. For a string, its default shows whether they are text."""
     is_text = field.default.isascii() and field.default.decode().isprintable()
     is_binary = not is_text or (field.size and not field.default)
     return field.number or (Number(8 * _width(field)) if is_binary else _DECIMAL)
@@ -119,7 +119,7 @@ def special_value(field: Field, rng: Random) -> bytes:
 
 
 def _valid_range(field: Field) -> tuple[int, int]:
-    """Without one given, all versions up to the described one."""
+    """The field's bounds, or without any, all versions from 0 up to the described one."""
     if field.bounds:
         return field.bounds
     with suppress(ValueError):
@@ -206,7 +206,7 @@ class FieldEdits:
 def put(
     request: Request, message: Message, slot: MutableField, value: Segment, rng: Random
 ) -> Message:
-    """With the field's new value, and a choice drawn for each group that its blocks follow."""
+    """Set the field's value, and draw a new choice for each group that its blocks are tied to."""
     for name in slot.groups:
         group = request.nodes[name]
         if isinstance(group, Field) and group.choices:

@@ -129,7 +129,7 @@ def replace_number(data: bytearray, rng: Random) -> None:
 
 
 def lengthen_word(data: bytearray, rng: Random) -> None:
-    """To just past a likely buffer size, with a letter, so that it stays one word."""
+    """Pad a word to just past a likely buffer size. Letters keep it one word."""
     start, end = pick_span(WORD, data, rng)
     size = 16 << min(below(rng, 9), below(rng, 9))
     data[start:end] = data[start:end].ljust(size + below(rng, 9), b"A")

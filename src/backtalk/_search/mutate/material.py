@@ -106,7 +106,7 @@ class Material:
         """Successive steps of some seed. Empty only if no seed has any."""
         if not self._seeds:
             return ()
-        # The smaller of two: huge requests are slow, and would spread through the corpus.
+        # Take the smaller of two runs: huge requests are slow, and would spread through the corpus.
         return min(self._any_run(rng, most), self._any_run(rng, most), key=_longest_message)
 
     def _any_run(self, rng: Random, most: int) -> Case:

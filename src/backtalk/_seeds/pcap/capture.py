@@ -32,7 +32,7 @@ class Collector:
         self.other_packets = 0
 
     def conversations(self, packets: Iterable[Packet]) -> list[CapturedConversation]:
-        """In the order in which they began."""
+        """The conversations on the wanted ports, in the order in which they began."""
         size = count = 0
         for packet in packets:
             if not self._add(packet):
@@ -147,7 +147,9 @@ class Capture:
             return []
         found, others = self._gather([(transport, port) for transport in self._transports])
         if found and others:
-            text = f"{self._name}: took port {port}, and left out {others:,} packets of others."
+            text = (
+                f"{self._name}: took port {port}, and left out {others:,} packets of other ports."
+            )
             self._notify(Notice(text))
         return found
 

@@ -153,7 +153,7 @@ class Container:
             head = self._next_record(_SMALLEST_BLOCK_BYTES)
 
     def _next_record(self, head_length: int) -> bytes:
-        """Empty at the file's end."""
+        """The next record's header. Empty at the end of the file."""
         self._records += 1
         if self._stream is not self._file:
             self._refuse_bomb()

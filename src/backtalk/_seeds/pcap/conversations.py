@@ -78,7 +78,7 @@ def _usual_ports() -> frozenset[int]:
 def salvaged(
     conversation: CapturedConversation, name: str, protocol: Protocol | None, file_is_cut: bool
 ) -> tuple[Recording, list[str]]:
-    """What is whole, and a warning for each side that lost something."""
+    """The part of a conversation that is complete, and a warning for each side that lost data."""
     if conversation.transport is Transport.UDP:
         whole = [piece for piece in conversation.pieces if not piece.lost]
         lost = len(conversation.pieces) - len(whole)
@@ -101,7 +101,7 @@ def salvaged(
 def _up_to_holes(
     conversation: CapturedConversation,
 ) -> tuple[list[Piece], Piece | None, Piece | None]:
-    """Later requests build on a lost one, but are sound after a lost reply."""
+    """The pieces to keep, and each side's first hole. Only a lost request ends the conversation."""
     kept: list[Piece] = []
     server_hole, is_in_broken_reply = None, False
     for piece in conversation.pieces:

@@ -43,12 +43,12 @@ class _Datagram:
     def __init__(self, first_seen: IpPayload, is_repeat: bool) -> None:
         self.first_seen = first_seen
         self.is_repeat = is_repeat
-        """One with this id was just completed, so these may be its fragments seen again."""
+        """A datagram with this id was just completed, so these fragments may be duplicates."""
         self._data, self._arrived = bytearray(), bytearray()
         self._length: int | None = None
 
     def contradicts(self, fragment: IpPayload) -> bool:
-        """Whether the id has gone to another datagram."""
+        """Whether the fragment belongs to another datagram that reuses this id."""
         start, end = fragment.offset, fragment.offset + len(fragment.data)
         if abs(fragment.time_s - self.first_seen.time_s) > _LIFETIME_S:
             return True
@@ -76,7 +76,7 @@ class _Datagram:
         return self._length is not None and self._whole_bytes >= self._length
 
     def payload(self) -> IpPayload:
-        """Up to the first hole. It keeps an offset if its first fragment is missing."""
+        """The data up to the first hole. Its offset is not 0 if the first fragment is missing."""
         data = bytes(self._data[: self._whole_bytes][: self._length])
         missing = (self._length or len(self._data) + 1) - len(data)
         return self.first_seen._replace(data=data, missing=missing, offset=int(not data))
@@ -88,7 +88,7 @@ class Fragments:
         self._completed = OrderedDict[object, None]()
 
     def add(self, payload: IpPayload) -> Iterator[IpPayload]:
-        """What is now whole, and what has been waited for long enough."""
+        """Yield the datagram that this completes, and any that are given up as incomplete."""
         if not payload.offset and not payload.has_more:
             yield payload
             return
@@ -136,20 +136,20 @@ class Packet(NamedTuple):
     """How many more bytes it had on the wire."""
     ip_id: int
     vantage: int
-    """Differs between the sightings of one packet on several interfaces."""
+    """Where it was captured. This differs when one packet is seen on several interfaces."""
     seq: int = 0
     ack: int = 0
     flags: int = 0
 
     @property
     def ends(self) -> tuple[Endpoint, Endpoint]:
-        """The same for both directions."""
+        """The two endpoints, sorted, so that both directions give the same pair."""
         one, other = self.source, self.destination
         return (one, other) if one < other else (other, one)
 
 
 class Decoder:
-    """Counts what it cannot read, since that may have been wanted."""
+    """Decodes frames, and counts those that it cannot read, to warn the user of them."""
 
     def __init__(self) -> None:
         self.unknown_links = Counter[int]()
@@ -219,7 +219,7 @@ class Decoder:
 
 
 def _after_link_header(frame: CapturedFrame) -> bytes:
-    """Empty unless it is IP."""
+    """The bytes after the link header. Empty unless they are IP."""
     if frame.link_type == _ETHERNET:
         header = header_of(ethernet.Ethernet, frame.data)
         kind = header.type
@@ -235,7 +235,7 @@ def _after_link_header(frame: CapturedFrame) -> bytes:
 
 
 def _body(data: bytes, start: int, declared_end: int, frame: CapturedFrame) -> tuple[bytes, int]:
-    """Without padding, and how much is missing. With segmentation offload, no end is declared."""
+    """The body without padding, and its missing bytes. Segmentation offload declares no end."""
     end = declared_end or len(data) + frame.wire_length - len(frame.data)
     body = data[start:end]
     return body, max(0, end - start - len(body))

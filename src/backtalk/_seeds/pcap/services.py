@@ -31,11 +31,11 @@ class CapturedService:
     port: int
     conversations: int = 0
     protocol: str = ""
-    """The built-in one that it plainly speaks."""
+    """The built-in protocol that it clearly speaks, if any."""
     is_wanted_protocol: bool = False
     has_answered: bool = False
     is_guessed: bool = True
-    """Its port may be a client's."""
+    """Nothing showed which side is the server, so this port may be a client's."""
 
     def __str__(self) -> str:
         count = counted(self.conversations, "conversation")
@@ -139,7 +139,7 @@ class Survey:
 
 
 def chosen(services: Sequence[CapturedService], wanted: Wanted, name: str) -> list[CapturedService]:
-    """Empty if there is plainly none of this protocol."""
+    """The services to take seeds from. Empty if clearly none speaks the wanted protocol."""
     if protocol := wanted.protocol:
         fitting = [
             each

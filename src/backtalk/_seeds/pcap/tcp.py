@@ -65,7 +65,7 @@ def opener(packets: Sequence[Packet]) -> Endpoint | None:
 
 
 def pieces(packets: Sequence[Packet]) -> Iterator[Piece]:
-    """Each byte of one connection once. Acknowledgements give the order; failing them, arrival."""
+    """A connection's data without retransmissions, ordered by acknowledgement or else arrival."""
     one, other = (_Stream(packets, sender) for sender in packets[0].ends)
     while one.queue and other.queue:
         mine, theirs = one.queue[0], other.queue[0]
@@ -133,7 +133,7 @@ class _Stream:
 
 
 def _without_overlaps(spans: list[tuple[int, int, Packet]]) -> list[tuple[int, int, Packet, bytes]]:
-    """By offset. Where segments overlap, the one that came first holds."""
+    """The data sorted by offset. Where segments overlap, the one that arrived first wins."""
     starts: list[int] = []
     ends: list[int] = []
     kept = []

@@ -18,7 +18,7 @@ class UdpFlow:
     client: Endpoint
     server: Endpoint
     datagrams: list[tuple[bool, Packet]] = field(default_factory=list)
-    """With whether the client sent it."""
+    """Each datagram, with whether the client sent it."""
     unanswered: Packet | None = None
     reply_ports: set[int] = field(default_factory=set)
     """Other ports that the server answered from, as TFTP's does."""
@@ -33,7 +33,7 @@ def answers_from_another_port(request: Packet, packet: Packet) -> bool:
 
 
 def is_bootp_request(packet: Packet) -> bool | None:
-    """None unless it is DHCP, whose addresses do not say who is speaking to whom."""
+    """Whether a DHCP packet is a request, which its addresses do not tell. None if not DHCP."""
     if packet.data.startswith(_BOOTP_COOKIE, _BOOTP_COOKIE_AT):
         return packet.data[0] == _BOOTP_REQUEST
     return None
@@ -46,7 +46,7 @@ def _is_group(endpoint: Endpoint) -> bool:
 
 
 class UdpFlows:
-    """Sorts the datagrams of the servers on these ports."""
+    """Sorts the datagrams of the servers on these ports into conversations."""
 
     def __init__(self, ports: Collection[int]) -> None:
         self._ports = ports
@@ -55,7 +55,7 @@ class UdpFlows:
         self._latest_by_client_port: dict[int, UdpFlow] = {}
 
     def add(self, packet: Packet) -> bool:
-        """Whether it was one of theirs."""
+        """Add a datagram to its conversation. Returns False if it is another server's."""
         source, destination = packet.source, packet.destination
         if source.port not in self._ports and destination.port not in self._ports:
             return self._add_on_reply_port(packet)

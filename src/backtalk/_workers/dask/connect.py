@@ -42,12 +42,12 @@ class Cluster:
 
     @property
     def tls_files(self) -> dict[str, Path]:
-        """By their flags."""
+        """The TLS files that were given, by their flags."""
         files = zip(_TLS_SETTINGS, (self.tls_ca_file, self.tls_cert, self.tls_key), strict=True)
         return {flag: file for flag, file in files if file}
 
     def address(self) -> str:
-        """Always with a host: without one, Dask would pick an address, or start a cluster."""
+        """The scheduler's full address. Without a host, Dask would pick one, or start a cluster."""
         text = self.scheduler.strip()
         if "://" not in text and ("/" in text or text.endswith(".json") or os.path.isfile(text)):
             text = _address_in(Path(text))
@@ -84,13 +84,13 @@ def _address_in(file: Path) -> str:
 
 
 def silence_dask() -> None:
-    """Its tracebacks would land on the status screen, and we report what they mean ourselves."""
+    """Dask's tracebacks would land on the status screen. backtalk reports their causes itself."""
     logging.disable()
     warnings.simplefilter("ignore", VersionMismatchWarning)
 
 
 def security_for(cluster: Cluster, address: str) -> Security | None:
-    """None leaves it all to Dask's configuration, which may name a loader."""
+    """The TLS settings. None leaves them to Dask's configuration, which may name a loader."""
     given: dict[str, Any] = {}
     for flag, file in cluster.tls_files.items():
         given[_TLS_SETTINGS[flag]] = str(file)
@@ -166,6 +166,6 @@ def _explained(address: str, error: BaseException) -> SetupError:
         )
     return SetupError(
         f"Something listens at {address}, but does not let backtalk in as a Dask client.",
-        "See that this is the scheduler's port and not the dashboard's, that tcp:// or tls:// is"
-        " as it prints, and that its authority has signed --tls-cert.",
+        "Check that this is the scheduler's port and not the dashboard's, that tcp:// or tls://"
+        " matches the address that the scheduler prints, and that its CA has signed --tls-cert.",
     )

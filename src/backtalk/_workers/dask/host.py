@@ -45,7 +45,7 @@ class _Leased:
         self._has_lapsed = False
 
     def watch(self) -> None:
-        """Until the worker has ended. Its reports are gathered, or it would block on them."""
+        """Gather the worker's reports until it ends, or it would block on sending them."""
         handle = self._handle
         try:
             while not handle.has_ended:
@@ -108,6 +108,6 @@ def go_on(key: Hashable, turn: TaskRequest) -> TaskResult:
 
 
 def evict(key: Hashable) -> None:
-    """What a killed coordinator left would hold the core, and without a sandbox the port."""
+    """End a worker that a killed coordinator left. It holds a core, and perhaps the port."""
     if leased := _workers.pop(key, None):
         leased.end()

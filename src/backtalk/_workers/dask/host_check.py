@@ -44,7 +44,7 @@ def require_same_version(theirs: str) -> None:
 
 @cache
 def _own_version() -> str:
-    """With a digest, as the clones of different commits have one number."""
+    """The version with a digest of the source, because different commits share a version number."""
     digest = hashlib.sha256()
     for file in sorted(Path(__file__).parents[2].rglob("*.py")):
         digest.update(file.read_bytes())
@@ -64,7 +64,7 @@ class Inventory:
     variables: dict[str, str]
 
     def doubts_about(self, other: "Inventory") -> list[str]:
-        """The differences that may be meant. Raises for one that cannot be."""
+        """The names of the files and variables that differ. Raises if a program differs."""
         for name, digest in self.programs.items():
             if other.programs[name] != digest:
                 raise SetupError(
@@ -98,7 +98,7 @@ def inventory(target: Target, builds: Sequence[Command]) -> Inventory:
 
 
 def _digest(path: Path) -> str:
-    """Empty for what is no readable file."""
+    """The file's SHA-256. Empty if it is not a readable file."""
     try:
         return _digest_as_of(path, path.stat().st_ctime_ns) if path.is_file() else ""
     except OSError:

@@ -153,7 +153,9 @@ class _Run:
         elif coordinator.has_begun:
             self._name_unfilled_roles()
         elif not group.count(State.WORKING) and monotonic() - self._started > connect_timeout_s():
-            text = "Still waiting for a Dask worker to answer. Other clients' tasks may fill them."
+            text = (
+                "Still waiting for a Dask worker to answer. Other clients may be keeping it busy."
+            )
             coordinator.notify(Notice(text))
 
     def _name_unfilled_roles(self) -> None:
@@ -162,7 +164,7 @@ class _Run:
         free = usable - (len(self._coordinator.roles) - len(vacant))
         for search, build in vacant[free:] if usable else ():
             role = f"--also-build {build[0]}" if build else f"the method {search.method}"
-            group.warn(f"The cluster has no thread left for {role}. The next to join takes it.")
+            group.warn(f"The cluster has no thread left for {role}. Add a Dask worker to run it.")
 
     def _wait_for_workers(self) -> None:
         coordinator = self._coordinator

@@ -112,7 +112,7 @@ class SlotGroup:
     coordinator: Coordinator
     leave_out: Path
     campaign: Hashable
-    """The same when it is resumed."""
+    """Identifies the campaign, also after a resume."""
     wanted: host_check.Inventory
     slots: dict[tuple[str, int], "Slot"] = field(default_factory=dict)
     is_stopping: bool = False

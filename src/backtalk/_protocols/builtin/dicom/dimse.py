@@ -45,7 +45,7 @@ class Assembler(Stateful):
         self._command = b""
 
     def parts(self, fragments: Cursor) -> list[Part]:
-        """What the body of a P-DATA-TF completes."""
+        """The commands and data sets that the body of this P-DATA-TF completes."""
         parts = []
         while fragments:
             fragment = fragments.vector(4)
@@ -126,5 +126,5 @@ def _mark_elements(elements: Cursor, explicit: bool, depth: int = 0) -> None:
             continue
         value = elements.vector(width, Form.LITTLE)
         if depth < _MAX_DEPTH and _ITEM in (tag, value.peek(4)):
-            # Leniently, as an item may also hold compressed pixels.
+            # Ignore errors inside an item, because it may also hold compressed pixels.
             _mark_elements(value.apart(), explicit, depth + 1)

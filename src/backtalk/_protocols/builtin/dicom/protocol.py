@@ -172,7 +172,7 @@ def _mark_items(body: Cursor) -> None:
     items = []
     while body:
         items.append(_open(body, 2))
-    # From the end, as marks are limited, and a client may propose 128 contexts that are all alike.
+    # Go from the end: marks are limited, and 128 alike contexts could use them all up.
     for kind, item in items[:2] + items[:1:-1]:
         if kind in (_PROPOSED_CONTEXT, _ANSWERED_CONTEXT):
             item.skip(4)

@@ -25,7 +25,7 @@ _HELLO = re.compile(rb"\x16\x03[\0-\4]..\x01\0..\x03[\0-\4]", re.S)
 
 
 class TlsDialogue(StreamDialogue):
-    """It has no keys until a message refers to them. From then on it protects all that it sends."""
+    """Sends bytes as they are until a message refers to keys. From then on it encrypts them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -110,7 +110,7 @@ class Tls(Protocol):
         return marked(request, _mark_records)
 
     def case_of(self, requests: Sequence[bytes]) -> Case:
-        """Conversations of described messages alone are live. No recording is one of those."""
+        """Use live keys only if every request is a described message, which no recording's are."""
         if _HELLO.match(b"".join(requests[:1])) and all(each in _described() for each in requests):
             return tuple(Send(_described()[each]) for each in requests)
         return super().case_of(requests)
@@ -143,7 +143,7 @@ def _mark_records(stream: Cursor) -> None:
         kind, body = stream.number(3) >> 16, stream.vector(2)
         if kind == names.HEARTBEAT:
             marks.mark_heartbeat(body)
-        # Or it is ciphertext, or part of a message that lies in several records.
+        # A body that does not parse is ciphertext, or part of a message that spans records.
         elif kind == names.HANDSHAKE and body.fits(_mark_handshakes):
             _mark_handshakes(body)
 

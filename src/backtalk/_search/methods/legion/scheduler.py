@@ -37,7 +37,7 @@ class TreeScheduler:
         if seed.initial or not self.tree.root.simulation:
             self.tree.attach(Prefix(seed, 0, self.tree.root))
         if trace.known_ends is not None and not seed.initial:
-            # From where it branched off, it may well do so again.
+            # Attach it where it left the known tree, since a mutant may branch off there again.
             node, length = trace.ends[trace.known_ends - 1]
             self.tree.attach(Prefix(seed, length, node, discoveries=1))
         self._attach_to_seedless(seed, trace.ends)

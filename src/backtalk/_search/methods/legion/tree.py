@@ -1,4 +1,7 @@
-"""AFLNetLegion's tree, in which a node stands for a whole sequence of replies."""
+"""AFLNetLegion's tree, in which a node stands for a whole sequence of replies.
+
+The UCT formula, which selects among the nodes, is in scheduler.py.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -33,20 +36,20 @@ class Prefix(Arm):
 
 @dataclass(eq=False, slots=True)
 class Simulation(Arm):
-    """The golden node: the choice to fuzz from its parent."""
+    """A simulation node: selecting it means fuzzing from its parent."""
 
     prefixes: list[Prefix] = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)
 class Node(Arm):
-    """White if a request's replies end here. Otherwise black: redundant, and only passed."""
+    """One reply. If no request's replies end here, the node is redundant and is only passed."""
 
     state: State
     parent: "Node | None"
     children: list["Node"] = field(default_factory=list)
     simulation: Simulation | None = None
-    """Only while it has seeds."""
+    """None while no seed leads to this node."""
     selectable: bool = False
     """It or a node below it has seeds."""
 
@@ -64,7 +67,7 @@ class Trace:
 
     nodes: list[Node]
     ends: list[tuple[Node, int]]
-    """Each white node, with the number of steps that lead to it."""
+    """Each node at which a request's replies end, with the number of steps that lead to it."""
     known_ends: int | None = None
     """How many of `ends` come before the first reply that was new to the tree, if any was."""
 
@@ -115,9 +118,9 @@ class Tree:
         while pending:
             parent, node = pending.pop()
             row: list[object] = [parent, node.state, node.selections, node.discoveries]
-            if golden := node.simulation:
-                seeds = [(p.seed.id, p.selections, p.discoveries) for p in golden.prefixes]
-                row += [golden.selections, golden.discoveries, seeds]
+            if simulation := node.simulation:
+                seeds = [(p.seed.id, p.selections, p.discoveries) for p in simulation.prefixes]
+                row += [simulation.selections, simulation.discoveries, seeds]
             yield row
             pending += [(index, c) for c in node.children if c.selections or c.discoveries]
             index += 1
@@ -125,14 +128,14 @@ class Tree:
     def restore(self, rows: list[Any]) -> None:
         """Rows for nodes and seeds that are no longer in the tree are passed over."""
         nodes: list[Node | None] = []
-        for parent, state, selections, discoveries, *golden in rows:
+        for parent, state, selections, discoveries, *simulated in rows:
             node = (above := nodes[parent]) and above.child(state) if nodes else self.root
             nodes.append(node)
             if node:
                 _set_counters(node, selections, discoveries)
-            if node and node.simulation and golden:
-                _set_counters(node.simulation, *golden[:2])
-                counters = {id: rest for id, *rest in golden[2]}
+            if node and node.simulation and simulated:
+                _set_counters(node.simulation, *simulated[:2])
+                counters = {id: rest for id, *rest in simulated[2]}
                 for prefix in node.simulation.prefixes:
                     _set_counters(prefix, *counters.get(prefix.seed.id, (0, 0)))
 

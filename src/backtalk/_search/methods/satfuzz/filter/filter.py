@@ -24,7 +24,7 @@ _OF_EACH_CLASS_FOR_A_STATE = 128
 
 class _Judged(NamedTuple):
     mutant: Case
-    """Held so that its id stays its own."""
+    """Kept alive, so that no other case can get the same `id()`."""
     passed: bool
     weight: int
 
@@ -107,7 +107,7 @@ class LearnedFilter:
         (own if own and own.weights else self._shared).learn(sample)
 
     def _count(self, judged: _Judged, label: bool, new: bool) -> None:
-        """It was judged before anything was learned from it, so it is held out."""
+        """Count a verdict. The model had not yet seen this mutant, so it is a held-out sample."""
         side = "passed" if judged.passed else "rejected"
         self._counts[f"{side}_{'valid' if label else 'invalid'}"] += judged.weight
         self._counts[f"{side}_new"] += judged.weight * new

@@ -74,7 +74,7 @@ class Learner:
     def __init__(self) -> None:
         self.samples = TrainingSet()
         self.weights: qrnn.Weights = []
-        """Empty until it begins."""
+        """Empty until `begin` is called."""
         self.steps = 0
         self.threshold = -math.inf
         self._adam = qrnn.Adam([])
