@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from backtalk._model.errors import SetupError
 from backtalk._seeds.dictionary import load_dictionary, parse_dictionary
-from backtalk._seeds.files import name_and_source, read_text
+from backtalk._seeds.files import name_and_source, read_text, read_toml
 from tests.support import PROTOCOLS
 from tests.support.descriptions import load
 from tests.support.editors import SAVED_AS
@@ -168,3 +168,21 @@ def test_a_dictionary_is_read_or_refused_by_line(text):
 def test_a_folder_holds_one_token_a_file(tmp_path):
     (tmp_path / "a").write_bytes(b'"as is"\n')
     assert load_dictionary(tmp_path) == [b'"as is"\n']
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_byte_order_mark_is_named_as_the_cause(tmp_path, encoding):
+    cause, transcript = "UTF-16 without a byte-order mark", "# backtalk transcript\n> NOOP\n"
+    for name, text, read in (
+        ("a.transcript", transcript, cases),
+        ("a.dict", '# verbs\n"USER"\n', load_dictionary),
+        ("backtalk.toml", "port = 21\n", read_toml),
+    ):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        with pytest.raises(SetupError) as raised:
+            read(tmp_path / name)
+        assert cause in raised.value.fix
+    (tmp_path / "a.txt").write_bytes(transcript.encode(encoding))
+    notices = []
+    cases(tmp_path / "a.txt", notify=notices.append)
+    assert [cause in each.text for each in notices] == [True]

@@ -4,12 +4,16 @@ import re
 from pathlib import Path
 
 from backtalk._model.errors import SetupError
-from backtalk._seeds.files import ESCAPES, decoded, files_in, read_file, unescaped
+from backtalk._seeds.files import ESCAPES, UNMARKED_UTF16, decoded, files_in, read_file, unescaped
 
 _NAME = rb"(?:[\w.-]+(?:@\d+)?\s*=?\s*)?"
 _ENTRY = re.compile(_NAME + rb'"((?:[^"\\]|\\.)*)"\s*(?:#.*)?', re.S)
 # AFL itself takes all between the first quote and the last.
 _ENTRY_WITH_BARE_QUOTES = re.compile(_NAME + rb'"(.*)"', re.S)
+_HOW_TO_WRITE = (
+    r'Write each token as "value" or name="value", with \\ for a backslash, \" for a quote and'
+    r" \xNN for any byte."
+)
 _ESCAPES = ESCAPES | {b'"': b'"'}
 
 
@@ -44,6 +48,5 @@ def parse_dictionary(data: bytes, name: str) -> list[bytes]:
 def _mistake(name: str, number: int, problem: str, line: bytes) -> SetupError:
     return SetupError(
         f"{name}, line {number}, {problem}: {line[:80].decode(errors='replace')}",
-        'Write each token as "value" or name="value", with \\\\ for a backslash, \\" for a'
-        " quote and \\xNN for any byte.",
+        UNMARKED_UTF16 if b"\0" in line else _HOW_TO_WRITE,
     )

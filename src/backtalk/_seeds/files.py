@@ -19,6 +19,7 @@ MAX_FILES = 100_000
 MAX_MESSAGES = 100_000
 MAX_CAPTURE_BYTES = 8 << 30
 DOS_END_MARK = "\x1a"
+UNMARKED_UTF16 = "It has zero bytes, like UTF-16 without a byte-order mark. Save the file as UTF-8."
 GZIP_MAGIC = b"\x1f\x8b"
 PCAPNG_MAGIC = b"\x0a\x0d\x0d\x0a"
 
@@ -147,8 +148,9 @@ def read_toml(file: Path) -> dict[str, Any]:
         number = re.search(r"at line (\d+)", str(error))
         lines = text.rstrip().split("\n")
         line = lines[min(int(number[1]), len(lines)) - 1 if number else -1]
-        raise SetupError(
-            f"{file} is not valid TOML: {error}: {line.strip()[:80]}",
+        fix = (
             'Write name = "value" on each line. Text needs straight quotes, and single ones if it'
-            " holds backslashes.",
-        ) from None
+            " holds backslashes."
+        )
+        problem = f"{file} is not valid TOML: {error}: {line.strip()[:80]}"
+        raise SetupError(problem, UNMARKED_UTF16 if "\0" in text else fix) from None

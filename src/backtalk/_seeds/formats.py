@@ -147,6 +147,9 @@ def _of_plain_file(
                 f"{name} is taken for a raw seed, so its `>` marks are sent. {advice}", warning=True
             )
         )
+    if transcript.has_title(text.replace("\0", "")):
+        problem = f"{name} has a transcript's title, but is taken for a raw seed."
+        notify(Notice(f"{problem} {files.UNMARKED_UTF16}", warning=True))
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
         problem = f"{name} begins like UTF-16 or UTF-32, but a raw seed is sent byte for byte."
         notify(Notice(f"{problem} If it is text, save it as UTF-8.", warning=True))

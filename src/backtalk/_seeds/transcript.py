@@ -14,7 +14,7 @@ from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
 from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._model.settings.target import Transport
-from backtalk._seeds.files import ESCAPES, MAX_FILE_BYTES, MAX_MESSAGES, unescaped
+from backtalk._seeds.files import ESCAPES, MAX_FILE_BYTES, MAX_MESSAGES, UNMARKED_UTF16, unescaped
 
 SUFFIX = ".transcript"
 _TITLE = "# backtalk transcript"
@@ -133,6 +133,7 @@ def parse_transcripts(text: str, name: str) -> list[Recording]:
                 )
         except _Mistake as mistake:
             problem, fix = mistake.args
+            fix = UNMARKED_UTF16 if "\0" in line else fix
             raise SetupError(f"{name}, line {number}, {problem}: {line[:80]}", fix) from None
     return [*found, _recording(name, len(found), settings, messages)]
 
