@@ -27,10 +27,6 @@ class AflnetOutput:
     started: float
     speed: SpeedSample
 
-    @property
-    def pace(self) -> SpeedSample:
-        return self.speed
-
     @classmethod
     def read(cls, folder: Path) -> Self:
         lines = (folder / _STATS).read_text(errors="replace").splitlines()
