@@ -19,6 +19,7 @@
 #define OPERAND_BYTES 32
 #define MAX_PERIODS 1024
 #define MAX_CHOSEN_TIMES 4096
+#define LISTED_PATH_BYTES 500
 #define LIST_VARIABLE ':'
 
 struct frame {
@@ -125,6 +126,22 @@ struct python_store {
     uint8_t bytes[64 << 20];
 };
 
+/* A module that some process has loaded. The worker fills in the numbers if it is to have traps. */
+struct listed_module {
+    uint64_t code_address; /* in the file's own addresses */
+    uint32_t code_bytes, block_count, first_edge;
+    uint32_t segment; /* the id of the shared memory with the code's copy, plus one */
+    char path[LISTED_PATH_BYTES], program[LISTED_PATH_BYTES];
+};
+
+struct traps {
+    uint32_t is_on;
+    uint32_t needs_worker; /* a trap has been hit, or a module listed */
+    uint32_t count;
+    uint64_t keys[MAX_MODULES]; /* each is set once its module is listed */
+    struct listed_module modules[MAX_MODULES];
+};
+
 struct shared {
     uint8_t map[MAP_BYTES];
     struct determinism determinism; /* on the page that the worker reads after every case */
@@ -145,6 +162,7 @@ struct shared {
     char variables[1 << 16];
     struct crash last_exit; /* the stack of the last exit with a status; `signal` is the process's id */
     struct module_notes module_notes[MAX_MODULES];
+    struct traps traps;
     struct python_store python_store;
 };
 

@@ -62,7 +62,8 @@ def test_every_seed_gets_a_turn_before_any_mutant(program, tmp_path):
 
 def test_an_uninstrumented_server_is_fuzzed_on_its_states(tmp_path):
     program = compile_program(tmp_path / "plain", PROGRAMS / "server.c", compiler="cc")
-    status, kept, _ = campaign(target_for(program, tmp_path), [Entry(1, case("COUNT"))], execs=500)
+    target = target_for(program, tmp_path, tracing=False)
+    status, kept, _ = campaign(target, [Entry(1, case("COUNT"))], execs=500)
     assert status.edges == 0
     assert len(kept) > 3
     assert status.states > 4

@@ -14,7 +14,7 @@ from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.snapshot import SnapshotExecutor
 from backtalk._target.executors.validate import behaviour
 from backtalk._target.local import LocalServer
-from testbed.examples import CHECKOUT, NAMES, Example
+from testbed.examples import CHECKOUT, Example
 from tests.support import backtalk, in_worker, tree
 
 pytestmark = [pytest.mark.servers, pytest.mark.ordinary_user]
@@ -41,9 +41,9 @@ LADDER = {
     "fork": ForkExecutor,
     "snapshot": lambda server: SnapshotExecutor(ForkExecutor(server)),
 }
-EXAMPLES = [pytest.param(Example(name, stock=True), id=f"{name}-stock") for name in NAMES] + [
+EXAMPLES = [pytest.param(Example(name, stock=True), id=f"{name}-stock") for name in EXPECTED] + [
     pytest.param(Example(name), id=name, marks=pytest.mark.instrumented)
-    for name in NAMES
+    for name in EXPECTED
     if Example(name).is_instrumented
 ]
 
@@ -71,7 +71,7 @@ def test_it_is_fuzzed_past_its_login_on_an_executor_that_agrees_with_restart(exa
         seeds = [entry.case for entry in store.entries() if entry.parent is None]
     assert status.fuzzing_execs == budget
     assert status.corpus > len(seeds)
-    assert (status.edges > 500) == example.is_instrumented
+    assert status.edges > (500 if example.is_instrumented else 0), notices
     assert [*LADDER].index(status.executor) >= [*LADDER].index(slowest_executor), notices
     assert tree(folder) == before
 

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "coverage/counters.h"
+#include "coverage/traps.h"
 
 #ifdef __x86_64__
 static const unsigned char RETURN_ZERO[] = {0x31, 0xc0, 0xc3};
@@ -354,6 +355,7 @@ HOOK void __gmon_start__(void)
     if (&__afl_already_initialized_forkserver)
         __afl_already_initialized_forkserver = 0;
     take_over_counters(__builtin_return_address(0));
+    add_traps_at(__builtin_return_address(0));
 }
 
 /* The hooks below flush the counters wherever a process would lose them. The worker reads those of
@@ -385,5 +387,6 @@ HOOK int dlclose(void *handle)
     flush_counters();
     int result = NEXT(dlclose)(handle);
     forget_unloaded_modules();
+    forget_unloaded_traps();
     return result;
 }

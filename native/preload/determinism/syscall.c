@@ -4,8 +4,11 @@
 
 #include <errno.h>
 #include <linux/futex.h>
+#include <linux/seccomp.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "coverage/traps.h"
 
 HOOK int execveat(int fd, const char *path, char *const argv[], char *const envp[], int flags);
 
@@ -64,6 +67,8 @@ HOOK long syscall(long number, ...)
         return execve((char *)a[0], (char **)a[1], (char **)a[2]);
     if (number == SYS_execveat)
         return execveat((int)a[0], (char *)a[1], (char **)a[2], (char **)a[3], (int)a[4]);
+    if (number == SYS_seccomp && (unsigned)a[0] == SECCOMP_SET_MODE_FILTER)
+        a[2] = allowing_returns(a[2]);
     long result = call(number, a);
     if (result >= 0)
         fix_answer(number, a, result);

@@ -13,6 +13,8 @@
 #include <threads.h>
 #include <unistd.h>
 
+#include "coverage/traps.h"
+
 #define MILLISECONDS(ms) (ms < 0 ? NULL : &(struct timespec){ms / 1000, ms % 1000 * 1000000l})
 #define FAILED_WITH(error) (result < 0 && errno == error)
 
@@ -48,10 +50,10 @@ WAIT_FOR(poll, (struct pollfd *fds, nfds_t count, int ms), (fds, count, ms), MIL
 WAIT_FOR(__poll_chk, (struct pollfd *fds, nfds_t count, int ms, size_t bytes),
          (fds, count, ms, bytes), MILLISECONDS(ms), !result)
 WAIT_FOR(ppoll, (struct pollfd *fds, nfds_t count, moment span, const sigset_t *mask),
-         (fds, count, span, mask), span, !result)
+         (fds, count, span, ALLOWING_TRAPS(mask)), span, !result)
 WAIT_FOR(__ppoll_chk,
          (struct pollfd *fds, nfds_t count, moment span, const sigset_t *mask, size_t bytes),
-         (fds, count, span, mask, bytes), span, !result)
+         (fds, count, span, ALLOWING_TRAPS(mask), bytes), span, !result)
 WAIT_FOR(select, (int count, fd_set *in, fd_set *out, fd_set *urgent, struct timeval *span),
          (count, in, out, urgent, span),
          (span ? &(struct timespec){span->tv_sec + span->tv_usec / 1000000,
@@ -60,11 +62,11 @@ WAIT_FOR(select, (int count, fd_set *in, fd_set *out, fd_set *urgent, struct tim
          !result)
 WAIT_FOR(pselect,
          (int count, fd_set *in, fd_set *out, fd_set *urgent, moment span, const sigset_t *mask),
-         (count, in, out, urgent, span, mask), span, !result)
+         (count, in, out, urgent, span, ALLOWING_TRAPS(mask)), span, !result)
 WAIT_FOR(epoll_wait, (int fd, struct epoll_event *events, int room, int ms), (fd, events, room, ms),
          MILLISECONDS(ms), !result)
 WAIT_FOR(epoll_pwait, (int fd, struct epoll_event *events, int room, int ms, const sigset_t *mask),
-         (fd, events, room, ms, mask), MILLISECONDS(ms), !result)
+         (fd, events, room, ms, ALLOWING_TRAPS(mask)), MILLISECONDS(ms), !result)
 WAIT_FOR(sigtimedwait, (const sigset_t *set, siginfo_t *info, moment span), (set, info, span), span,
          FAILED_WITH(EAGAIN))
 

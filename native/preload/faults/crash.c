@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "coverage/counters.h"
+#include "coverage/traps.h"
 #include "faults/faults.h"
 
 static const int FATAL_SIGNALS[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
@@ -43,6 +44,8 @@ static int is_watched(int number)
 
 static void on_fatal_signal(int number, siginfo_t *info, void *context)
 {
+    if (number == SIGTRAP && take_trap(info, context))
+        return;
     int saved_errno = errno;
     if (number == SIGTRAP && take_sample(crash, info, context)) {
         errno = saved_errno;
@@ -66,6 +69,10 @@ static void on_fatal_signal(int number, siginfo_t *info, void *context)
     if (action.sa_flags & SA_RESETHAND)
         server_actions[number] = (struct sigaction){.sa_handler = SIG_DFL};
     if (action.sa_handler != SIG_IGN) {
+        if (number == SIGTRAP && expects_traps()) { /* see install_before */
+            sigprocmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
+            sigprocmask(SIG_BLOCK, &action.sa_mask, NULL);
+        }
         if (action.sa_flags & SA_SIGINFO)
             action.sa_sigaction(number, info, context);
         else
@@ -83,6 +90,11 @@ static int install_before(int number, const struct sigaction *action)
     struct sigaction ours = *action;
     ours.sa_sigaction = on_fatal_signal;
     ours.sa_flags = (action->sa_flags & (SA_NODEFER | SA_RESTART)) | SA_SIGINFO | SA_ONSTACK;
+    /* The server's handlers have traps too, so none of them may run while SIGTRAP is blocked. */
+    if (expects_traps()) {
+        uint64_t *mask = (uint64_t *)&ours.sa_mask;
+        *mask = number == SIGTRAP ? ~FAULTS : *mask & ~BIT(SIGTRAP);
+    }
     return __sigaction(number, &ours, NULL);
 }
 
@@ -139,6 +151,8 @@ __attribute__((constructor)) static void watch_for_crashes(void)
             if (__sigaction(FATAL_SIGNALS[i], NULL, &existing) == 0)
                 install_before(FATAL_SIGNALS[i], &existing);
         }
+        if (!active_tally()) /* which patches the code itself */
+            start_traps();
     }
     errno = saved_errno;
 }

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/seccomp.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "coverage/traps.h"
 #include "faults/faults.h"
 #include "fork_server/restore.h"
 #include "fork_server/rewind.h"
@@ -211,6 +213,8 @@ HOOK int prctl(int option, ...)
         return 0;
     if (option != PR_SET_NAME && option != PR_GET_NAME && option != PR_CAPBSET_READ)
         forbid_rewinding(); /* it may have set a seccomp filter, or something else that lasts */
+    if (option == PR_SET_SECCOMP && arguments[0] == SECCOMP_MODE_FILTER)
+        arguments[1] = allowing_returns(arguments[1]);
     return (int)syscall(SYS_prctl, option, arguments[0], arguments[1], arguments[2], arguments[3]);
 }
 

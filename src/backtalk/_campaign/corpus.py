@@ -16,6 +16,7 @@ class Corpus:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self._unreported: dict[int, Answered] = {}
+        self.has_edges = False
         self.coverage = Coverage()
         self.machine = StateMachine()
         self.favourites = Favourites()
@@ -26,15 +27,15 @@ class Corpus:
 
     def _new_transitions(self, outcome: Outcome) -> set[tuple[State, State]]:
         """Those that a case is kept for. Without edges, there is nothing else to go by."""
-        if self._parts.keep is Keep.EDGES and outcome.features:
+        if self._parts.keep is Keep.EDGES and (outcome.features or self.has_edges):
             return set()
         return self.machine.new_transitions(outcome)
 
-    def confirms(self, first: Outcome, rerun: Outcome) -> bool:
+    def confirms(self, first: Outcome, rerun: Outcome, is_partial: bool = False) -> bool:
         """Whether a rerun showed again something that was new in the first run."""
         if rerun.verdict is not Verdict.OK:
             return False
-        new_edges = self.coverage.confirms(first.features, rerun.features)
+        new_edges = self.coverage.confirms(first.features, rerun.features, is_partial)
         new_transitions = self._new_transitions(first) & self._new_transitions(rerun)
         return new_edges or bool(new_transitions)
 
@@ -43,6 +44,7 @@ class Corpus:
         seed = Seed(entry.id, entry.case, replies, outcome.is_final, initial=entry.parent is None)
         seed.new_edges = self.coverage.new_edges(outcome.features).tolist()
         seed.has_new_edges = self.coverage.add(outcome.features)
+        self.has_edges |= seed.has_new_edges
         if seed.has_new_edges or seed.initial:
             answered = outcome.exchanges if seed.initial else outcome.exchanges[-1:]
             seed.heard = b"\n".join(each.received[:_HEARD_BYTES] for each in answered)

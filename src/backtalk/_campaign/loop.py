@@ -6,6 +6,7 @@ that met them, and are confirmed and shrunk between rounds, so no mutant's cost 
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from random import Random
 from time import monotonic
@@ -35,6 +36,8 @@ from backtalk._target.server.shared_memory import logged_comparisons
 _GAIN_WITHOUT_NEW_EDGES = 0.03
 _FIRST_TURNS_S = 30.0
 _STABILITY_RERUNS = 2
+# With traps, a run that shows all edges is slow. Only one kept case in so many gets those reruns.
+_STABILITY_SAMPLE = 16
 _SEEDS_FOR_EACH_STREAM = 4
 _REPORT_EVERY_S = 0.25
 
@@ -49,6 +52,9 @@ class Loop:
         self._server = server
         self._protocol = server.protocol
         self._memory = server.process.memory if server.process else None
+        self._all_edges = server.process.all_edges if server.process else nullcontext
+        self._is_partial = False
+        """A mutant's first outcome may lack the edges that are known."""
         self._started = self._next_report = monotonic()
         self._execs = self._fuzzing_execs = self._loaded = 0
         self._must_stop = False
@@ -112,9 +118,13 @@ class Loop:
             )
 
     def _fuzz(self) -> None:
+        if self._server.process and self._server.has_traps:
+            self._server.process.known_edges = self._corpus.coverage.known
+            self._is_partial = True
         for choice, seconds in self._choices():
             self._round(choice, seconds)
-            self._take_in_others_cases()
+            with self._all_edges():
+                self._take_in_others_cases()
             self._triage()
 
     def _choices(self) -> Iterator[tuple[Choice, float]]:
@@ -137,7 +147,12 @@ class Loop:
             outcome = self._run_mutant(mutant, choice)
             looks_new = self._judge(mutant, choice, outcome)
             cost = self._meter.read() - began
-            gain = self._keep(mutant, choice, outcome) if looks_new else 0
+            gain = 0.0
+            if looks_new:
+                # One that is new only in its replies is not worth a run with every trap armed.
+                has_new_edges = self._corpus.coverage.has_new(outcome.features)
+                with self._all_edges() if has_new_edges else nullcontext():
+                    gain = self._keep(mutant, choice, outcome)
             for part in self._parts.adaptive:
                 part.credit(choice, mutant.mutation, gain, self._rounds.bounded(cost))
             # With --stop-on-finding, a new finding is confirmed at once.
@@ -174,7 +189,7 @@ class Loop:
         """Add the case to the corpus if a rerun confirms it, and return the gain."""
         case = mutant.case[: outcome.steps_run]
         rerun = self._rerun(case, choice.start)
-        if not (self._may_learn(rerun) and self._corpus.confirms(outcome, rerun)):
+        if not (self._may_learn(rerun) and self._corpus.confirms(outcome, rerun, self._is_partial)):
             return 0
         if self._plan.search.trim:
             edges = self._corpus.coverage.new_edges(rerun.features)
@@ -192,8 +207,9 @@ class Loop:
         self._link.found(entry, rerun)
         self._counters.found(choice.state, mutant.mutation)
         seed = self._corpus.add(entry, rerun, choice)
-        self._measure_stability(seed, choice.start, rerun, _STABILITY_RERUNS)
-        return 1 if seed.has_new_edges or not rerun.features else _GAIN_WITHOUT_NEW_EDGES
+        if not self._is_partial or (seed.has_new_edges and entry.id % _STABILITY_SAMPLE == 0):
+            self._measure_stability(seed, choice.start, rerun, _STABILITY_RERUNS)
+        return 1 if seed.has_new_edges or not self._corpus.has_edges else _GAIN_WITHOUT_NEW_EDGES
 
     def _hand_on_faults(self) -> bool:
         """Store the supervisor's faults as findings. True if any of them is new."""
@@ -223,7 +239,7 @@ class Loop:
         has_streams = "fix_randomness" in self._server.determinism_settings
         if not (has_streams and self._streams.is_due(self._fuzzing_execs)):
             return
-        with self._streams.moving_on(self._fuzzing_execs):
+        with self._streams.moving_on(self._fuzzing_execs), self._all_edges():
             self._supervisor.use_random_key(self._streams.key)
             for case, features in self._first_features:
                 if (outcome := self._rerun(case, 0)).verdict is Verdict.OK:
@@ -337,6 +353,7 @@ class Loop:
             execs=earlier.execs + self._execs,
             elapsed_s=self._elapsed_s(),
             edges=max(floor.edges, corpus.coverage.edge_count),
+            coverage=floor.coverage or self._server.reach(corpus.coverage.edges),
             states=max(floor.states, corpus.machine.state_count),
             transitions=max(floor.transitions, corpus.machine.transition_count),
             corpus=self._entry_count,

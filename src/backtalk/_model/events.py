@@ -147,6 +147,8 @@ class Status:
     elapsed_s: float = 0.0
     """Over all runs of the campaign."""
     edges: int = 0
+    coverage: tuple[Reach, ...] = ()
+    """The same, by source. With several workers, it is that of the one which has most."""
     states: int = 0
     transitions: int = 0
     corpus: int = 0

@@ -1,7 +1,7 @@
 """What happened when a case was run: the exchanges, the verdict, and the stack of a fault."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from typing import NamedTuple, Self
@@ -20,6 +20,9 @@ SKIPPED_LABEL = "(skipped)"
 
 Features = bytes
 """Native 32-bit words in ascending order, each `edge << 3 | hit bucket`."""
+
+KnownEdges = Callable[[range], bytes]
+"""Gives one byte for each edge of a range, which is 0 unless the search has seen that edge."""
 
 
 class Location(NamedTuple):

@@ -16,6 +16,7 @@ from backtalk._model.events import (
     Entry,
     Finding,
     Notice,
+    Reach,
     Sample,
     Status,
     Topic,
@@ -86,7 +87,7 @@ class CampaignReader:
                 table: self._database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
                 for table in ("corpus", "findings")
             }
-            return well_typed(Status(**json.loads(self._setting("status")) | counts))
+            return _status_of(json.loads(self._setting("status")) | counts)
 
     def is_untested(self) -> bool:
         """Whether the latest run has ended, or is still, short of its first mutant."""
@@ -151,7 +152,9 @@ class CampaignReader:
         """Ever further apart as the campaign ages. The last is the latest status."""
         with self._reading():
             rows = self._rows("SELECT unix_time, status FROM timeline ORDER BY elapsed_s")
-            return [well_typed(Sample(time, Status(**json.loads(status)))) for time, status in rows]
+            return [
+                well_typed(Sample(time, _status_of(json.loads(status)))) for time, status in rows
+            ]
 
     def saved_parts(self) -> dict[str, bytes]:
         with self._reading():
@@ -187,3 +190,9 @@ def statistics_of(counts: Mapping[Count, int]) -> Statistics:
             case Topic.FILTER:
                 result.filter[figure] = value
     return result
+
+
+def _status_of(stored: dict[str, Any]) -> Status:
+    figures = dict(stored)
+    coverage = tuple(well_typed(Reach(**each)) for each in figures.pop("coverage", ()))
+    return well_typed(Status(**figures, coverage=coverage))

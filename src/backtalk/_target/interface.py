@@ -1,11 +1,11 @@
 """The server under test, as the jobs see it. They never ask who started it."""
 
 import typing
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Collection, Sequence, Set
 from contextlib import AbstractContextManager
 
 from backtalk._model.case import Case
-from backtalk._model.events import Entry, Notice
+from backtalk._model.events import Entry, Notice, Reach
 from backtalk._model.outcome import Outcome
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Executor
@@ -43,6 +43,13 @@ class Server(typing.Protocol):
 
     def executor(self, seeds: Sequence[Entry], notify: Callable[[Notice], None]) -> Executor:
         """The one to fuzz with."""
+
+    @property
+    def has_traps(self) -> bool:
+        """Whether some of its coverage comes from traps. Known once there is an executor."""
+
+    def reach(self, edges: Collection[int]) -> tuple[Reach, ...]:
+        """How many of these edges each source of coverage has."""
 
     def reference(self, keeping: Set[str] = frozenset()) -> Executor:
         """Where a finding is tried: on a fresh server, keeping only these settings on."""

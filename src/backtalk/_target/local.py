@@ -3,17 +3,18 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Collection, Sequence, Set
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
-from backtalk._model.events import Entry, Notice
+from backtalk._model.events import Entry, Notice, Reach
 from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._target.client.connection import Address
+from backtalk._target.coverage.advice import advice_for
 from backtalk._target.coverage.sources import Sources
 from backtalk._target.executors import gdb
 from backtalk._target.executors.restart import RestartExecutor
@@ -41,10 +42,6 @@ _SANITIZER_SIGNS = {
 }
 # Every runtime of clang's holds UBSan's handlers. Only code that calls them describes its types.
 _UBSAN_TYPE = re.compile(rb"(?:[\0\1]\0[\0-\x80]\0|\xff\xff\0\0)'[ -&(-~]+'\0")
-_UNINSTRUMENTED = (
-    "The server is not instrumented: no edge is seen, so only its replies guide the search."
-    " Build it with CC=backtalk-cc or afl-clang-fast for coverage."
-)
 
 
 def _sanitizers_in(content: bytes) -> set[str]:
@@ -109,9 +106,19 @@ class LocalServer:
 
     def executor(self, seeds: Sequence[Entry], notify: Callable[[Notice], None]) -> Executor:
         # Imported late, as it loads NumPy, which the jobs that only replay do without.
+        from backtalk._target.coverage.trap_checks import TrapCheckingExecutor
         from backtalk._target.executors.auto import AutoExecutor
 
+        if self.coverage.traps.has_modules():
+            return TrapCheckingExecutor(self.process, self.coverage.traps, seeds, notify)
         return AutoExecutor(self.process, seeds, notify)
+
+    @property
+    def has_traps(self) -> bool:
+        return self.coverage.traps.is_enabled
+
+    def reach(self, edges: Collection[int]) -> tuple[Reach, ...]:
+        return self.coverage.reach(edges)
 
     def reference(self, keeping: Set[str] = frozenset()) -> Executor:
         return RestartExecutor(self.process, Start(untouched=True, keeping=frozenset(keeping)))
@@ -183,8 +190,8 @@ class LocalServer:
         elif process.reply_timeout.wait_s:
             text = "The server answers from a timer, so an unanswered request costs"
             notices.append(Notice(f"{text} {process.reply_timeout.wait_s * 1000:.0f} ms."))
-        if not any(outcome.features for outcome in outcomes):
-            notices.append(Notice(_UNINSTRUMENTED, warning=True))
+        if not (self.coverage.traps.has_modules() or any(each.features for each in outcomes)):
+            notices.append(Notice(advice_for(process), warning=True))
         return notices
 
     def setting(self, executor: str) -> dict[str, str]:

@@ -1,10 +1,10 @@
 """A server that is running already. It implements `Server`."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Collection, Sequence, Set
 from contextlib import AbstractContextManager
 
 from backtalk._model.case import Case
-from backtalk._model.events import Entry, Notice
+from backtalk._model.events import Entry, Notice, Reach
 from backtalk._model.outcome import Outcome
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import Transport
@@ -23,7 +23,7 @@ class RemoteServer:
     determinism_settings = frozenset[str]()
     process = None
     random_key = 0
-    takes_both_transports = False
+    takes_both_transports = has_traps = False
 
     def __init__(self, server: RemoteEndpoint) -> None:
         self.endpoint = server
@@ -40,6 +40,9 @@ class RemoteServer:
 
     def executor(self, seeds: Sequence[Entry], notify: Callable[[Notice], None]) -> Executor:
         return RemoteExecutor(self.endpoint)
+
+    def reach(self, edges: Collection[int]) -> tuple[Reach, ...]:
+        return ()
 
     def reference(self, keeping: Set[str] = frozenset()) -> Executor:
         return RemoteExecutor(self.endpoint, afresh=True)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from backtalk._model.events import Answered, Count, Finding, Progress, Status, Transition
+from backtalk._model.events import Answered, Count, Finding, Progress, Reach, Status, Transition
 from backtalk._model.outcome import Features, State
 from backtalk._model.settings.workers import Command
 from backtalk._model.worker_messages import Covered, KeptCase
@@ -94,6 +94,8 @@ class MergedProgress:
         self._execs = self.fuzzing_execs = self._mutants = self._invalid = 0
         """In this run."""
         self._executor = earlier.executor
+        self._coverage: tuple[Reach, ...] = ()
+        self._most_edges = 0
         self.is_loaded = False
         """A worker has played every seed and kept case on the campaign's own server."""
         self._loaded = 0
@@ -143,6 +145,8 @@ class MergedProgress:
         self._invalid += status.invalid - before.invalid
         if not build:
             self._executor = status.executor
+            if status.edges >= self._most_edges:
+                self._coverage, self._most_edges = status.coverage, status.edges
             self._loaded = max(self._loaded, status.loaded)
             self.is_loaded |= status.phase == "fuzzing"
         for transition in progress.transitions:
@@ -163,6 +167,7 @@ class MergedProgress:
             fuzzing_execs=self.fuzzing_execs,
             loaded=self._loaded,
             edges=max(floor.edges, len(self._edges)),
+            coverage=floor.coverage or self._coverage,
             states=max(floor.states, len(self._states)),
             transitions=max(floor.transitions, len(self._labels)),
             stability=min(earlier.stability, 1 - len(self._varying) / max(1, touched)),

@@ -9,7 +9,7 @@ from backtalk._campaign.findings.faults import FAULTS
 from backtalk._campaign.job import Link
 from backtalk._campaign.jobs.replay import telling_fault
 from backtalk._model.case import Case
-from backtalk._model.events import Entry, Finding, Notice
+from backtalk._model.events import Entry, Finding, Notice, Reach
 from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import Target
@@ -36,6 +36,7 @@ class CheckReport:
     address: Address
     executor: str
     edges: int
+    coverage: tuple[Reach, ...]
     stability: float
     unstable_functions: list[str]
     """Those with most varying edges first."""
@@ -64,7 +65,7 @@ class CheckJob:
             link.emit(notice)
         server.watch_edges()
         executor = server.executor(calibrated.seeds, link.emit)
-        coverage, failed = _rerun(executor, played)
+        coverage, failed = _rerun(executor, played, server.has_traps)
         executor.stop()
         seeds = [_judged(server, seed, failed.get(seed.case, run), link) for seed, run in played]
         return CheckReport(
@@ -73,6 +74,7 @@ class CheckJob:
             address=server.address,
             executor=executor.name,
             edges=coverage.edge_count,
+            coverage=server.reach(coverage.edges),
             stability=coverage.stability,
             unstable_functions=server.functions_at(coverage.varying_edges),
             setting=server.setting(executor.name),
@@ -90,14 +92,14 @@ def _judged(server: Server, seed: Entry, outcome: Outcome, link: Link) -> Played
 
 
 def _rerun(
-    executor: Executor, played: list[tuple[Entry, Outcome]]
+    executor: Executor, played: list[tuple[Entry, Outcome]], has_traps: bool
 ) -> tuple["Coverage", dict[Case, Outcome]]:
     """The seeds' coverage, and the outcomes of those that fail now though they did not at first."""
     from backtalk._search.feedback.coverage import Coverage
 
     coverage, failed = Coverage(), {}
     for seed, first in played:
-        if first.verdict is not Verdict.OK or not first.features:
+        if first.verdict is not Verdict.OK or not (first.features or has_traps):
             continue
         runs = [executor.run(seed.case) for _ in range(1 + _STABILITY_RERUNS)]
         coverage.add(runs[0].features)
@@ -106,6 +108,6 @@ def _rerun(
             if run.verdict in FAULTS:
                 failed[seed.case] = run
     if not coverage.edge_count:  # an instrumented server whose seeds all fail still has edges
-        for _, first in played:
-            coverage.add(first.features)
+        for seed, first in played:
+            coverage.add((executor.run(seed.case) if has_traps else first).features)
     return coverage, failed

@@ -1,13 +1,14 @@
 """The terminal, and the words that several commands print on it."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 
 from rich.console import Console
 from rich.text import Text
 
-from backtalk._model.events import Event, Notice, Status
-from backtalk._model.text import duration, printable
+from backtalk._model.events import Event, Notice, Reach, Status
+from backtalk._model.text import counted, duration, printable
 
 
 class _Console(Console):
@@ -32,6 +33,14 @@ def show_notice(event: Event) -> None:
     if isinstance(event, Notice):
         with suppress(OSError):
             console(stderr=True).print(notice_text(event))
+
+
+def coverage_field(coverage: Sequence[Reach]) -> dict[str, str]:
+    def text(each: Reach) -> str:
+        amount = counted(each.total or each.reached, each.unit)
+        return f"{each.reached:,} of " * bool(each.total) + f"{amount} ({each.source})"
+
+    return {"coverage": ", ".join(map(text, coverage))} if coverage else {}
 
 
 def status_fields(status: Status) -> dict[str, str]:

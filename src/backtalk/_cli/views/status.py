@@ -12,7 +12,7 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from backtalk._cli.views.console import console, notice_text, status_fields
+from backtalk._cli.views.console import console, coverage_field, notice_text, status_fields
 from backtalk._commands.status import Overview, shrinkage
 from backtalk._model.case import Reconnect
 from backtalk._model.events import Finding, Status
@@ -187,7 +187,7 @@ def show_status(campaign: Overview) -> None:
         "campaign": f"{campaign.folder} ({'running' if campaign.is_running else 'stopped'})",
         "server": f"{shlex.join(target.command) or target.name} ({target.protocol})",
     }
-    figures = fields_with_workers(campaign.status)
+    figures = fields_with_workers(campaign.status) | coverage_field(campaign.status.coverage)
     show_fields(
         heading | figures | role_fields(campaign.settings.workers) | search_fields(campaign)
     )

@@ -54,13 +54,27 @@ class Coverage:
         """Those that count against `stability`."""
         return [int(edge) for edge in np.flatnonzero(self._varying)]
 
+    @property
+    def edges(self) -> list[int]:
+        """Those that the corpus covers."""
+        edges: list[int] = np.flatnonzero(self._covered).tolist()
+        return edges
+
+    def known(self, edges: range) -> bytes:
+        """See `KnownEdges`."""
+        return self._seen[edges.start : edges.stop].tobytes().ljust(len(edges), b"\0")
+
     def has_new(self, features: Features) -> bool:
         count = len(features) // 4
         return bool(self._has_unseen(features, count, self._seen_address, len(self._seen)))
 
-    def confirms(self, first: Features, rerun: Features) -> bool:
-        """Whether something new in a case's first run came again."""
-        self.compare(first, rerun)
+    def confirms(self, first: Features, rerun: Features, is_partial: bool = False) -> bool:
+        """Whether something new in a case's first run came again.
+
+        If that run `is_partial`, it may lack known edges, and so says nothing of stability.
+        """
+        if not is_partial:
+            self.compare(first, rerun)
         unseen = self._unseen(words_of(first))
         if holds(words_of(rerun), unseen).any():
             return True

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from backtalk._model.outcome import Location
 from backtalk._target.server.process import ServerProcess
+from backtalk._target.server.shared_memory import MAP_BYTES, MAX_MODULES
+
+_PATH_BYTES = 487
 
 
 class SourceId(IntEnum):
@@ -66,6 +69,18 @@ class Source(ABC):
             )
             if notes.source == self.id
         ]
+
+    def claim(self, path: str, size: int, not_below: int = 0) -> range:
+        """Claim a range from the worker's side, while the server is idle. Empty if all is taken."""
+        control = self._server.memory.control
+        index, offset = control.module_count, max(control.map_allocated, not_below)
+        if index == MAX_MODULES or offset + size > MAP_BYTES:
+            return range(0)
+        module = control.modules[index]
+        module.offset, module.size, module.path = offset, size, os.fsencode(path)[:_PATH_BYTES]
+        control.module_notes[index] = self.id, size
+        control.map_allocated, control.module_count = offset + size, index + 1
+        return range(offset, offset + size)
 
     def total(self) -> int:
         """How many units the code that was loaded so far has. 0 if that is not known."""

@@ -32,6 +32,7 @@ class AutoExecutor:
         notify: Callable[[Notice], None],
         recheck_every: int = _RECHECK_EVERY,
     ) -> None:
+        self._server = server
         self._service = server.service
         self._harmless_exits = {0}
         self._adjustments = server.adjustments
@@ -88,7 +89,8 @@ class AutoExecutor:
         self._runs += 1
         try:
             if len(self._candidates) > 1 and self._runs % self._recheck_every == 0:
-                self._recheck()
+                with self._server.all_edges():
+                    self._recheck()
             if len(self._candidates) > 1 and self._candidates[0] is self._snapshot:
                 return self._run_on_checked_prefix(case, prefix)
             return self._candidates[0].run(case, prefix)

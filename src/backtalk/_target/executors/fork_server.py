@@ -23,7 +23,7 @@ from backtalk._target.server.proc.descriptors import (
 from backtalk._target.server.proc.idleness import GONE, Stopwatch, Task
 from backtalk._target.server.proc.sockets import Waiter, listening_sockets
 from backtalk._target.server.process import ServerLost, ServerProcess, has_preload
-from backtalk._target.server.shared_memory import Control
+from backtalk._target.server.shared_memory import OWN_SEGMENTS, Control
 
 _END_CASE = 3
 # Making a child ready to rewind costs a third of a fork, which is lost if it cannot.
@@ -289,7 +289,7 @@ def _shared_map_repairs(server: ServerProcess, task: Task) -> list[bytes]:
     repairs = []
     maps = Path(f"/proc/{task.id}/maps").read_text(errors="replace")
     for start, end, inode, name in _WRITABLE_SHARED_MAP.findall(maps):
-        if inode == str(server.memory.id) and "SYSV" in name:
+        if int(inode) in OWN_SEGMENTS and "SYSV" in name:
             continue
         # Neither the kernel's own rings nor the host's files may be written back.
         is_memory = name.startswith(("/dev/zero", "/memfd:", "[anon_shmem:"))

@@ -42,6 +42,8 @@ class SnapshotExecutor:
         self._server = fork.server
         self._wanted: Case | None = None
         self._snapshot: _Snapshot | None = None
+        self._lacks_edges = False
+        """The snapshot's counts may lack known edges of its prefix."""
         self._master_cleanup: bytes | None = None
         self._endings: dict[tuple[str, tuple[State, ...]], Ending] = {}
         self._real_faults: set[int] = set()
@@ -52,9 +54,13 @@ class SnapshotExecutor:
     def run(self, case: Case, prefix: int = 0) -> Outcome:
         wanted = case[:prefix]
         try:
-            if wanted != self._wanted or (self._snapshot and not self._server.files.restore()):
+            if (
+                wanted != self._wanted
+                or (self._lacks_edges and not self._server.known_edges)
+                or (self._snapshot and not self._server.files.restore())
+            ):
                 self._drop()
-                self._wanted = wanted
+                self._wanted, self._lacks_edges = wanted, bool(self._server.known_edges)
                 self._snapshot = self._take(wanted)
             if snapshot := self._snapshot:
                 if snapshot.is_whole:

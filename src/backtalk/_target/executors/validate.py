@@ -58,8 +58,8 @@ class Agreement:
         for attempt in range(_ATTEMPTS):
             executor.stop()
             if attempt:
-                self._observe(pause_s=0)
-                self._observe(pause_s=_PAUSE_S)
+                self.observe(pause_s=0)
+                self.observe(pause_s=_PAUSE_S)
             found = self.differences(executor)
             lasting = found.edges if lasting is None else lasting & found.edges
             lasting = {each for each in lasting if each[2] not in self._varying_edges}
@@ -93,6 +93,13 @@ class Agreement:
                 found.edges |= {(number, expected.name, edge) for edge in edges}
         return found
 
+    def difference_on_restart(self) -> str | None:
+        """How the replies differ from those that were expected, now that the server is changed."""
+        for expected in self._expected:
+            if behaviour(outcome := self._restart.run(expected.case)) not in expected.behaviours:
+                return _first_difference(expected, outcome)
+        return None
+
     def _allowance(self, executor: Executor) -> float:
         """How many edges may differ."""
         if not executor.keeps_server:
@@ -100,7 +107,7 @@ class Agreement:
         seen = {edge for each in self._expected for edge in edges_of(each.first.features).tolist()}
         return _FIRST_USE_SHARE * len(seen)
 
-    def _observe(self, pause_s: float) -> None:
+    def observe(self, pause_s: float) -> None:
         """Learn more of what varies on `restart` itself."""
         for expected in self._expected:
             outcome = self._restart.run_slowly(expected.case, pause_s)

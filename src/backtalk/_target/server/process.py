@@ -5,13 +5,13 @@ import resource
 import select
 import signal
 import subprocess
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from backtalk._model.errors import SetupError
-from backtalk._model.outcome import OK, Crash, Outcome
+from backtalk._model.outcome import OK, Crash, KnownEdges, Outcome
 from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Target
 from backtalk._target.client.connection import Address
@@ -102,6 +102,8 @@ class ServerProcess:
         self.build = Build(target)
         self.prepare_coverage: Callable[[dict[str, str], Start], None] = lambda *_: None
         """Called before each start, and may add to the server's environment."""
+        self.known_edges: KnownEdges | None = None
+        """While this is set, the edges that it knows may be missing from an outcome."""
         self.is_untouched = False
         self.timeout_s = target.timeout_s
         self.teardown_sleep_s = _TEARDOWN_SLEEP_S
@@ -265,6 +267,15 @@ class ServerProcess:
                 self._exits.watch(process)
         elif self._root and self.service.process != self._root.pid:
             self._exits.watch(self.service.process)
+
+    @contextmanager
+    def all_edges(self) -> Iterator[None]:
+        """Meanwhile, outcomes have all their edges, which may be slower."""
+        known, self.known_edges = self.known_edges, None
+        try:
+            yield
+        finally:
+            self.known_edges = known
 
     def refusals(self) -> Refusals:
         """What the sandbox has refused the server, over all its starts."""

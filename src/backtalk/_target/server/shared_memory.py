@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from ctypes import Structure, c_char, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from struct import Struct
@@ -14,6 +14,7 @@ from backtalk._native import map_library
 from backtalk._target.sandbox.libc import checked, libc
 
 MAP_BYTES = 16 << 20
+MAX_MODULES = 1024
 _MAX_REFUSALS = 8
 _IDENTITY_WORDS = 38
 OPERAND_BYTES = 32
@@ -108,6 +109,28 @@ class _PythonStore(Structure):
     )
 
 
+class _ListedModule(Structure):
+    _fields_ = (
+        ("code_address", c_uint64),
+        ("code_bytes", c_uint32),
+        ("block_count", c_uint32),
+        ("first_edge", c_uint32),
+        ("segment", c_uint32),
+        ("path", c_char * 500),
+        ("program", c_char * 500),
+    )
+
+
+class _Traps(Structure):
+    _fields_ = (
+        ("is_on", c_uint32),
+        ("needs_worker", c_uint32),
+        ("count", c_uint32),
+        ("keys", c_uint64 * MAX_MODULES),
+        ("modules", _ListedModule * MAX_MODULES),
+    )
+
+
 class Control(Structure):
     """All that follows the map."""
 
@@ -121,7 +144,7 @@ class Control(Structure):
         ("module_lock", c_uint32),
         ("module_count", c_uint32),
         ("map_allocated", c_uint32),
-        ("modules", _Module * 1024),
+        ("modules", _Module * MAX_MODULES),
         ("places", c_uint32 * MAP_BYTES),
         ("identity_count", c_uint32),
         ("identities", c_uint64 * _IDENTITY_WORDS * 256),
@@ -129,7 +152,8 @@ class Control(Structure):
         ("file_times", _FileTimes),
         ("variables", c_uint8 * (1 << 16)),
         ("last_exit", _Crash),
-        ("module_notes", _ModuleNotes * 1024),
+        ("module_notes", _ModuleNotes * MAX_MODULES),
+        ("traps", _Traps),
         ("python_store", _PythonStore),
     )
 
@@ -159,6 +183,22 @@ class _Usage(ctypes.Structure):
     )
 
 
+OWN_SEGMENTS: set[int] = set()
+"""The ids of the shared memory that the worker has made. None of it is the server's state."""
+
+
+def new_segment(size: int, mode: int) -> tuple[int, int]:
+    """Its id, and its address in this process."""
+    id = checked(libc.shmget(_IPC_PRIVATE, ctypes.c_size_t(size), mode | _SHM_NORESERVE))
+    OWN_SEGMENTS.add(id)
+    libc.shmat.restype = ctypes.c_ssize_t
+    try:
+        return id, checked(libc.shmat(id, None, 0))
+    finally:
+        # Linux still lets servers attach, and frees it with its last user, however that ends.
+        libc.shmctl(id, _IPC_RMID, None)
+
+
 class SharedMemory:
     """The map is far larger than any server needs, and only its touched part is ever read.
 
@@ -166,14 +206,8 @@ class SharedMemory:
     """
 
     def __init__(self) -> None:
-        size = ctypes.c_size_t(MAP_BYTES + ctypes.sizeof(Control))
-        self.id = checked(libc.shmget(_IPC_PRIVATE, size, 0o600 | _SHM_NORESERVE))
-        libc.shmat.restype = ctypes.c_ssize_t
-        try:
-            self._address = checked(libc.shmat(self.id, None, 0))
-        finally:
-            # Linux still lets servers attach, and frees it with its last user, however that ends.
-            libc.shmctl(self.id, _IPC_RMID, None)
+        self.id, self._address = new_segment(MAP_BYTES + ctypes.sizeof(Control), mode=0o600)
+        self.on_reset: Callable[[], None] | None = None
         self.control = Control.from_address(self._address + MAP_BYTES)
         self._map = memoryview((ctypes.c_char * MAP_BYTES).from_address(self._address)).cast("B")
         self._crash = self.control.crash
@@ -194,6 +228,8 @@ class SharedMemory:
 
     def reset(self, counts: bytes = b"") -> None:
         """Start a case's map from these raw counts."""
+        if self.on_reset:
+            self.on_reset()
         self._map[: len(counts)] = counts
         if (rest := self._measure() - len(counts)) > 0:
             ctypes.memset(self._address + len(counts), 0, rest)
