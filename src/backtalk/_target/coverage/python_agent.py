@@ -21,7 +21,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from types import CodeType
-    from typing import Any, Protocol, TypeAlias
+    from typing import Any, Protocol, TypeAlias, TypeVar
+
+    Node = TypeVar("Node", bound=ast.AST)
 
     class Native(Protocol):
         """The functions of python.c."""
@@ -60,6 +62,7 @@ _METHODS = {
 _SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 # The server can read the source of annotations, and a pattern allows no call.
 _LEFT_ALONE = {"annotation", "returns", "type_params", "pattern"}
+_CONTAINERS: "Any" = tuple, list, dict, set, frozenset, type({}.keys())
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -97,9 +100,8 @@ class _Rewriter:
             for child in value if type(value) is list else [value]:
                 if isinstance(child, ast.AST) and child._fields:
                     self.visit(child)
-        if isinstance(node, ast.Match):
-            for case in node.cases:
-                self._mark_branch(case.body[0].value.args[0], node)  # type: ignore[attr-defined]
+        for case in node.cases if type(node).__name__ == "Match" else ():
+            self._mark_branch(case.body[0].value.args[0], node)
 
     def _block(self, owner: "Any", field: str) -> list[ast.stmt]:
         """With a counter for each statement, since any of them may raise an exception."""
@@ -191,18 +193,17 @@ class _Rewriter:
         return [watched(left, right), watched(right, left)]
 
 
-def _at(place: "Any", node: "Any") -> "Any":
+def _at(place: "Any", node: "Node") -> "Node":
     for name in place._attributes:
         setattr(node, name, getattr(place, name))
     return node
 
 
 def _call(name: str, place: ast.AST, *arguments: ast.expr) -> ast.expr:
-    function = ast.Attribute(_at(place, ast.Constant(_NATIVE)), name, ast.Load())
-    call: ast.expr = _at(place, ast.Call(_at(place, function), list(arguments), []))
+    function = _at(place, ast.Attribute(_at(place, ast.Constant(_NATIVE)), name, ast.Load()))
     # Python takes the line of a method's call from its end, and that of the statement is wanted.
     function.end_lineno, function.end_col_offset = function.lineno, function.col_offset
-    return call
+    return _at(place, ast.Call(function, list(arguments), []))
 
 
 def _constant(node: ast.expr) -> object:
@@ -304,7 +305,7 @@ def _plain(value: "Any", depth: int = 2) -> "Plain":
             return bytes(base.__getitem__(value, slice(_MAX_BYTES)))
     if kind is range:
         return [value.start, value.stop]
-    for container in (tuple, list, dict, set, frozenset, type({}.keys())) if depth else ():
+    for container in _CONTAINERS if depth else ():
         if issubclass(kind, container):
             items = zip(range(_MAX_ITEMS), container.__iter__(value), strict=False)
             return [_plain(item, depth - 1) for _, item in items]
