@@ -123,7 +123,7 @@ struct python_store {
         uint64_t key;
         uint32_t offset, size; /* the size is 0 until the value is complete */
     } entries[4 * MAX_MODULES];
-    uint8_t bytes[64 << 20];
+    uint8_t bytes[8 << 20];
 };
 
 /* A module that some process has loaded. The worker fills in the numbers if it is to have traps. */

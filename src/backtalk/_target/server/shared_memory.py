@@ -105,7 +105,7 @@ class _PythonStore(Structure):
         ("count", c_uint64),
         ("used", c_uint64),
         ("entries", _PythonEntry * 4096),
-        ("bytes", c_uint8 * (64 << 20)),
+        ("bytes", c_uint8 * (8 << 20)),
     )
 
 
