@@ -54,6 +54,10 @@ def test_a_refused_login(check, command, flags):
     assert "warning: No seed gets past the login" in shown
 
 
+def test_a_refusal_that_is_not_of_a_login_is_not_taken_for_one(check):
+    assert "login" not in check("-p", "lines", seed=[*LOGIN, "WHAT", "WHAT", "NOOP"])
+
+
 def test_a_sound_set_up_gets_no_warning_and_a_list_of_changes(check):
     shown = check(seed=["USER a", "PASS guess", *LOGIN, "NOOP", "FIDGET", "WHAT"])
     assert "warning" not in shown
@@ -71,7 +75,8 @@ def test_instability_is_traced_to_its_function(check):
 
 def test_no_instrumentation(check, tmp_path):
     plain = compile_program(tmp_path / "work/plain", PROGRAMS / "ailing.c", compiler="cc")
-    assert re.search("warning: The server is not instrumented.*backtalk-cc", check(program=plain))
+    shown = check("--no-tracing", program=plain)
+    assert re.search("warning: The server is not instrumented.*Leave out --no-tracing", shown)
 
 
 @pytest.mark.parametrize(("option", "status"), [("pid-file", 2), ("save", 0)])

@@ -27,6 +27,9 @@ _QUOTED_BYTES, _HEX_BYTES = 80, 12
 _NAMED_SEEDS = 3
 # Where the protocol names no login, a refusal is taken for one only this early in a seed.
 _OPENING_STEPS = 4
+_OF_A_LOGIN = re.compile(
+    rb"auth|\blog(ged)?[ -]?[io]n|sign[ -]?[io]n|\b(user(name)?|pass(w(or)?d)?)\b|credential", re.I
+)
 _SHOWN_ALERT = re.compile(rb"\(TLS (alert \w+)\)")
 _HANDSHAKE_FIX = (
     "Have it allow TLS 1.2 or 1.3 with AES-GCM and an X25519, X448, P-256, P-384 or P-521 key"
@@ -201,6 +204,11 @@ def _reply(exchange: Exchange) -> str:
     return text if state in text else f"{state} ({text})"
 
 
+def _seems_a_login(step: Exchange) -> bool:
+    """By the request's name or the reply's first line. Its headers may offer a login anyway."""
+    return bool(_OF_A_LOGIN.search(step.label.encode() + b" " + step.received.partition(b"\n")[0]))
+
+
 def _refused_login(protocol: Protocol, length: int, outcome: Outcome) -> Exchange | None:
     def is_refused(step: Exchange) -> bool:
         return bool(step.states) and not protocol.accepts(step.states[-1])
@@ -214,7 +222,7 @@ def _refused_login(protocol: Protocol, length: int, outcome: Outcome) -> Exchang
         last_run = [step for n, step in enumerate(logins) if all(map(is_refused, logins[n:]))]
         return last_run[0] if last_run else None
     for index, step in enumerate(steps[:_OPENING_STEPS]):
-        if is_refused(step):
+        if is_refused(step) and _seems_a_login(step):
             later, unsent = steps[index + 1 :], length - outcome.steps_run
             if any(each.label == step.label and not is_refused(each) for each in later):
                 return None  # it was a challenge, or just one request for what is not there
