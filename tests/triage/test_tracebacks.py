@@ -1,5 +1,6 @@
 """Real reports of each runtime, and which of them are findings."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -129,3 +130,36 @@ def test_a_report_in_a_flood_of_output_is_kept(before):
     assert THREAD in fault_in(output).output
     os.close(pipe.fd)
     os.close(pipe.write_fd)
+
+
+def _prefixed(report):
+    lines = enumerate(report.decode().splitlines())
+    return "".join(f"12:00:{n:02}.5 [ERROR] shop[7]: {line}".rstrip() + "\n" for n, line in lines)
+
+
+FORMATS = {
+    "prefixed": _prefixed,
+    "compose": lambda report: "".join(f"web-1  | {e}\n" for e in report.decode().splitlines()),
+    "json": lambda report: json.dumps({"level": 50, "err": {"stack": report.decode().rstrip()}}),
+    "logfmt": lambda report: f'level=ERROR msg="it failed" stack={json.dumps(report.decode())}\n',
+}
+
+
+@pytest.mark.parametrize("log_format", FORMATS)
+@pytest.mark.parametrize("name", [name for name in REPORTS if "race" not in name])
+def test_a_report_reads_the_same_in_any_log_format(name, log_format):
+    plain, wrapped = map(fault_in, (REPORTS[name], FORMATS[log_format](REPORTS[name]).encode()))
+    assert (wrapped and (wrapped.title, wrapped.stack)) == (plain and (plain.title, plain.stack))
+
+
+@pytest.mark.parametrize(
+    ("name", "title"),
+    [
+        ("structlog-dict", "KeyError in price (shop.py:6)"),
+        ("zap-panic", "panic in main.price (shop.go:5)"),
+        ("zap-error", None),
+    ],
+)
+def test_loggers_that_have_their_own_form_of_stack(name, title):
+    fault = fault_in((FOLDER / f"{name}.json").read_bytes())
+    assert (fault and fault.title) == title

@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from itertools import dropwhile
 
 from backtalk._model.events import Kind
@@ -34,9 +34,13 @@ _WRAPPER = re.compile(r"(fatal\w*|\b(die|panicf?|must|bail|unreachable))$", re.I
 _OVERFLOW = re.compile(r"RecursionError|StackOverflowError|stack overflow|.*Maximum call stack")
 
 
-def read_exceptions(text: str, outcome: Outcome) -> Iterator[tuple[int, Failure]]:
+def read_exceptions(
+    text: str, outcome: Outcome, own_packages: Set[str]
+) -> Iterator[tuple[int, Failure]]:
     """The exceptions that are bugs, each with its position in `text`, the outcome's output."""
-    tracebacks = [each for each in read_tracebacks(text) if not _is_echo(each, outcome)]
+    tracebacks = [
+        each for each in read_tracebacks(text, own_packages) if not _is_echo(each, outcome)
+    ]
     if outcome.crash:
         # Go and Rust end a panic with this signal, whose stack is only the runtime's.
         is_abort = outcome.crash.signal == signal.SIGABRT

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from backtalk._model.errors import SetupError
 from backtalk._target.sandbox.libc import checked, libc
+from backtalk._target.sandbox.logs import Logs
 from backtalk._target.sandbox.overlays import is_socket_or_pipe
 
 _MODIFY, _ATTRIB, _CLOSE_WRITE = 0x2, 0x4, 0x8
@@ -49,6 +50,7 @@ class ChangeLog:
         self._fd = _within_limits(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
         self._poller = select.poll()
         self._poller.register(self._fd, select.POLLIN)
+        self._events = b""
 
     def watch(self, path: str, is_folder: bool) -> None:
         events = _FOLDER_EVENTS if is_folder else _FILE_EVENTS
@@ -57,13 +59,18 @@ class ChangeLog:
         self._decoded.clear()
 
     def take(self) -> Mapping[str, bool]:
-        """The paths touched since the last call, each with whether its content may differ."""
-        events = b""
+        touched, self._events = self.peek(), b""
+        return touched
+
+    def peek(self) -> Mapping[str, bool]:
+        """The paths touched since the last `take`, each with whether its content may differ."""
+        events = self._events
         # Asking first is quicker than the exception of a read that finds nothing.
         while self._poller.poll(0):
             events += (chunk := os.read(self._fd, _READ_BYTES))
             if len(chunk) <= _READ_BYTES - _LONGEST_EVENT_BYTES:
                 break
+        self._events = events
         # Most cases cause the same few events.
         touched = self._decoded.get(events)
         if touched is None:
@@ -154,6 +161,10 @@ class HostFiles:
         """Whether the host has a socket or a pipe here, which the server cannot reach."""
         return False
 
+    def take_logged(self) -> Iterable[bytes]:
+        """What each of the server's log files has gained since the last call."""
+        return ()
+
     def checkpoint(self, held: Iterable[os.stat_result]) -> None:
         """Make the present state the one that `restore` returns to.
 
@@ -182,6 +193,7 @@ class ScratchFiles(HostFiles):
         self._stack = [_Checkpoint(0)]
         self._trash_numbers = count()
         self._usual: _Usual | None = None
+        self._logs = Logs(scratch_fd, self._saved_size)
         self._save(LIVE, written=True)
 
     def cuts_off(self, path: str) -> bool:
@@ -193,8 +205,20 @@ class ScratchFiles(HostFiles):
         except OSError:
             return False
 
+    def take_logged(self) -> Iterable[bytes]:
+        touched = self._changes.peek()
+        return self._logs.take(touched) if touched or self._logs.followed else ()
+
+    def _saved_size(self, path: str, inode: int) -> int | None:
+        """A file that was only renamed, as when a log is rotated, is not new."""
+        if self._inodes.get(path) != inode:
+            touched = self._changes.peek()
+            path = next((each for each in touched if self._inodes.get(each) == inode), "")
+        return self._saved[path].size if path else None
+
     def checkpoint(self, held: Iterable[os.stat_result]) -> None:
         self._forget_usual_file()
+        self._logs.forget()
         top = _Checkpoint(self._backup_size)
         self._stack.append(top)
         touched = [each for each in sorted(self._changes.take().items()) if each[0] in self._saved]
@@ -215,6 +239,7 @@ class ScratchFiles(HostFiles):
 
     def restore(self) -> bool:
         touched = self._changes.take()
+        self._logs.read_to.clear()
         if not touched or (len(touched) == 1 and self._restore_usual_file(*touched)):
             return self._stack[-1].intact
         return self._restore_all(touched)
@@ -246,6 +271,7 @@ class ScratchFiles(HostFiles):
 
     def roll_back(self, depth: int) -> bool:
         self._forget_usual_file()
+        self._logs.forget()
         touched = dict(self._changes.take())
         while len(self._stack) > depth + 1:
             top = self._stack.pop()

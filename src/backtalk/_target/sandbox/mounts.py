@@ -134,7 +134,7 @@ def build_view(target: Target, leave_out: LeaveOut) -> View:
     scratch = libc.path_of(scratch_fd)
     sources: dict[Path, Path] = {}
     for number, path in enumerate(sorted(writable)):
-        sources[path] = scratch / LIVE / str(number)
+        sources[path] = scratch / LIVE / f"{number}-{path.name[:64]}"  # as it may be `log`
         sources[path].mkdir(parents=True)
         if path in fresh:
             sources[path].chmod(fresh[path])

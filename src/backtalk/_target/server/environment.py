@@ -178,7 +178,8 @@ class Adjustments:
         """A server that waits on the clock is let go well before the timeout."""
         self._state.elapsed_ns = elapsed_ns
         self._state.real_origin_ns = time.monotonic_ns() - elapsed_ns
-        self._state.max_lag_ns = int(timeout_s * _SECOND_NS / 2)
+        # For a real server's conditions, the clock begins where it did but keeps the real pace.
+        self._state.max_lag_ns = 0 if self._state.own_seeds else int(timeout_s * _SECOND_NS / 2)
 
 
 def _next_multiple(number: int, step: int) -> int:

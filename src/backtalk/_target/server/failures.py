@@ -3,14 +3,14 @@
 import os
 import re
 import select
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from backtalk._model.events import Kind
 from backtalk._model.outcome import Failure, Frame, Location, Outcome, Verdict
 from backtalk._model.settings.target import Target
 from backtalk._target.server.addr2line import symbolize
-from backtalk._triage import races, tracebacks
+from backtalk._triage import log_formats, races
 from backtalk._triage.exceptions import read_exceptions
 from backtalk._triage.grouping import is_ignored
 from backtalk._triage.titles import placed_title
@@ -19,9 +19,8 @@ KEPT_BYTES = 64 << 10
 _MOST_NOTABLE_BYTES = 2 << 20
 _OVERLAP_BYTES = 4096
 
-_SIGNS = tuple(sign.encode() for sign in (*tracebacks.SIGNS, *races.SIGNS))
+_SIGNS = tuple(sign.encode() for sign in (*log_formats.SIGNS, *races.SIGNS))
 _CRASH_SIGNS = b"Sanitizer: ", b": runtime error: ", b": Assertion "
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LEAD_IN_CHARS = 4096
 
 
@@ -37,6 +36,8 @@ class OutputPipe:
         self._poller = select.poll()
         self._poller.register(self.fd, select.POLLIN)
         self._is_notable = is_notable
+        self.logs: Sequence[Callable[[], Iterable[bytes]]] = ()
+        """Each gives what has been written to files since it was last called."""
         self._notable = self._end = b""
         self._may_go_on = False
         """The last piece was notable, and a report may go on into the next."""
@@ -67,6 +68,10 @@ class OutputPipe:
         if not drained:
             self.drain()
         kept, self._notable, self._end, self._may_go_on = self._notable + self._end, b"", b"", False
+        for take_logged in self.logs:
+            for logged in take_logged():
+                if logged and len(kept) < _MOST_NOTABLE_BYTES and self._is_notable(logged):
+                    kept = logged.removesuffix(b"\n") + b"\n" + kept
         return kept
 
 
@@ -75,12 +80,13 @@ class Failures:
         self._target = target
         self._states = frozenset(target.fail_on_state)
         self._patterns = [re.compile(each, re.M) for each in target.fail_on_output]
+        self._own_packages = frozenset[str]()
 
     def may_show(self, output: bytes) -> bool:
         """Whether this piece of a long output is worth keeping."""
         if any(sign in output for sign in (*_SIGNS, *_CRASH_SIGNS)):
             return True
-        return any(pattern.search(_text_of(output)) for pattern in self._patterns)
+        return any(pattern.search(log_formats.plain_text(output)) for pattern in self._patterns)
 
     def judge(self, outcome: Outcome) -> Outcome:
         """The outcome of a whole case, with the verdict FAILURE if it shows one."""
@@ -93,13 +99,16 @@ class Failures:
         return outcome
 
     def _judge_output(self, outcome: Outcome) -> Outcome:
-        text = _text_of(outcome.output)
-        exceptions = [*read_exceptions(text, outcome)]
+        text = printed = log_formats.plain_text(outcome.output)
+        if _has_sign(outcome.output):
+            text = log_formats.unwrapped(printed)
+        exceptions = [*read_exceptions(text, outcome, self._own_packages)]
         if outcome.crash and not exceptions:
             return outcome
         found = [*exceptions, *races.read_races(text, outcome, self._symbolize)]
         if outcome.verdict is Verdict.OK and all(self._is_ignored(each) for _, each in found):
-            matches = filter(None, (pattern.search(text) for pattern in self._patterns))
+            matches = [*filter(None, (pattern.search(printed) for pattern in self._patterns))]
+            text = printed if matches else text
             found += [(each.start(), Failure(Kind.OUTPUT, each.re.pattern)) for each in matches]
         if not found:
             return outcome
@@ -125,7 +134,3 @@ class Failures:
 
 def _has_sign(output: bytes) -> bool:
     return any(map(output.__contains__, _SIGNS))
-
-
-def _text_of(output: bytes) -> str:
-    return _COLOUR.sub("", output.decode(errors="surrogateescape")).replace("\r\n", "\n")
