@@ -48,6 +48,14 @@ static void by_chance(unsigned one_in, unsigned remainder)
     assert(*mended || id % one_in != remainder);
 }
 
+static void roll_dice(void)
+{
+    static int roll = -1;
+    if (roll < 0)
+        srand((unsigned)time(NULL)), roll = rand() % 30;
+    assert(*mended || roll);
+}
+
 /* The two below hold on any real server. */
 static void check_own_seed(void)
 {
@@ -88,6 +96,8 @@ static void answer(const char *request, const char *argument, FILE *reply)
         by_chance(2, IS("ODD"));
     else if (IS("TENTH"))
         by_chance(10, 0);
+    else if (IS("DICE"))
+        roll_dice();
     else if (IS("SEED"))
         check_own_seed();
     else if (IS("CLOCK"))

@@ -195,8 +195,9 @@ static struct session welcome(int fd)
 static int read_and_handle(struct session *session)
 {
     char text[2048] = "";
-    long size = has("polls") ? recv(session->fd, text, sizeof text - 1, MSG_DONTWAIT)
-                             : read(session->fd, text, sizeof text - 1);
+    long size = has("polls") || (has("polls-later") && session->logged_in)
+                    ? recv(session->fd, text, sizeof text - 1, MSG_DONTWAIT)
+                    : read(session->fd, text, sizeof text - 1);
     return size < 0 ? errno == EAGAIN : size && handle(session, text);
 }
 

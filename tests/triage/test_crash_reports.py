@@ -1,6 +1,7 @@
 """Real reports, as the sanitizers print them with their own symbolizers."""
 
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,12 +13,13 @@ from backtalk._model.outcome import Location
 from backtalk._triage.crash_reports import read_report, with_names
 from backtalk._triage.grouping import fingerprint_of, is_ignored, is_same_bug
 from backtalk._triage.titles import name_crash
+from tests.support.sample_campaign import FINDING
 
 REPORTS = Path(__file__).parent / "reports"
 EXPECTED = {
     "get-dropped": ("heap-use-after-free in read_item", "freed in drop_item"),
     "drop-twice": ("double-free in drop_item", "freed in drop_item"),
-    "name": ("stack-buffer-overflow in fill", "name declared in set_name"),
+    "name": ("stack-buffer-overflow in fill", "variable 'name' declared in set_name"),
     "path": ("heap-buffer-overflow in fill", "allocated in set_path"),
     "table": ("global-buffer-overflow in set_table", "global table"),
     "lose": ("memory-leak in lose_block", ""),
@@ -96,3 +98,10 @@ def test_a_title_is_ignored_whole_or_by_a_star():
     assert all(is_ignored(title, [each]) for each in (title, " sigsegv  in *", "* in operator[]"))
     assert is_ignored("hang in unquote", ["hang after *"])
     assert not is_ignored(title, ["SIGSEGV", "", "SIGSEGV in operator"])
+
+
+def test_a_variable_is_the_same_origin_as_in_a_campaign_of_format_3():
+    old = replace(FINDING, origin="name declared in set_name (a.c:3)")
+    new = replace(FINDING, origin="variable 'name' declared in set_name (a.c:3)")
+    assert is_same_bug(old, new)
+    assert fingerprint_of(old, set()) == fingerprint_of(new, set())

@@ -113,7 +113,7 @@ def _origin(text: str, symbolize: Symbolize) -> str:
     for heading, verb in _ORIGINS.items():
         if found := re.search(heading, text, re.M):
             stack = past_allocators(own_frames(read_stack(text[found.end() :], symbolize)))
-            prefix = f"{variable[1]} " if variable else ""
+            prefix = f"variable '{variable[1]}' " if variable else ""
             return f"{prefix}{verb} in {stack[0]}" if stack else ""
     return f"global {name}" if name else ""
 

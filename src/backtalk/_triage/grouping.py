@@ -20,6 +20,8 @@ _WITHOUT_CALLER = {
     *("invalid-shift", "float-cast-overflow"),
 }
 
+_VARIABLE = re.compile(r"^variable '(\w+)'")
+
 _MOST_VARIANTS = 6
 # Without this limit, the many spellings of one request would leave no room for another stack.
 _MOST_WITH_ONE_STACK = 3
@@ -50,8 +52,13 @@ def is_same_bug(one: Finding, other: Finding) -> bool:
     if one.origin and other.origin:
         # A buffer that is too small may have been allocated in several places.
         is_overrun = symptom == "heap-buffer-overflow" and _take_one_route(one, other)
-        return is_overrun or one.origin == other.origin
+        return is_overrun or _as_first_stored(one.origin) == _as_first_stored(other.origin)
     return symptom == STACK_OVERFLOW or _take_one_route(one, other)
+
+
+def _as_first_stored(origin: str) -> str:
+    """Campaigns of format 3 have a variable's bare name, in their fingerprints too."""
+    return _VARIABLE.sub(r"\1", origin)
 
 
 def _differ_only_in_request(one: Finding, other: Finding) -> bool:
@@ -76,6 +83,13 @@ def is_same_in_any_build(fault: Finding, finding: Finding) -> bool:
         # Outside gdb, all that a static server shows of a crash is its symptom.
         return fault.title == symptom_of(finding) or _differ_only_in_request(fault, finding)
     return fault.title == f"{symptom_of(finding)} in {past_fatal_wrappers(finding.stack)[0].name}"
+
+
+def may_have_moved(finding: Finding, fault: Finding) -> bool:
+    """Whether an edit of the source might be all that tells the two apart."""
+    if not (finding.stack and fault.stack):
+        return False
+    return finding.stack[0].name == fault.stack[0].name or is_same_in_any_build(fault, finding)
 
 
 def find_same_bug(known: Iterable[Finding], fault: Finding) -> Finding | None:
@@ -110,7 +124,7 @@ def _lasting_context(fault: Finding) -> str:
 
 def fingerprint_of(fault: Finding, taken: Set[str]) -> str:
     """Faults that differ only in their line are numbered in the order of their discovery."""
-    text = f"{without_line(fault.title)}\n{_lasting_context(fault)}"
+    text = f"{without_line(fault.title)}\n{_as_first_stored(_lasting_context(fault))}"
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
     numbered = (f"{digest}-{n}" if n > 1 else digest for n in range(1, len(taken) + 2))
     return next(each for each in numbered if each not in taken)

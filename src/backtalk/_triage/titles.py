@@ -23,6 +23,7 @@ from backtalk._triage.frames import (
 )
 
 MUTATED_REQUEST = "a mutated request"
+MEMORY_ERROR, UNINITIALIZED = "memory error", "use-of-uninitialized-value"
 _ANY_HANG = Kind.HANG, "hang"
 _STALLS = {
     Ending.SPINNING: _ANY_HANG,
@@ -31,13 +32,13 @@ _STALLS = {
     Ending.OUT_OF_MEMORY: (Kind.MEMORY, "memory limit passed"),
     Ending.TOO_MANY_TASKS: (Kind.TASKS, "task limit passed"),
 }
-# The runtime's frames name the fault even if the server has redirected its error output.
+# The runtime's frames name the fault even if its report is lost.
 _RUNTIME_SYMPTOMS = {
     re.compile(r"__assert_fail"): ASSERTION,
     re.compile(r"__stack_chk_fail"): STACK_SMASHING,
-    re.compile(r"__asan|libasan"): "memory error",
+    re.compile(r"__asan|libasan"): MEMORY_ERROR,
     re.compile(r"__ubsan|libubsan"): UNDEFINED,
-    re.compile(r"__msan"): "use-of-uninitialized-value",
+    re.compile(r"__msan"): UNINITIALIZED,
 }
 # A server brings these about on purpose, perhaps in one function for all its checks.
 _DELIBERATE = "SIGABRT", "SIGTRAP", "SIGILL"

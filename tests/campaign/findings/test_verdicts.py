@@ -65,7 +65,7 @@ def test_several_workers_keep_the_other_case_too(tmp_path, server):
 @pytest.mark.parametrize(
     ("mended", "status", "said"),
     [
-        ("refuses", 0, "fixed .* no fault in 20 tries of 2 cases, and WHO gets 500"),
+        ("refuses", 0, r"fixed .* 2 saved cases, 20 runs in all, no fault.* answered \(500\)"),
         ("hangs-up", 2, "cannot tell .* WHO gets no reply: the server hangs up. Have it answer"),
         ("silent", 2, "cannot tell .* WHO gets no reply: the server stays silent"),
         ("locked", 2, "cannot tell .* never reached: OPEN now gets 500, not 200"),

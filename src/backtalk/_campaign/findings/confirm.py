@@ -20,7 +20,7 @@ _QUICK_ATTEMPTS, _SLOW_ATTEMPTS = 5, 3
 _SLOW_KINDS = Kind.HANG, Kind.DEADLOCK, Kind.MEMORY, Kind.TASKS
 _ROUNDS_FOR_A_REAL_SERVER = 4
 REAL_BYTES = frozenset({"fix_randomness", "own_seeds"})
-"""Fixed random bytes, which a real server can draw, but no seed replaced and the real clock."""
+"""Fixed random bytes, which a real server can draw. Only a seed made of the time is replaced."""
 INVENTED = (
     "comes only with the fixed clock or the replaced srand seed that backtalk gives the server."
     " No fresh server without them failed, so it does not count."
@@ -94,10 +94,13 @@ class Confirmer:
         return self._retester(fault, keeping).repeats(case)
 
     def _can_really_happen(self, finding: Finding, case: Case, keeping: Set[str]) -> bool:
-        """Try a real server's conditions: first with the same random bytes, then with others."""
+        """Try a real server's conditions: first with the same random bytes, then with others.
+
+        With its own seeds, a server's fixed clock begins at the same time but keeps the real pace.
+        """
         if not keeping:
             return True
-        retester = self._retester(finding, REAL_BYTES if "fix_randomness" in keeping else set())
+        retester = self._retester(finding, {*keeping, "own_seeds"})
         for number in range(_ROUNDS_FOR_A_REAL_SERVER * _attempts(finding)):
             with drawing_from(self._server, self._server.random_key + number):
                 if retester.repeats(case):

@@ -9,6 +9,7 @@ from time import monotonic
 from backtalk._campaign.findings.confirm import INVENTED, Confirmer
 from backtalk._campaign.findings.faults import (
     Fault,
+    Retester,
     conversations,
     describe,
     describe_all,
@@ -31,6 +32,8 @@ from backtalk._triage.grouping import (
     find_same_bug,
     fingerprint_of,
     is_ignored,
+    is_same_in_any_build,
+    may_have_moved,
     route_of,
     with_variants,
 )
@@ -47,6 +50,7 @@ _SHARE_AT_THE_END, _LEAST_AT_THE_END_S, _MOST_AT_THE_END_S = 0.1, 10.0, 60.0
 # Each try at a hang takes the whole timeout, so shrinking one always takes all that it may.
 _SHARE_FOR_HANGS = 0.05
 _VARIANTS_TO_TRY = 12
+_TRIES_TO_RELOCATE = 5
 # Of triage's time, so that variants never keep a new finding waiting.
 _SHARE_FOR_VARIANTS = 0.5
 
@@ -67,6 +71,8 @@ class FindingQueue:
         self._confirmer = Confirmer(server, labels)
         self._by_id = {finding.id: finding for finding in known}
         self._last_id = max(self._by_id, default=0)
+        self._from_earlier_runs = set(self._by_id)
+        """Those whose lines may be out of date, as the source may have been edited since."""
         self._build: Command = ()
         self._unassigned: dict[int, Sequence[Case]] = {}
         """The history of each fault that another worker may have met first."""
@@ -179,6 +185,8 @@ class FindingQueue:
         fault = replace(fault, build=self._build, random_key=self._server.random_key)
         # With no restart there is no telling whether two deaths are one, so each keeps its cases.
         is_death = not self._server.can_restart and fault.kind != Kind.STATE
+        if not (is_death or self._known_as(fault)):
+            self._relocate_near(fault)
         if not (known := self._known_as(fault)) or is_death:
             self._last_id += 1
             # Stored before it is confirmed, which takes time in which the campaign may be killed.
@@ -193,6 +201,34 @@ class FindingQueue:
         self._hit_again.add(known.id)
         self._try_again(known, fault, history)
         return known
+
+    def _relocate_near(self, fault: Finding) -> None:
+        """Play the earlier runs' findings in the fault's function, to learn where they are now."""
+        for id in sorted(self._from_earlier_runs):
+            known = self._by_id[id]
+            if known.build == self._build and may_have_moved(known, fault):
+                self._from_earlier_runs.remove(id)
+                if now := self._in_this_build(known):
+                    self._keep(
+                        replace(
+                            known,
+                            title=now.title,
+                            stack=now.stack,
+                            origin=now.origin,
+                            output=now.output,
+                        )
+                    )
+
+    def _in_this_build(self, known: Finding) -> Finding | None:
+        keeping = self._server.determinism_settings
+        retester = Retester(self._server, known, keeping, self._labels, any_build=True)
+        with self._timed(), drawing_from(self._server, known.random_key):
+            runs = (retester.run(known.case) for _ in range(_TRIES_TO_RELOCATE))
+            run = next((each for each in runs if each.is_same), None)
+        if not (run and run.fault):
+            return None
+        fault = run.fault if run.fault.stack else self._describe(run.outcome, known.case)
+        return fault if fault.stack and is_same_in_any_build(fault, known) else None
 
     def _try_again(self, known: Finding, fault: Finding, history: Sequence[Case]) -> None:
         if not self._server.can_restart:

@@ -16,7 +16,9 @@ from backtalk._model.outcome import (
 )
 from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Transport
-from backtalk._triage.titles import listed_states
+from backtalk._triage.crash_reports import UNDEFINED
+from backtalk._triage.grouping import symptom_of
+from backtalk._triage.titles import MEMORY_ERROR, UNINITIALIZED, listed_states
 
 # Ten tries miss a bug that fires half the time once in 1,024.
 FEWEST_TRIES, _MOST_TRIES = 10, 100
@@ -26,6 +28,8 @@ _REPORT = re.compile(
     rb"|:\d+: (runtime error): "
 )
 _SANITIZERS = {b"Address": "ASan", b"Memory": "MSan", b"runtime error": "UBSan"}
+# A crash whose report was lost has its symptom from the sanitizer's frames in its stack.
+_SANITIZERS_BY_SYMPTOM = {MEMORY_ERROR: "ASan", UNINITIALIZED: "MSan", UNDEFINED: "UBSan"}
 _WITHOUT_REPLY = {
     Ending.CLOSED: "hangs up",
     Ending.SILENT: "stays silent",
@@ -53,7 +57,9 @@ def tries_for(finding: Finding) -> int:
 
 def lacking_sanitizer(finding: Finding, instrumentation: Set[str]) -> str:
     """Why this build could have the bug and not show it, or nothing."""
-    needed = "TSan" if finding.kind == Kind.RACE else ""
+    needed = (
+        "TSan" if finding.kind == Kind.RACE else _SANITIZERS_BY_SYMPTOM.get(symptom_of(finding))
+    )
     if finding.kind == Kind.CRASH and (report := _REPORT.search(finding.output)):
         needed = _SANITIZERS[report[1] or report[2]]
     if needed and needed not in instrumentation:
@@ -67,6 +73,8 @@ def doubt_about(finding: Finding, outcome: Outcome, may_drop: bool) -> str:
     `may_drop` says that a correct server may leave the last request unanswered as this one did,
     and that no crash could have been hidden from us.
     """
+    if "fix_clock" in finding.needs and "fix_randomness" not in finding.needs:
+        return "it may come only at the time of day at which it was found"
     if not finding.exchanges:
         return ""
     *before, faulty = finding.exchanges

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from backtalk._cli.views.console import console
+from backtalk._cli.views.console import console, coverage_field
 from backtalk._cli.views.status import show_fields
 from backtalk._commands.check import CheckReport, PlayedSeed
 from backtalk._commands.replay import TERMINAL, FixStatus, Regression, Replayed, conversation_lines
@@ -59,15 +59,16 @@ def show_replay(original: Finding, replayed: Replayed) -> None:
 
 
 def _evidence(finding: Finding, replayed: Replayed) -> str:
-    text = f"no fault in {replayed.tries} tries"
-    if finding.variants:
-        text += f" of {1 + len(finding.variants)} cases"
+    cases = counted(1 + len(finding.variants), "saved case")
+    text = f"{cases}, {replayed.tries} runs{' in all' * bool(finding.variants)}, no fault"
     if finding.probe is None:
         last = replayed.outcome.exchanges[-1]
-        reply = "a reply" if last.received else "no reply"
-        text += f", and {last.label} gets {listed_states(last.states) or reply}"
-        if replayed.outcome.ending is Ending.CLOSED and not last.received:
-            text += " as the server hangs up"
+        if last.received:
+            text += ". The faulty request is now answered"
+            text += f" ({listed_states(last.states)})" if last.states else ""
+        else:
+            text += ". The faulty request gets no reply"
+            text += ", as the server hangs up" if replayed.outcome.ending is Ending.CLOSED else ""
     return printable(text)
 
 
@@ -102,6 +103,7 @@ def show_check(report: CheckReport) -> None:
         fields["edges"] = "none are seen from outside, so only replies guide the search"
     if report.edges:
         fields |= {"edges": f"{report.edges:,}", "stability": f"{report.stability:.1%}"}
+    fields |= coverage_field(report.coverage)
     if names := report.unstable_functions:
         more = len(names) - _NAMED_FUNCTIONS
         fields["varies in"] = ", ".join(names[:_NAMED_FUNCTIONS])
