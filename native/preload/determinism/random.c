@@ -12,6 +12,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "sandbox/refusals.h"
@@ -94,36 +95,44 @@ HOOK uint32_t _ZNSt13random_device9_M_getvalEv(void *device)
     return arc4random();
 }
 
-static int replaces_seeds(void)
+/* A real server that was started at another time could have had any other seed. */
+static int is_made_of_time(unsigned seed)
 {
-    struct determinism *state = fixed_randomness();
-    return state && !state->own_seeds;
+    unsigned now = (unsigned)time(NULL), pid = (unsigned)NEXT(getpid)();
+    unsigned times[] = {seed, seed ^ pid, seed - pid, seed + pid, seed ^ pid << 16};
+    for (size_t i = 0; i < COUNT(times); i++)
+        if (now - times[i] <= 1)
+            return 1;
+    return 0;
 }
 
 /* Seeds are often made of a process id. One that is given again still repeats its sequence. */
-static unsigned fixed_seed(unsigned long seed)
+static unsigned long fixed_seed(unsigned long seed)
 {
     static unsigned long last_seed;
     static unsigned replacement;
+    struct determinism *state = fixed_randomness();
+    if (!state)
+        return seed;
     if (!replacement || seed != last_seed)
         replacement = arc4random() | 1;
     last_seed = seed;
-    return replacement;
+    return state->own_seeds && !is_made_of_time((unsigned)seed) ? seed : replacement;
 }
 
 HOOK void srand(unsigned seed)
 {
-    NEXT(srand)(replaces_seeds() ? fixed_seed(seed) : seed);
+    NEXT(srand)((unsigned)fixed_seed(seed));
 }
 
 HOOK void srandom(unsigned seed)
 {
-    NEXT(srandom)(replaces_seeds() ? fixed_seed(seed) : seed);
+    NEXT(srandom)((unsigned)fixed_seed(seed));
 }
 
 HOOK void srand48(long seed)
 {
-    NEXT(srand48)(replaces_seeds() ? (long)fixed_seed((unsigned long)seed) : seed);
+    NEXT(srand48)((long)fixed_seed((unsigned long)seed));
 }
 
 /* Hides process ids from the libraries that stir them into their random generators.

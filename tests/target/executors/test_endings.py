@@ -62,10 +62,20 @@ def test_every_kind_of_lock_can_be_a_deadlock(shapes, tmp_path, traits):
     assert endings(shapes, tmp_path, "restart", traits, expected) == expected
 
 
-@pytest.mark.parametrize("traits", ["polls", "polls never-blocks", "udp never-blocks"])
+@pytest.mark.parametrize(
+    "traits", ["polls", "polls never-blocks", "udp never-blocks", "unix polls never-blocks"]
+)
 def test_a_server_that_polls_hangs_only_in_another_loop(shapes, tmp_path, traits):
     expected = {"COUNT": Ending.ANSWERED, "SILENT": Ending.SILENT, "SPIN": Ending.SPINNING}
     assert endings(shapes, tmp_path, "restart", traits, expected, timeout_s=0.3) == expected
+
+
+@pytest.mark.parametrize("executor", ["restart", "auto"])
+def test_a_server_that_begins_to_poll_after_a_request_does_not_hang(shapes, tmp_path, executor):
+    target = target_for(shapes, tmp_path, "ill", "polls-later", timeout_s=0.3)
+    polled, hung = run_cases(target, executor, [case("LOGIN", "COUNT"), case("LOGIN", "SPIN")])
+    assert (polled.verdict, polled.path) == ("ok", ["220", "230", "201"])
+    assert hung.ending is Ending.SPINNING
 
 
 @pytest.mark.parametrize("executor", ["restart", "snapshot"])

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import PurePath
 from typing import Any
@@ -225,6 +225,18 @@ def show_findings(campaign: Overview, with_requests: bool = False) -> None:
         out.print(printable(f"Each has a folder, such as {folder}: {files}"))
     where = printable(shlex.quote(str(campaign.folder)))
     out.print(f"See one happen: backtalk replay {where} {first.id}{flags}")
+    if not any(each.stands for each in findings):
+        _show_unconfirmed(findings)
+
+
+def _show_unconfirmed(findings: Sequence[Finding]) -> None:
+    if count := sum(each.attempts > 0 and not each.ignored for each in findings):
+        console().print(
+            f"No confirmed findings, but {count} unconfirmed: the server failed during fuzzing,"
+            " and no fresh server failed again. That may still be a bug, though it does not count"
+            " for the exit status.",
+            style="bold yellow",
+        )
 
 
 def _show_finding(finding: Finding, with_requests: bool) -> None:

@@ -3,7 +3,7 @@
 import time
 
 from backtalk._model.case import Case, Message, Send
-from backtalk._model.outcome import Ending, Outcome, Verdict
+from backtalk._model.outcome import Ending, Exchange, Outcome, Verdict
 from backtalk._model.settings.target import Transport
 from backtalk._target.executors.local_player import LocalPlayer
 from backtalk._target.server.proc.polling import Polling
@@ -21,6 +21,7 @@ class RestartExecutor:
     def __init__(self, server: ServerProcess, start: Start | None = None) -> None:
         self._server = server
         self._start = start or Start()
+        self._has_seen_session = False
 
     def run(self, case: Case, prefix: int = 0) -> Outcome:
         return self.run_slowly(case, pause_s=0)
@@ -45,15 +46,23 @@ class RestartExecutor:
             player = LocalPlayer(server)
             player.greet()
             if server.polling is None and player.is_spinning:
-                # Only a server that is polling for a request stops when the client leaves.
-                player.close()
-                polls = server.comes_to_rest(_SHARE_TO_STOP_POLLING * server.timeout_s)
-                server.polling = Polling.WITH_CLIENT if polls else Polling.NEVER
+                server.polling = Polling.WITH_CLIENT if self._polls(player) else Polling.NEVER
                 return self._play(case, pause_s)
+            if not self._has_seen_session:  # a child may redirect its output for each client
+                self._has_seen_session = True
+                if server.report_files.become_needed(server.tasks.processes()):
+                    player.close()
+                    return self._play(case, pause_s)
             for index in range(len(case) + 1):
                 if pause_s and index < _MAX_PAUSES:
                     time.sleep(pause_s)
                 player.play(case[index : index + 1])
+            if (
+                player.is_spinning
+                and may_poll(server, player.client.exchanges)
+                and self._polls(player)
+            ):
+                return self._play_polling(case, pause_s)
             if server.reply_timeout.is_learning:  # a seed may have made it load a plug-in
                 server.build.add_loaded(server.tasks.processes())
             features = player.hang_up()
@@ -65,6 +74,18 @@ class RestartExecutor:
         finally:
             server.stop()
 
+    def _play_polling(self, case: Case, pause_s: float) -> Outcome:
+        """One that never stops sending also ends with its client, but hangs all the same."""
+        self._server.polling = Polling.WITH_CLIENT
+        if (outcome := self._play(case, pause_s)).ending is Ending.SPINNING:
+            self._server.polling = Polling.NEVER
+        return outcome
+
+    def _polls(self, player: LocalPlayer) -> bool:
+        """Only a server that is polling for a request stops spinning when the client leaves."""
+        player.close()
+        return self._server.comes_to_rest(_SHARE_TO_STOP_POLLING * self._server.timeout_s)
+
     def _note_survival(self, player: LocalPlayer) -> None:
         """Once a server is known to serve one client only, no mutant may show otherwise."""
         server, client = self._server, player.client
@@ -75,6 +96,11 @@ class RestartExecutor:
 
     def stop(self) -> None:
         self._server.stop()
+
+
+def may_poll(server: ServerProcess, exchanges: list[Exchange]) -> bool:
+    """Whether a server that spins has answered, and so may have begun to poll for a request."""
+    return not server.polling and bool(exchanges[-1].states)
 
 
 def could_not_run(reason: Exception) -> Outcome:

@@ -41,6 +41,7 @@ from backtalk._target.server.proc.sockets import (
 )
 from backtalk._target.server.proc.syscalls import SIGNAL_WAITS
 from backtalk._target.server.rebuilds import Build
+from backtalk._target.server.sanitizer_reports import ReportFiles
 from backtalk._target.server.shared_memory import Refusals, SharedMemory
 
 FATAL_SIGNALS = frozenset(
@@ -85,6 +86,8 @@ class ServerProcess:
         self.adjustments = Adjustments(target, self.memory)
         self.failures = Failures(target)
         self.output = OutputPipe(self.failures.may_show)
+        self.report_files = ReportFiles(self.output.write_fd, target.sandbox)
+        self.output.logs = files.take_logged, self.report_files.take
         self.tasks = Tasks(own_namespace=target.sandbox)
         self.service = Service(self.tasks)
 
@@ -142,6 +145,7 @@ class ServerProcess:
         self.prepare_coverage(environment, how)
         self._earlier_refusals = self.refusals()
         self.memory.forget_refusals()
+        self.report_files.before_start(environment)
         self.adjustments.before_start(environment, how.untouched, how.keeping)
         command, directory = self.target.command, self.target.directory
         try:
@@ -169,6 +173,9 @@ class ServerProcess:
             if self._has_started:  # so its set-up is right, and the next start may succeed
                 raise ServerLost(error.problem.rstrip(".")) from None
             raise
+        if not self._has_started and self.report_files.become_needed(self.tasks.processes()):
+            self.start(how)
+            return
         if self.detects_leaks:
             if not self._has_started:
                 leaks.require_sanitizer(self.tasks)
@@ -208,6 +215,8 @@ class ServerProcess:
             elif not self._choose_listener(any_transport):
                 listening_since_s = None  # its other sockets may come long before the one for us
             is_due = self._may_try_client and not may_be_ready and busy_start.is_due(now_s)
+            if is_due and now_s > _GRACE_S:
+                self._note_whether_it_has_a_port()
             if (is_due or overdue) and self._polls(busy_start, overdue, any_transport):
                 self.polling = Polling.ALWAYS
                 return False
@@ -236,10 +245,14 @@ class ServerProcess:
                 return listener
         return None
 
-    def _is_ready(self, overdue: bool, any_transport: bool) -> bool:
-        # Only now, since many a server opens a Unix socket for its operator before its port.
-        if overdue and not (self.target.port or self.target.socket or self._has_started):
+    def _note_whether_it_has_a_port(self) -> None:
+        """Call late, since many a server opens a Unix socket for its operator before its port."""
+        if self.listeners and not (self.target.port or self.target.socket or self._has_started):
             self._has_no_port = not any(each.port for each in self.listeners)
+
+    def _is_ready(self, overdue: bool, any_transport: bool) -> bool:
+        if overdue:
+            self._note_whether_it_has_a_port()
         listener = self._choose_listener(any_transport)
         if listener is None:
             return False
@@ -384,6 +397,7 @@ class ServerProcess:
         self.tasks.kill(depth=0)
         self.take_crash()
         self.files.roll_back(depth=0)
+        self.report_files.after_stop()
 
 
 def has_preload(process: int) -> bool:
