@@ -1,4 +1,4 @@
-"""`coverage`: measuring how much of a coverage build a campaign, or any list of cases, reaches."""
+"""`coverage`: measuring how much of a server a campaign, or any list of cases, reaches."""
 
 import os
 import time
@@ -20,6 +20,7 @@ from backtalk._report.compare.aflnet import AflnetOutput, is_aflnet_output
 from backtalk._report.coverage.figures import SourceCoverage as SourceCoverage
 from backtalk._report.coverage.figures import as_csv, as_lcov
 from backtalk._report.coverage.figures import as_json as as_json
+from backtalk._report.coverage.job import Counted
 from backtalk._report.coverage.series import TimedCase, count_job, equal_steps, evaluate, in_batches
 from backtalk._report.destination import save
 from backtalk._seeds.files import files_in
@@ -93,15 +94,19 @@ def measure(
     """With figures for time 0 and so many equal steps after it; with 0, only for the end."""
     if not corpus.cases:
         raise SetupError("There is no case to play.", "Let the campaign get past its start.")
-    return measure_at(corpus, equal_steps(corpus.cases, steps, corpus.duration_s), on_event)
+    times = equal_steps(corpus.cases, steps, corpus.duration_s)
+    return measure_at(corpus, times, on_event, may_trace=True)
 
 
 def measure_at(
-    corpus: CasesToMeasure, times: Sequence[float], on_event: Callable[[Event], None]
+    corpus: CasesToMeasure,
+    times: Sequence[float],
+    on_event: Callable[[Event], None],
+    may_trace: bool = False,
 ) -> SourceCoverage:
     batches, started = in_batches(corpus.cases, times), time.time()
-    counted = run_job(_startable(corpus.target), count_job(batches), on_event)
-    for module in counted.modules:
+    counted = run_job(_startable(corpus.target), count_job(batches, may_trace), on_event)
+    for module in counted.modules if isinstance(counted, Counted) else ():
         if not os.path.exists(module) or started < module.stat().st_mtime <= time.time():
             raise SetupError(
                 f"{module} was built or removed while it was being measured.",
@@ -117,7 +122,12 @@ def require_writable(file: Path) -> None:
 
 
 def save_files(result: SourceCoverage, source: Path, lcov: Path | None, csv: Path | None) -> None:
-    for path, rendered in ((lcov, as_lcov), (csv, as_csv)):
+    for path, rendered in ((csv, as_csv), (lcov, as_lcov)):
+        if path and rendered is as_lcov and not result.has_source:
+            raise SetupError(
+                "An lcov tracefile needs source lines, and a stock binary has none.",
+                "Leave out --lcov, or give a build made with --coverage after `--`.",
+            )
         if path:
             save(rendered(result).encode(errors="surrogateescape"), path, source)
 
@@ -130,7 +140,7 @@ def _not_remote(target: Target) -> Target:
     if target.remote:
         raise SetupError(
             "Coverage needs a server that backtalk starts, not one that it connects to.",
-            "Put the command line of a coverage build at the end, after `--`.",
+            "Put the server's command line at the end, after `--`.",
         )
     return target
 
@@ -148,7 +158,7 @@ def _on_another_build(campaign: Target, given: Target) -> Target:
         if campaign.remote:
             changes |= {"sandbox": given.sandbox, "executor": given.executor}
     changes["data"] = tuple(dict.fromkeys([*filter(Path.is_dir, campaign.data), *given.data]))
-    return replace(campaign, **changes)
+    return replace(campaign, **changes | {"tracing": given.tracing})
 
 
 def _file_of(seed_name: str, files: dict[str, float]) -> str:

@@ -148,9 +148,9 @@ def test_each_case_is_played_with_its_own_random_stream(tmp_path):
     assert (len(sides([0, 0])), len(sides(range(6)))) == (1, 2)
 
 
-def test_a_build_without_counters_is_refused(tmp_path):
+def test_a_static_build_without_counters_is_refused(tmp_path):
     with pytest.raises(SetupError, match="server has no coverage counters"):
-        measured(build_counted(tmp_path, ["gcc"]), case("sign 1"))
+        measured(build_counted(tmp_path, ["gcc", "-static"]), case("sign 1"))
 
 
 @pytest.mark.servers

@@ -103,5 +103,5 @@ def _show_unreached(result: SourceCoverage, most: int) -> None:
     root = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path, _ in missed])
     width = max(len(function.name) for _, function in missed)
     for path, function in missed:
-        place = f"{os.path.relpath(path, root)}:{function.line}"
+        place = os.path.relpath(path, root) + f":{function.line}" * bool(function.line)
         out.print(printable(f"{function.parts.total:>7,}  {function.name:<{width}}  {place}"))

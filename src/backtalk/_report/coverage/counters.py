@@ -117,6 +117,9 @@ class Counters:
             if ((pages >= each.first_page) & (pages < each.first_page + each.page_count)).any()
         }
 
+    def switch_off(self) -> None:
+        self._counters.mode = 0
+
     def clear(self) -> None:
         self._sums[: self._counters.page_count] = 0
 

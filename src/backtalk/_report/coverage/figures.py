@@ -82,7 +82,7 @@ class CoverageSample(NamedTuple):
 class SourceCoverage:
     tool: str
     parts_name: str
-    """`blocks` from gcov, `regions` from clang's source-based coverage."""
+    """`regions` from clang's source-based coverage, and otherwise `blocks`."""
     files: dict[str, SourceFile]
     series: list[CoverageSample]
     """The last has all cases."""
@@ -91,8 +91,14 @@ class SourceCoverage:
     def totals(self) -> Totals:
         return self.series[-1].totals
 
+    @property
+    def has_source(self) -> bool:
+        """A stock binary has no branches and no lines."""
+        return any(file.lines for file in self.files.values())
+
     def named(self, totals: Totals) -> dict[str, Share]:
-        return dict(zip(("functions", self.parts_name, "branches", "lines"), totals, strict=True))
+        of_source = ("branches", "lines") if self.has_source else ()
+        return dict(zip(("functions", self.parts_name, *of_source), totals, strict=False))
 
     def unreached(self) -> list[tuple[str, Function]]:
         """The functions never called, with their files, largest first."""
@@ -129,15 +135,20 @@ def as_json(coverage: SourceCoverage) -> dict[str, object]:
 
 
 def as_csv(coverage: SourceCoverage) -> str:
-    rows = ["Time,l_per,l_abs,b_per,b_abs"]
+    columns = {"l": "lines", "b": "branches"}
+    if not coverage.has_source:
+        columns = {"f": "functions", "bb": "blocks"}
+    rows = [",".join(["Time", *(f"{each}_per,{each}_abs" for each in columns)])]
     for time_s, _, totals in coverage.series:
-        cells = [f"{each.percent:.2f},{each.covered}" for each in (totals.lines, totals.branches)]
+        shares = [coverage.named(totals)[name] for name in columns.values()]
+        cells = [f"{each.percent:.2f},{each.covered}" for each in shares]
         rows.append(",".join([f"{round(time_s, 3):.15g}", *cells]))
     return "\n".join([*rows, ""])
 
 
 def as_lcov(coverage: SourceCoverage) -> str:
-    return "".join(f"{line}\n" for each in coverage.files.items() for line in _record(*each))
+    records = (_record(path, file) for path, file in coverage.files.items() if file.lines)
+    return "".join(f"{line}\n" for record in records for line in record)
 
 
 def _record(path: str, file: SourceFile) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Playing cases on a coverage build, and collecting its counters."""
+"""Playing cases on a server, and collecting its counters."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,12 +15,14 @@ from backtalk._model.events import Entry, Notice
 from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._report.coverage.counters import CounterKind, Counters, Sums, Template
+from backtalk._report.coverage.traced import Traced, trace
 from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.executors.fork_server import CannotFork
 from backtalk._target.executors.local_player import LocalPlayer
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.validate import Agreement
 from backtalk._target.interface import Server
+from backtalk._target.local import LocalServer
 from backtalk._target.server.process import ServerLost, ServerProcess, Start
 
 _SAMPLE_CASES = 3
@@ -46,15 +48,22 @@ class CountJob:
     batches: Sequence[Sequence[Case]]
     random_keys: Sequence[int] = ()
     """The random stream of each case, through all the batches. By default the first stream."""
+    may_trace: bool = False
+    """Whether a server that is no coverage build is measured too."""
 
-    def run(self, server: Server, link: Link) -> Counted:
+    def run(self, server: Server, link: Link) -> Counted | Traced:
+        assert isinstance(server, LocalServer), "coverage is refused with --connect"
         process = server.process
-        assert process, "coverage is refused with --connect"
         counters = Counters(process)
         sample = list(islice(chain.from_iterable(self.batches), _SAMPLE_CASES))
         with server.learning(server.target.timeout_s):
             for case in sample:
                 server.play(case)
+        if self.may_trace and not counters.modules():
+            counters.switch_off()
+            traced, verdicts = trace(server, sample, self.batches, self.random_keys, link.emit)
+            _report(verdicts, link)
+            return traced
         if not counters.modules():
             raise SetupError(
                 f"{server.target.name} has no coverage counters.",

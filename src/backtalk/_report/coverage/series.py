@@ -1,18 +1,23 @@
 """Coverage over time: cutting the cases into steps, and reading the counters after each."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._report.coverage.counters import CounterKind
-from backtalk._report.coverage.figures import CoverageSample, SourceCoverage, Totals
+from backtalk._report.coverage.figures import CoverageSample, SourceCoverage, SourceFile, Totals
 from backtalk._report.coverage.gcov import GcovReader
 from backtalk._report.coverage.job import Counted, CountJob
 from backtalk._report.coverage.llvm_profdata import SourceBasedReader
+from backtalk._report.coverage.traced import Traced
+
+_T = TypeVar("_T")
 
 
 class TimedCase(NamedTuple):
@@ -47,12 +52,15 @@ def in_batches(cases: Sequence[TimedCase], times: Sequence[float]) -> list[CaseB
     ]
 
 
-def count_job(batches: Sequence[CaseBatch]) -> CountJob:
+def count_job(batches: Sequence[CaseBatch], may_trace: bool = False) -> CountJob:
     keys = [key for batch in batches for key in batch.random_keys]
-    return CountJob([batch.cases for batch in batches], keys)
+    return CountJob([batch.cases for batch in batches], keys, may_trace)
 
 
-def evaluate(counted: Counted, batches: Sequence[CaseBatch]) -> SourceCoverage:
+def evaluate(counted: Counted | Traced, batches: Sequence[CaseBatch]) -> SourceCoverage:
+    if isinstance(counted, Traced):
+        sums = accumulate(map(Counter, counted.reached))
+        return SourceCoverage(counted.tool, "blocks", *_over_time(batches, sums, counted.files))
     by_kind = {kind: module for module, kind in counted.modules.items()}
     if len(by_kind) > 1:
         first, second, *_ = by_kind.values()
@@ -61,13 +69,21 @@ def evaluate(counted: Counted, batches: Sequence[CaseBatch]) -> SourceCoverage:
             "Build both with the same compiler and flags.",
         )
     reader_class = SourceBasedReader if CounterKind.CLANG_SOURCE in by_kind else GcovReader
-    series: list[CoverageSample] = []
     with TemporaryDirectory(prefix="backtalk-coverage-") as folder:
-        reader, played = reader_class(counted, Path(folder)), 0
-        for batch, sums in zip(batches, counted.sums, strict=True):
-            if batch.cases or not series:
-                files = reader.read(sums)
-                totals = Totals.of(files.values())
-            played += len(batch.cases)
-            series.append(CoverageSample(batch.time_s, played, totals))
-    return SourceCoverage(reader.tool.title, reader.parts_name, dict(sorted(files.items())), series)
+        reader = reader_class(counted, Path(folder))
+        figures = _over_time(batches, counted.sums, reader.read)
+    return SourceCoverage(reader.tool.title, reader.parts_name, *figures)
+
+
+def _over_time(
+    batches: Sequence[CaseBatch], sums: Iterable[_T], read: Callable[[_T], dict[str, SourceFile]]
+) -> tuple[dict[str, SourceFile], list[CoverageSample]]:
+    """The files after the last batch, and the totals after each."""
+    series, played = list[CoverageSample](), 0
+    for batch, so_far in zip(batches, sums, strict=True):
+        if batch.cases or not series:
+            files = read(so_far)
+            totals = Totals.of(files.values())
+        played += len(batch.cases)
+        series.append(CoverageSample(batch.time_s, played, totals))
+    return dict(sorted(files.items())), series
