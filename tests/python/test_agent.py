@@ -120,6 +120,7 @@ if __name__ == "__main__":
     [
         (["main.py"], (), {"mine"}),
         (["main.py"], ("libr*",), {"mine", "part"}),
+        (["-m", "library.part"], (), {"part"}),
     ],
 )
 def test_of_installed_packages_only_the_users_are_covered(tmp_path, arguments, cover, expected):

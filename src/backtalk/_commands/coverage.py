@@ -158,7 +158,8 @@ def _on_another_build(campaign: Target, given: Target) -> Target:
         if campaign.remote:
             changes |= {"sandbox": given.sandbox, "executor": given.executor}
     changes["data"] = tuple(dict.fromkeys([*filter(Path.is_dir, campaign.data), *given.data]))
-    return replace(campaign, **changes | {"tracing": given.tracing})
+    changes["tracing"] = given.tracing  # a campaign that ran blind can be measured too
+    return replace(campaign, **changes)
 
 
 def _file_of(seed_name: str, files: dict[str, float]) -> str:

@@ -15,7 +15,7 @@ from backtalk._report.coverage.series import TimedCase, count_job, evaluate, in_
 from backtalk._target.executors.local_player import LocalPlayer
 from backtalk._target.server.process import Start
 from backtalk._workers.process import run_job
-from tests.support import PROGRAMS, case, in_worker, target_for, tree
+from tests.support import PROGRAMS, SCRIPTS, case, in_worker, target_for, tree
 from tests.support.compilers import build_counted
 
 pytestmark = pytest.mark.live
@@ -148,9 +148,9 @@ def test_each_case_is_played_with_its_own_random_stream(tmp_path):
     assert (len(sides([0, 0])), len(sides(range(6)))) == (1, 2)
 
 
-def test_a_static_build_without_counters_is_refused(tmp_path):
+def test_a_build_for_fuzzing_is_refused(tmp_path):
     with pytest.raises(SetupError, match="server has no coverage counters"):
-        measured(build_counted(tmp_path, ["gcc", "-static"]), case("sign 1"))
+        measured(build_counted(tmp_path, [SCRIPTS / "backtalk-cc"]), case("sign 1"))
 
 
 @pytest.mark.servers

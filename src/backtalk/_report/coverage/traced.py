@@ -72,13 +72,14 @@ def trace(
     random_keys: Iterable[int],
     notify: Callable[[Notice], None],
 ) -> tuple[Traced, list[Verdict]]:
-    """The server has already played the sample."""
     sources, keys = server.coverage, iter(random_keys)
+    for case in sample:  # so that it lists its modules, which it does not beside gcov's counters
+        server.play(case)
     if not (sources.traps.has_modules() or sources.python.ranges()):
         raise SetupError(
-            f"{server.target.name} has no coverage counters, and cannot be measured without.",
-            "Give a stock binary or a Python server after `--`, or a build made with --coverage or"
-            " with clang's -fprofile-instr-generate -fcoverage-mapping. Do not link it statically.",
+            f"{server.target.name} has no coverage counters, and no code that can be traced.",
+            "After `--`, give a build made with --coverage, a Python server, or a stock binary that"
+            " is neither instrumented nor statically linked.",
         )
     executor = server.executor([Entry(id, case) for id, case in enumerate(sample, 1)], notify)
     reached, verdicts = [Counter[int]() for _ in batches], list[Verdict]()

@@ -2,11 +2,13 @@
 
 import ctypes
 from collections.abc import Collection
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from backtalk._model.outcome import Location
 from backtalk._target.coverage.source import Source, SourceId
+from backtalk._target.server.python_packages import own_packages
 
 _AGENT = Path(__file__).with_name("python_agent.py")
 
@@ -34,10 +36,15 @@ class Place(NamedTuple):
 class Python(Source):
     id, name, unit = SourceId.PYTHON, "Python", "block"
 
+    @cached_property
+    def _patterns(self) -> list[str]:
+        target = self._server.target
+        return [*target.cover, *sorted(own_packages(target))]
+
     def prepare(self, environment: dict[str, str], is_on: bool) -> None:
         if is_on:
             environment["BACKTALK_PYTHON"] = str(_AGENT)
-            environment["BACKTALK_COVER"] = "\n".join(self._server.target.cover)
+            environment["BACKTALK_COVER"] = "\n".join(self._patterns)
 
     def places(self) -> dict[int, Place]:
         """For each edge of the files that the server has loaded so far."""
