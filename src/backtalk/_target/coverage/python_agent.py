@@ -393,7 +393,7 @@ class _Agent:
         try:
             stored = self._native.load(key) or self._compile(source, path, key)
             return self._bound(marshal.loads(stored)) if stored else code
-        except (SyntaxError, ValueError, RecursionError):  # it runs without coverage
+        except Exception:  # such as a tree that is too deep; the file then runs without coverage
             return code
 
     def _compile(self, source: bytes, path: str, key: int) -> bytes | None:
