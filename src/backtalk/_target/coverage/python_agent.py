@@ -429,7 +429,7 @@ def _followed_by(function: "Any", then: "Any") -> "Any":
 
 def _quietly_compiled(source: "Any", path: str, flags: int) -> "Any":
     """Python has already given its warnings about this source."""
-    filters = sys.modules.get("warnings", _warnings).filters
+    filters: Any = getattr(sys.modules.get("warnings"), "filters", _warnings.filters)
     filters.insert(0, ignore := ("ignore", None, (SyntaxWarning, DeprecationWarning), None, 0))
     try:
         return compile(source, path, "exec", flags, dont_inherit=True)
