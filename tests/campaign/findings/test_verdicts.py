@@ -2,12 +2,13 @@
 
 import re
 import shutil
+import sys
 from dataclasses import replace
 
 import pytest
 
 import backtalk as api
-from backtalk._campaign.findings.verify_fix import may_go_unanswered, tries_for
+from backtalk._campaign.findings.verify_fix import doubt_about, may_go_unanswered, tries_for
 from backtalk._commands.fuzz import exit_status_of
 from backtalk._model.events import Progress, Status
 from backtalk._model.outcome import Ending, Exchange, Outcome, Verdict
@@ -156,6 +157,7 @@ def test_the_streams_follow_the_seed_and_leave_the_server_stable(tmp_path, serve
 def test_a_fault_that_only_our_changes_bring_about_does_not_count(tmp_path, server, request_):
     result = fuzz(tmp_path, server, [["NOOP", request_]], "--execs", 1, expect=0)
     assert "so it does not count" in result.stderr
+    assert "No confirmed findings, but 1 unconfirmed" in result.stdout[-300:]
     assert [each.stands for each in findings_in(tmp_path)] == [False]
     backtalk("check", "-p", "lines", "-i", "seeds", "--", server, cwd=tmp_path)
     replay(tmp_path, "--all", "--corpus", expect=0)
@@ -189,3 +191,37 @@ def test_a_run_that_was_cut_short_does_not_pass(tmp_path):
         with pytest.raises(api.SetupError, match="1 finding still to be confirmed"):
             status_after(replace(FINDING, reproduced=0, attempts=0))
         assert status_after(FINDING) == 1
+
+
+@pytest.mark.live
+def test_a_fault_that_needs_a_rare_seed_made_of_the_time_counts(tmp_path, server):
+    fuzz(tmp_path, server, [["DICE"]], "--execs", 30_000, "--stop-on-finding")
+    assert [each.needs for each in findings_in(tmp_path)] == [("fix_randomness",)]
+    assert "still fails" in replay(tmp_path, "--all", expect=1)
+
+
+@pytest.mark.live
+def test_a_fault_that_needs_its_time_of_day_is_never_called_fixed(merged):
+    (finding,) = findings_in(merged)
+    outcome = Outcome(Verdict.OK, [each._replace(received=b"200") for each in finding.exchanges])
+    assert not doubt_about(finding, outcome, False)
+    assert "time" in doubt_about(replace(finding, needs=("fix_clock",)), outcome, False)
+
+
+@pytest.mark.live
+def test_a_bug_whose_line_has_moved_is_listed_once(tmp_path):
+    def write(top):
+        lines = (PROGRAMS / "languages/lists.py").read_text().splitlines(keepends=True)
+        (tmp_path / "lists.py").write_text(top + "".join(e for e in lines if "mends drop" not in e))
+
+    write("")
+    arguments = *write_seeds(tmp_path, ["DROP"]), "--execs", 1, "-o", "out"
+    backtalk("fuzz", *arguments, "--", sys.executable, "-S", "lists.py", cwd=tmp_path, expect=1)
+    (before,) = findings_in(tmp_path)
+    write("\n\n")
+    backtalk("fuzz", "--resume", "out", "--execs", 1, cwd=tmp_path, expect=1)
+    (after,) = findings_in(tmp_path)
+    assert (after.stack[0].line, after.fingerprint) == (
+        before.stack[0].line + 2,
+        before.fingerprint,
+    )

@@ -10,6 +10,7 @@ from backtalk._model.events import Kind
 from backtalk._model.outcome import Failure, Frame, Location, Outcome, Verdict
 from backtalk._model.settings.target import Target
 from backtalk._target.server.addr2line import symbolize
+from backtalk._target.server.python_packages import own_packages
 from backtalk._triage import log_formats, races
 from backtalk._triage.exceptions import read_exceptions
 from backtalk._triage.grouping import is_ignored
@@ -80,7 +81,7 @@ class Failures:
         self._target = target
         self._states = frozenset(target.fail_on_state)
         self._patterns = [re.compile(each, re.M) for each in target.fail_on_output]
-        self._own_packages = frozenset[str]()
+        self._own_packages = own_packages(target)
 
     def may_show(self, output: bytes) -> bool:
         """Whether this piece of a long output is worth keeping."""

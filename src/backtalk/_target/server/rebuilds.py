@@ -12,6 +12,7 @@ from pathlib import Path
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.target import Target
 from backtalk._native import installed_file
+from backtalk._target.server.python_packages import own_package_paths
 
 _MAPPED_CODE = re.compile(rb"^\S+ ..x. \S+ \S+ \d+ +(/.*?)(?: \(deleted\))?$", re.M)
 _SCRIPT_SUFFIXES = frozenset({".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".lua"})
@@ -75,7 +76,7 @@ def _version_of(path: str) -> tuple[int, int] | None:
 
 
 def _named_code(target: Target) -> Iterator[str]:
-    """The program, the code among its arguments, and the modules that a script may import."""
+    """The program, the code among its arguments, and the modules of its script or package."""
     program, *arguments = target.command
     yield str(target.directory / (program if "/" in program else shutil.which(program) or program))
     for path in (target.directory / each for each in arguments):
@@ -84,10 +85,12 @@ def _named_code(target: Target) -> Iterator[str]:
         if is_code and os.path.isfile(path):
             yield str(path)
             if is_script:
-                yield from islice(_sources_beside(path), _MAX_SOURCES)
+                yield from islice(_sources_in(path.parent, path.suffix), _MAX_SOURCES)
+    for path in own_package_paths(target):
+        yield from islice(_sources_in(path, ".py"), _MAX_SOURCES) if path.is_dir() else [str(path)]
 
 
-def _sources_beside(script: Path) -> Iterator[str]:
-    for folder, below, names in islice(os.walk(script.parent), _MAX_FOLDERS):
+def _sources_in(top: Path, suffix: str) -> Iterator[str]:
+    for folder, below, names in islice(os.walk(top), _MAX_FOLDERS):
         below[:] = sorted(n for n in below if not n.startswith((".", "node_modules", "venv")))
-        yield from (os.path.join(folder, name) for name in names if name.endswith(script.suffix))
+        yield from (os.path.join(folder, name) for name in names if name.endswith(suffix))
