@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ STOCK = CACHE / "stock"
 NAMES = sorted(file.parent.name for file in CHECKOUT.glob("examples/*/backtalk.toml"))
 
 _FOLDER_MARK = "@HERE@"
+_PATH = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+"""With backtalk on it."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,6 @@ class Example:
                 (folder / path.name).chmod(0o644)  # servers refuse a config that others may write
         (folder / "server").symlink_to(self.installation)
         if (script := self.source / "setup.sh").exists():
-            environment = os.environ | {"STOCK": str(STOCK)}
+            environment = os.environ | {"STOCK": str(STOCK), "PATH": _PATH}
             subprocess.run(["bash", "-eu", script], cwd=folder, env=environment, check=True)
         return folder

@@ -159,7 +159,7 @@ def test_a_build_system_with_a_static_library_and_link_time_optimisation(
     needs(compiler)
     for name, text in BUILD_FILES.items():
         (tmp_path / name).write_text(text)
-    shell(BUILD_COMMANDS[system], tmp_path, CC="backtalk-cc", BACKTALK_CC=compiler)
+    shell(f"backtalk build -- sh -ec '{BUILD_COMMANDS[system]}'", tmp_path, CC=compiler)
     assert_has_coverage(tmp_path / "out" / "server", tmp_path)
 
 

@@ -24,6 +24,7 @@ def edited(request, *comparisons, color=None):
 @pytest.mark.parametrize(
     ("sent", "comparison", "expected"),
     [
+        (b"ADD 4711", number(4711, 10), b"ADD -1"),
         (b"help me", (Operands.BYTES, b"HELP", b"DEBUG"), b"DEBUG me"),
         (b"SET Colour", (Operands.BYTES, b"mode", b"colour"), b"SET mode"),
         (b"SET abcdefg 1", (Operands.BYTES, b"abcd", b"mode"), b"SET mode 1"),
@@ -85,3 +86,18 @@ def test_a_word_that_the_server_asks_for_becomes_a_token_and_outlives_the_run():
     )
     assert b"hidden" in sent
     assert b"once" not in sent
+
+
+def test_a_word_behind_a_check_of_its_length_is_guessed_and_the_seed_goes_on_after_it():
+    parts, rng = build_parts(Search(), PROTOCOLS["lines"], ()), Random(1)
+    seed, secret = Seed(1, case("UNIT g", "TOTAL"), (), False, initial=True), b"tablespoons"
+    parts.mutator.add(seed)
+    choice, mutants = Choice(seed, 0), []
+    for _ in range(200):
+        mutants.append(parts.mutator.mutate(choice, rng))
+        if parts.mutator.last_mutation == PROBE:
+            word = mutants[-1][0].message.with_defaults().strip().removeprefix(b"UNIT ")
+            lengths, text = number(len(word), len(secret), 8), (Operands.BYTES, word, secret)
+            log = [text if len(word) == len(secret) else lengths]
+            parts.comparison_learner.study(choice, mutants[-1], log, rng)
+    assert case("UNIT tablespoons", "TOTAL") in mutants

@@ -15,7 +15,7 @@ _SCRIPTS = Path(sysconfig.get_path("scripts"))
 
 def build_environment(scratch: Path, asan: bool, cover: Sequence[str]) -> dict[str, str]:
     """`scratch` is an empty folder that lasts as long as the build."""
-    added = _for_c() | _for_go(asan, cover) | _for_rust(scratch, asan)
+    added = _for_c() | _for_go(cover) | _for_rust(scratch, asan)
     # Our scripts come last, or our Python would hide the user's.
     added["PATH"] = os.pathsep.join([str(scratch), *os.get_exec_path(), str(_SCRIPTS)])
     if asan:
@@ -42,7 +42,7 @@ def _for_c() -> dict[str, str]:
     return added
 
 
-def _for_go(asan: bool, cover: Sequence[str]) -> dict[str, str]:
+def _for_go(cover: Sequence[str]) -> dict[str, str]:
     flags = os.environ.get("GOFLAGS", "")
     if not flags and shutil.which("go"):
         flags = ask(["go"], "env", "GOFLAGS")  # what `go env -w` has stored
@@ -50,8 +50,7 @@ def _for_go(asan: bool, cover: Sequence[str]) -> dict[str, str]:
     for name, _, value in (flag.partition("=") for flag in shlex.split(flags)):
         if name.lstrip("-") == "toolexec" and "backtalk-go" not in value:
             added[go.TOOLEXEC] = value
-    ours = f"-toolexec={_script('backtalk-go')}" + (" -asan" if asan else "")
-    return added | {"GOFLAGS": f"{flags} {ours}".strip()}
+    return added | {"GOFLAGS": f"{flags} -toolexec={_script('backtalk-go')}".strip()}
 
 
 def _for_rust(scratch: Path, asan: bool) -> dict[str, str]:

@@ -37,7 +37,7 @@ def main() -> None:
     with running(TOOLEXEC) as users_wrapper:
         command = [*users_wrapper, tool]
         if name in _FILES and arguments == ["-V=full"]:
-            print(f"{ask(command, *arguments)}-{version_suffix(_FILES[name], patterns)}")
+            print(f"{ask(command, *arguments)}-{version_suffix(_FILES[name], *patterns)}")
         elif name == "compile":
             become(command + _for_compiler(arguments, patterns))
         elif name == "link":

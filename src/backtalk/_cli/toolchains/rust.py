@@ -6,12 +6,14 @@ RUSTFLAGS cannot do this. It would replace the flags in cargo's config, and plai
 import os
 import re
 import sys
+from glob import glob
 
 from backtalk._cli.toolchains.wrapper import (
     ASAN,
     RUNTIME,
     ask,
     become,
+    fail,
     note_coverage,
     running,
     runtime_for_linker,
@@ -38,12 +40,16 @@ def main() -> None:
     arguments = sys.argv[1:]
     with running(RUSTC, "rustc") as compiler:
         if arguments == ["-vV"] and (version := ask(compiler, *arguments)):
-            print(f"{version}\ncoverage: {version_suffix([RUNTIME], ASAN in os.environ)}")
+            print(f"{version}\ncoverage: {version_suffix([RUNTIME])}")
         else:
-            become(compiler + arguments + _added(f" {' '.join(with_response_files(arguments))} "))
+            become(
+                compiler
+                + arguments
+                + _added(compiler, f" {' '.join(with_response_files(arguments))} ")
+            )
 
 
-def _added(given: str) -> list[str]:
+def _added(compiler: list[str], given: str) -> list[str]:
     if _ONLY_ASKS.search(given):
         return []
     # Also for what runs in the build: it may use a crate that has coverage.
@@ -56,6 +62,11 @@ def _added(given: str) -> list[str]:
         added.append("-Cdebuginfo=1")
     # rustc cannot load a macro that uses a crate with ASan. Cargo gives such crates no --target.
     if ASAN in os.environ and (" --target" in given or "CARGO" not in os.environ):
+        if not any(map(os.path.exists, glob(f"{ask(compiler, '--print=target-libdir')}/*.asan.a"))):
+            fail(
+                f"{compiler[0]} comes without AddressSanitizer's runtime.",
+                "Use a toolchain from rustup, or leave out --asan.",
+            )
         os.environ["RUSTC_BOOTSTRAP"] = "1"  # lets a stable rustc take -Z
         added.append("-Zsanitizer=address")
     return added

@@ -24,12 +24,15 @@ def running(variable: str, default: str = "") -> Iterator[list[str]]:
     try:
         yield shlex.split(os.environ.get(variable) or default)
     except OSError as error:
-        print(
-            f"error: Cannot run {error.filename}: {error.strerror}.\n"
-            f"fix: Install it, or name another in {variable}.",
-            file=sys.stderr,
+        fail(
+            f"Cannot run {error.filename}: {error.strerror}.",
+            f"Install it, or name another in {variable}.",
         )
-        sys.exit(2)
+
+
+def fail(problem: str, fix: str) -> NoReturn:
+    print(f"error: {problem}\nfix: {fix}", file=sys.stderr)
+    sys.exit(2)
 
 
 def ask(command: list[str], *arguments: str) -> str:
@@ -68,12 +71,13 @@ def with_response_files(arguments: list[str]) -> list[str]:
     return expanded
 
 
-def version_suffix(files: list[str], options: object = None) -> str:
+def version_suffix(files: list[str], *options: str) -> str:
     """Go and cargo reuse what they compiled while the compiler's version stays the same.
 
     With this added to the version, they keep plain code apart from ours, and notice an upgrade.
     """
     from hashlib import sha256
 
-    content = repr([*(installed_file(name).read_bytes() for name in files), options])
+    contents = [installed_file(name).read_bytes() for name in files]
+    content = repr([contents, ASAN in os.environ, options])
     return f"backtalk-{sha256(content.encode()).hexdigest()[:16]}"

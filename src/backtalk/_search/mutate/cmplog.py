@@ -40,6 +40,7 @@ _MAX_REMEMBERED = 50_000
 _MAX_PROBED_BYTES = 2048
 _PLAIN_SHARE, _OWN_STEP_SHARE, _LETTERS_SHARE = 0.15, 0.7, 0.25
 _BINARY_COLOR_BYTES = 8
+_WORD_LENGTHS = range(2, 33)
 _NAME = re.compile(rb"[A-Za-z_]{1,16}|.?", re.S)
 
 _Kind = tuple[bytes, int, bytes]
@@ -73,6 +74,16 @@ def guesses(
             if kind == Operands.NUMBERS:
                 found.update(finder.for_number(second, first, False))
     return {each for each in found if request[each.start : each.end] != each.replacement}
+
+
+def _lengths_wanted(length: int, comparisons: Iterable[Comparison]) -> set[int]:
+    """Rust and Go compare two strings' lengths first, and their bytes only if those are equal."""
+    seen = length.to_bytes(8, "little")
+    return {
+        int.from_bytes(second if first == seen else first, "little")
+        for kind, first, second in comparisons
+        if kind in (Operands.NUMBERS, Operands.CONSTANT) and seen in (first, second)
+    }.intersection(_WORD_LENGTHS)
 
 
 class _Finder:
@@ -127,6 +138,8 @@ class _Finder:
             number = int.from_bytes(wanted, "little")
             for text in spell(number, size):
                 yield Guess(start, end, text, end - start, is_constant and number > 0xFF)
+            if is_constant and spell is _in_decimal and end - start > 1:
+                yield Guess(start, end, b"-1", end - start)  # a check may lack its lower bound
             # The comparison may have been for less or greater.
             for near in (number - 1, number + 1) if end - start > 1 else ():
                 for text in spell(near % 256**size, size):
@@ -199,6 +212,8 @@ class ComparingMutator:
         self._colored_spans: dict[Case, Span | None] = {}
         self._waiting: list[_Waiting] = []
         """The most promising last."""
+        self._resized: list[tuple[Case, Span, int, _Kind]] = []
+        """Probes to run again, each with another length for its random bytes."""
         self._tries: Counter[_Kind] = Counter()
         self._matched_once: dict[bytes, bytes] = {}
 
@@ -211,24 +226,33 @@ class ComparingMutator:
     def mutate(self, choice: Choice, rng: Random) -> Case:
         if choice is not self._choice:
             self._choice, self._waiting, self._colored_spans = choice, [], {}
+            self._resized = []
         if self._time_shares.draw(rng) == _GUESS:
             has_guess = bool(self._waiting) and (
                 self._waiting[-1].promise >= _SURE_BYTES or rng.random() > _PROBE_ANYWAY
             )
             self.last_mutation = _GUESS if has_guess else PROBE
-            if case := self._guess(choice.start) if has_guess else self._probe(choice, rng):
+            if case := self._guess(choice) if has_guess else self._probe(choice, rng):
                 return case
         case = self._other.mutate(choice, rng)
         self.last_mutation = self._other.last_mutation
         return case
 
-    def _guess(self, index: int) -> Case | None:
+    def _guess(self, choice: Choice) -> Case | None:
         _, probe, guess, kind = self._waiting.pop()
+        case, index = choice.seed.case, choice.start
+        if guess.is_token and not self._tries[kind] and index < len(case):
+            # Optimised code may store the result without a branch. Only later requests show it.
+            probe += case[index + len(request_at(case, index)) :]
         self._tries[kind] += 1
         return _replaced(probe, index, guess.start, guess.end, guess.replacement)
 
     def _probe(self, choice: Choice, rng: Random) -> Case | None:
         case, index = choice.seed.case, choice.start
+        if self._resized:
+            case, (start, end), length, kind = self._resized.pop()
+            self._tries[kind] += 1
+            return self._colored(case, index, start, end, b"", _letters(length, rng))
         if index == len(case) or rng.random() > _OWN_STEP_SHARE:
             case = self._other.mutate(choice, rng)
         if index >= len(case) or type(case[index]) is Reconnect:
@@ -240,7 +264,11 @@ class ComparingMutator:
         if rng.random() < _PLAIN_SHARE:
             self._colored_spans[case] = None
             return case
-        start, end, gap, color = self._colorize(request, rng)
+        return self._colored(case, index, *self._colorize(request, rng))
+
+    def _colored(
+        self, case: Case, index: int, start: int, end: int, gap: bytes, color: bytes
+    ) -> Case | None:
         if probe := _replaced(case, index, start, end, gap + color):
             self._colored_spans[probe] = start + len(gap), start + len(gap + color)
         return probe
@@ -254,7 +282,7 @@ class ComparingMutator:
             return start, end, b"", rng.randbytes(max(1, end - start))
         length = 4 + below(rng, 5)
         if rng.random() < _LETTERS_SHARE:
-            color = bytes(rng.choices(ascii_lowercase.encode(), k=length))
+            color = _letters(length, rng)
         else:  # a word, a decimal and a hex number all at once
             color = b"%d" % rng.randrange(10 ** (length - 1), 10**length)
         words = [match.span() for match in WORD.finditer(request, 0, last)]
@@ -270,7 +298,13 @@ class ComparingMutator:
             self._matched_once.clear()
         waiting = self._waiting
         kinds = {each.kind for each in waiting}
-        for guess in sorted(guesses(request, comparisons, self._colored_spans.get(probe))):
+        span = self._colored_spans.get(probe)
+        if span and self._protocol.is_text and not self._resized:
+            for length in sorted(_lengths_wanted(span[1] - span[0], comparisons)):
+                kind = self._kind_of(Guess(*span, bytes(length), 0), request)
+                if not self._tries[kind]:
+                    self._resized.append((probe, span, length, kind))
+        for guess in sorted(guesses(request, comparisons, span)):
             if guess.is_token:
                 self._note_token(guess.replacement, request[guess.start : guess.end])
             kind = self._kind_of(guess, request)
@@ -298,6 +332,10 @@ class ComparingMutator:
     def restore(self, data: bytes) -> None:
         for token in list(map(bytes.fromhex, json.loads(data))):
             self._tokens.add(token)
+
+
+def _letters(length: int, rng: Random) -> bytes:
+    return bytes(rng.choices(ascii_lowercase.encode(), k=length))
 
 
 def _replaced(case: Case, index: int, start: int, end: int, replacement: bytes) -> Case | None:

@@ -1,0 +1,3 @@
+module printq
+
+go 1.19

@@ -1,0 +1,1 @@
+backtalk build -- go build -buildvcs=false

@@ -1,0 +1,1 @@
+backtalk build -- cargo build --release --target-dir target
