@@ -30,6 +30,9 @@ _LLVM_OPTIONS = (
     # The preload logs the operands of memcmp, which it cannot where LLVM has inlined it.
     "-max-loads-per-memcmp=0",
     "-max-loads-per-memcmp-opt-size=0",
+    # Keep a short `if` as a branch. A conditional move has no edge.
+    "-max-speculation-depth=0",
+    "-phi-node-folding-threshold=0",
 )
 _ONLY_ASKS = re.compile(r" (--print|--version|-V|--help|-h|--explain)\b")
 _RUNS_IN_THE_BUILD = re.compile(r" --crate-type[ =]proc-macro| --crate-name[ =]build_script_")

@@ -39,6 +39,7 @@ _SURE_BYTES, _PROBE_ANYWAY = 3, 0.25
 _MAX_REMEMBERED = 50_000
 _MAX_PROBED_BYTES = 2048
 _PLAIN_SHARE, _OWN_STEP_SHARE, _LETTERS_SHARE = 0.15, 0.7, 0.25
+_BARE_WORD, _BARE_SHARE = re.compile(rb"\w+"), 0.3  # leaves quotes and brackets intact
 _BINARY_COLOR_BYTES = 8
 _WORD_LENGTHS = range(2, 33)
 _NAME = re.compile(rb"[A-Za-z_]{1,16}|.?", re.S)
@@ -114,7 +115,7 @@ class _Finder:
             # A comparison of so many bytes may have run past the word's end, or stopped short.
             word = _WORD_REST.match(self._request, start)
             if word and start < word.end() != end:
-                yield Guess(start, word.end(), wanted, end - start, is_token)
+                yield Guess(start, word.end(), wanted, end - start)
 
     def for_search(self, searched: bytes, sought: bytes) -> Iterator[Guess]:
         if not sought or sought in searched:
@@ -240,12 +241,11 @@ class ComparingMutator:
 
     def _guess(self, choice: Choice) -> Case | None:
         _, probe, guess, kind = self._waiting.pop()
-        case, index = choice.seed.case, choice.start
-        if guess.is_token and not self._tries[kind] and index < len(case):
+        if guess.is_token:
             # Optimised code may store the result without a branch. Only later requests show it.
-            probe += case[index + len(request_at(case, index)) :]
+            probe += choice.seed.case[len(probe) :]
         self._tries[kind] += 1
-        return _replaced(probe, index, guess.start, guess.end, guess.replacement)
+        return _replaced(probe, choice.start, guess.start, guess.end, guess.replacement)
 
     def _probe(self, choice: Choice, rng: Random) -> Case | None:
         case, index = choice.seed.case, choice.start
@@ -253,15 +253,18 @@ class ComparingMutator:
             case, (start, end), length, kind = self._resized.pop()
             self._tries[kind] += 1
             return self._colored(case, index, start, end, b"", _letters(length, rng))
-        if index == len(case) or rng.random() > _OWN_STEP_SHARE:
+        # A round's first probe is its whole case: a later request may compare what this gave.
+        is_first = not self._colored_spans
+        if index == len(case) or (not is_first and rng.random() > _OWN_STEP_SHARE):
             case = self._other.mutate(choice, rng)
         if index >= len(case) or type(case[index]) is Reconnect:
             return None
-        case = case[:index] + request_at(case, index)
+        if not is_first:
+            case = case[:index] + request_at(case, index)
         request = case[index].message.with_defaults()
         if len(request) > _MAX_PROBED_BYTES:
             return None
-        if rng.random() < _PLAIN_SHARE:
+        if is_first or rng.random() < _PLAIN_SHARE:
             self._colored_spans[case] = None
             return case
         return self._colored(case, index, *self._colorize(request, rng))
@@ -285,7 +288,8 @@ class ComparingMutator:
             color = _letters(length, rng)
         else:  # a word, a decimal and a hex number all at once
             color = b"%d" % rng.randrange(10 ** (length - 1), 10**length)
-        words = [match.span() for match in WORD.finditer(request, 0, last)]
+        word = _BARE_WORD if rng.random() < _BARE_SHARE else WORD
+        words = [match.span() for match in word.finditer(request, 0, last)]
         number = below(rng, len(words) + 1)
         return (*words[number], b"", color) if number < len(words) else (last, last, b" ", color)
 

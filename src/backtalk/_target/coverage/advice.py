@@ -1,11 +1,11 @@
 """What to tell the user of a server that gives no coverage. It depends on the server's language."""
 
-import mmap
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
 
+from backtalk._target.coverage.own_code import is_go
 from backtalk._target.server.process import ServerLost, ServerProcess, Start, has_preload
 
 _BLIND = "The server is not instrumented: no edge is seen, so only its replies guide the search."
@@ -33,8 +33,8 @@ _INTERPRETERS = {
 }
 # They mostly just start the server, so they count only if nothing else runs.
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "busybox"})
-# What each compiler leaves even in a stripped program.
-_GO, _RUST = b"\xff Go buildinf:", b"library/std/src/"
+_RUST_SIGN = b"library/std/src/"
+"""It is in the messages of panics, and so even in a stripped program."""
 
 
 def advice_for(server: ServerProcess) -> str:
@@ -58,13 +58,10 @@ def _for_process(process: int, is_tracing: bool) -> str:
         return _NONE_YET.format(_INTERPRETERS[name])
     if name == "python":
         return "Python 3.11 or later is traced; see --cover." if is_tracing else _TRACING
-    with (
-        open(f"/proc/{process}/exe", "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
-    ):
-        if content.find(_GO) >= 0:
-            return _REBUILD.format("go build")
-        rebuild = _REBUILD.format("cargo build" if content.find(_RUST) >= 0 else "make")
+    program = Path(f"/proc/{process}/exe")
+    if is_go(program.resolve()):
+        return _REBUILD.format("go build")
+    rebuild = _REBUILD.format("cargo build" if _RUST_SIGN in program.read_bytes() else "make")
     if not has_preload(process):
         return f"It is statically linked, or clears LD_PRELOAD, so it cannot be traced. {rebuild}"
     return rebuild if is_tracing else _TRACING
