@@ -1,4 +1,4 @@
-"""Prepare a server from Debian's package, and fuzz it. Other options go to backtalk."""
+"""Prepare an example's server, and fuzz it. Other options go to backtalk."""
 
 import argparse
 import fcntl
@@ -47,7 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("examples/run", description=__doc__, allow_abbrev=False)
     parser.add_argument("name", metavar="NAME", type=_name, choices=NAMES, help=", ".join(NAMES))
     build = parser.add_mutually_exclusive_group()
-    build.add_argument("--stock", action="store_true", help="take Debian's binary: no coverage")
+    build.add_argument("--stock", action="store_true", help="take Debian's binary, as it is")
     build.add_argument(
         "--coverage", metavar="DIR", help="run `backtalk coverage` on this campaign instead"
     )
@@ -57,8 +57,6 @@ def main() -> None:
     arguments, options = parser.parse_known_args()
 
     example = Example(arguments.name, arguments.stock, arguments.coverage is not None)
-    if example.coverage and not example.is_instrumented:
-        _fail(f"There is no recipe to build {example.name} from source.", "Leave out --coverage.")
     try:
         example.prepare()
         folder = working_folder(example)
