@@ -18,6 +18,7 @@ from tests.support import (
     PROGRAMS,
     backtalk,
     case,
+    compile_program,
     in_worker,
     run_cases,
     target_for,
@@ -175,3 +176,25 @@ def test_a_secret_word_is_found_with_no_dictionary(tmp_path):
     )
     shown = backtalk("fuzz", *options, "--", sys.executable, GUARDED, cwd=tmp_path, expect=1).stdout
     assert "OverflowError in answer (guarded.py:17)" in shown
+
+
+WITH_A_LIBRARY = """
+import ctypes, socket
+twice, listener = ctypes.CDLL("./plug-in.so").twice, socket.create_server(("127.0.0.1", 7000))
+while client := listener.accept()[0]:
+    while request := client.recv(99):
+        client.send(b"200 %d\\r\\n" % twice(len(request)))
+    client.close()
+"""
+
+
+@pytest.mark.parametrize(("compiler", "source"), [("backtalk-cc", "compiled in"), ("cc", "traps")])
+def test_native_code_counts_beside_python(tmp_path, compiler, source):
+    write(tmp_path, {"main.py": WITH_A_LIBRARY, "a.c": "int twice(int n) { return 2 * n; }"})
+    compile_program(
+        tmp_path / "plug-in.so", "-shared", "-fPIC", tmp_path / "a.c", compiler=compiler
+    )
+    options = *write_seeds(tmp_path, ["WORD"]), "--", sys.executable, "main.py"
+    shown = backtalk("check", *options, cwd=tmp_path).stdout
+    assert "Python" in shown
+    assert source in shown
