@@ -13,6 +13,7 @@ from backtalk._model.events import Entry
 from backtalk._model.outcome import Verdict
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._search.feedback.coverage import Coverage, edges_of
+from backtalk._target.coverage import block_cache
 from backtalk._target.coverage.basic_blocks import read_code
 from backtalk._target.coverage.own_code import is_own
 from backtalk._workers.process import run_job
@@ -175,6 +176,26 @@ def test_a_function_that_holds_data_gets_no_trap(tmp_path):
     code = read_code(image := library.read_bytes())
     assert [code.content[each] for each in code.blocks] == [0xC3]
     assert read_code(image[:200]) is None
+
+
+def _total(server, executor):
+    return server.coverage.traps.total()
+
+
+def test_a_large_modules_blocks_are_cached_and_a_damaged_file_is_ignored(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (filler := tmp_path / "filler.c").write_text('__asm__(".text\\n.skip 300000");')
+    program = compile_program(tmp_path / "large", PROGRAMS / "trapped.c", filler, compiler="cc")
+    total = with_executor(program, _total)[0]
+    (file,) = (tmp_path / "cache/backtalk/blocks").iterdir()
+    whole, data = file.read_bytes(), block_cache.load(file.name)
+    block_cache.store(block_cache.CacheEntry(file.name, data[:-4]))
+    assert with_executor(program, _total)[0] == total - 1
+    file.write_bytes(whole[:-4])
+    assert with_executor(program, _total)[0] == total
+    assert file.read_bytes() == whole
+    block_cache.store(block_cache.CacheEntry("../outside", data))
+    assert not (tmp_path / "cache/backtalk/outside").exists()
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from pathlib import Path
 from backtalk._model.errors import SetupError
 from backtalk._model.worker_messages import Report, Update
 from backtalk._store.schema import is_campaign
+from backtalk._target.coverage import block_cache
 from backtalk._target.sandbox import libc
 from backtalk._target.sandbox.cores import take_core
 from backtalk._target.sandbox.file_reset import HostFiles, ScratchFiles
@@ -39,7 +40,7 @@ class _Link:
         self._must_stop = False
 
     def emit(self, event: Report) -> None:
-        self.connection.send(event)
+        _send(self.connection, event)
 
     def stop_requested(self) -> bool:
         while not self._must_stop and self.connection.poll():
@@ -118,6 +119,12 @@ def _work(assignment: Assignment, connection: Connection) -> None:
         message = Failed(error)
     except Exception:
         message = Failed(RuntimeError(f"in the worker:\n{traceback.format_exc()}"))
+    _send(connection, message)
+
+
+def _send(connection: Connection, message: object) -> None:
+    while block_cache.unsent:
+        connection.send(block_cache.unsent.pop())
     connection.send(message)
 
 

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Event
 from backtalk._model.settings.target import Target
+from backtalk._target.coverage import block_cache
 
 if TYPE_CHECKING:
     from backtalk._campaign.job import Job
@@ -62,7 +63,11 @@ class Failed:
 
 
 def receive(connection: Connection) -> Any:  # noqa: ANN401
-    return _Unpickler(io.BytesIO(connection.recv_bytes())).load()
+    while True:
+        message = _Unpickler(io.BytesIO(connection.recv_bytes())).load()
+        if not isinstance(message, block_cache.CacheEntry):
+            return message
+        block_cache.store(message)  # another message always follows at once
 
 
 class _Unpickler(pickle.Unpickler):

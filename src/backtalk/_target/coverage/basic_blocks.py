@@ -17,7 +17,10 @@ from elftools.elf.constants import P_FLAGS, SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from backtalk._search.feedback.coverage import Words
+from backtalk._target.coverage import block_cache
 
+INT3 = np.uint8(0xCC)
+_LEAST_CACHED_BYTES = 256 << 10  # less is read in a tenth of a second
 # Version 1, then the encodings that every linker uses for the table in .eh_frame_hdr.
 _TABLE_HEADER = struct.Struct("<4s4xI")
 _USUAL_ENCODINGS = b"\x01\x1b\x03\x3b"
@@ -68,6 +71,19 @@ def _read_code(image: bytes) -> Code | None:
     size = -(-(segment["p_vaddr"] + segment["p_filesz"] - address) // mmap.PAGESIZE) * mmap.PAGESIZE
     offset = segment["p_offset"] - segment["p_offset"] % mmap.PAGESIZE
     content = image[offset : offset + size].ljust(size, b"\0")
+    key = block_cache.key_of(image)
+    if (found := block_cache.load(key)) is None:
+        found = _find_blocks(elf, image, address, content)
+        if size >= _LEAST_CACHED_BYTES:
+            block_cache.unsent.append(block_cache.CacheEntry(key, found))
+    words = np.frombuffer(found, np.uint32)
+    blocks = words >> np.uint32(1)
+    return Code(address, content, blocks, blocks[words & 1 == 1]) if found else None
+
+
+def _find_blocks(elf: ELFFile, image: bytes, address: int, content: bytes) -> bytes:
+    """A 32-bit word for each: twice its offset in `content`, plus one if it begins a function."""
+    size = len(content)
     # Not the PLT, whose blocks depend on when the loader binds symbols.
     sections = [
         range(each["sh_addr"] - address, each["sh_addr"] + each["sh_size"] - address)
@@ -81,15 +97,15 @@ def _read_code(image: bytes) -> Code | None:
         if is_inside and (found := _function(disassembler, content[start : start + length], start)):
             functions.append(found)
     if not functions:
-        return None
+        return b""
     instructions, blocks, targets = (
         np.concatenate(lists) for lists in zip(*functions, strict=True)
     )
     blocks = np.union1d(blocks, targets[np.isin(targets, instructions)]).astype(np.uint32)
-    starts = np.unique([each.blocks[0] for each in functions]).astype(np.uint32)
     # The server's own breakpoints stay its own.
-    blocks = blocks[np.frombuffer(content, np.uint8)[blocks] != 0xCC]
-    return Code(address, content, blocks, np.intersect1d(starts, blocks)) if len(blocks) else None
+    blocks = blocks[np.frombuffer(content, np.uint8)[blocks] != INT3]
+    is_entry = np.isin(blocks, [each.blocks[0] for each in functions])
+    return bytes((2 * blocks + is_entry).astype(np.uint32))
 
 
 def _function_bounds(elf: ELFFile, image: bytes) -> Iterator[tuple[int, int]]:

@@ -5,10 +5,8 @@ import ctypes
 import numpy as np
 
 from backtalk._model.outcome import KnownEdges
-from backtalk._target.coverage.basic_blocks import Code
+from backtalk._target.coverage.basic_blocks import INT3, Code
 from backtalk._target.server.shared_memory import new_segment
-
-_INT3 = np.uint8(0xCC)
 
 
 class TrappedCode:
@@ -36,4 +34,4 @@ class TrappedCode:
     def arm(self, known: KnownEdges | None) -> None:
         """Arm the trap of each block that is not known, and disarm the others."""
         is_known = np.frombuffer(known(self.edges), np.uint8) if known else False
-        self._copy[self._offsets] = np.where(is_known, self._first_bytes, _INT3)
+        self._copy[self._offsets] = np.where(is_known, self._first_bytes, INT3)
