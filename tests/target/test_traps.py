@@ -95,14 +95,14 @@ def test_the_servers_own_signals_masks_and_filters_work_as_without_traps(stock):
 
 
 def _hiding(server, executor):
-    return executor.run(case("HIDE")), executor.run(case("OPEN")), server.has_traps
+    return [(executor.run(case("HIDE")), executor.run(case("OPEN"))) for _ in range(11)]
 
 
-def test_a_death_by_our_trap_is_no_fault_and_ends_the_traps(stock):
-    (outcome, later, has_traps), (notice,) = with_executor(stock, _hiding)
-    assert (outcome.verdict, replies(outcome)) == (Verdict.OK, ["200 0"])
-    assert (later.features, has_traps) == (b"", False)
-    assert "a case ended in SIGTRAP, but not without them" in notice
+def test_a_death_by_our_trap_is_no_fault_and_many_end_the_traps(stock):
+    runs, (notice,) = with_executor(stock, _hiding)
+    assert {(hiding.verdict, *replies(hiding)) for hiding, _ in runs} == {(Verdict.OK, "200 0")}
+    assert [bool(later.features) for _, later in runs] == [True] * 10 + [False]
+    assert "many cases end in SIGTRAP only with them" in notice
 
 
 def _inspecting(server, executor):

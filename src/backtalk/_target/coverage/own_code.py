@@ -9,8 +9,8 @@ from pathlib import Path
 _COMMAND_FOLDER = re.compile(r"(/usr)?/s?bin")
 _LIBRARY_FOLDER = re.compile(r"(/usr)?/lib(64)?(/[^/]+-linux-[^/]+)?")
 _INTERPRETER = re.compile(
-    r"(python|pypy|perl|ruby|php|lua|luajit|tclsh|node|nodejs|deno|bun|java|dotnet|mono|beam"
-    r"|(ba|da|z|k|a)?sh|busybox|env)([-.\d].*)?"
+    r"(python|pypy|perl|ruby|php|php-fpm|lua|luajit|tclsh|node|nodejs|deno|bun|java|dotnet|mono"
+    r"|beam\.smp|(ba|da|z|k|a)?sh|busybox|env)(-?\d.*)?"
 )
 # A trap in these could strike inside our own handler, or inside a runtime's.
 _RUNTIME = re.compile(

@@ -15,6 +15,8 @@ from backtalk._target.server.process import ServerProcess
 # How a trap kills: if SIGTRAP is blocked, or a seccomp filter forbids the return from a handler.
 _SIGNALS = (signal.SIGTRAP, signal.SIGSYS)
 _ATTEMPTS = 3
+# Each death by a trap costs two restarts.
+_SPARE_DEATHS, _RUNS_PER_DEATH = 10, 1000
 
 
 class TrapCheckingExecutor(AutoExecutor):
@@ -26,37 +28,42 @@ class TrapCheckingExecutor(AutoExecutor):
         notify: Callable[[Notice], None],
     ) -> None:
         self._traps, self._notify = traps, notify
-        self._own_crashes: set[object] = set()
+        self._suspect_signals = set(_SIGNALS)
+        self._deaths = 0
         if not traps.is_enabled:
             self._try_on_seeds(RestartExecutor(server), seeds)
         super().__init__(server, seeds, notify)
 
     def _try_on_seeds(self, restart: RestartExecutor, seeds: Sequence[Entry]) -> None:
         plain = Agreement(restart, seeds)
-        for _ in range(_ATTEMPTS):
+        for attempts_left in reversed(range(_ATTEMPTS)):
             self._traps.enable(True)
             if not (difference := plain.difference_on_restart()):
                 return
             self._traps.enable(False)
-            plain.observe(pause_s=0)
-        self._give_up(difference.removesuffix(" on restart") + " without them")
+            if attempts_left:
+                plain.observe(pause_s=0)
+            else:
+                self._give_up(difference.removesuffix(" on restart") + " without them")
 
     def run(self, case: Case, prefix: int = 0) -> Outcome:
         outcome = super().run(case, prefix)
         crash = outcome.crash
-        if not (crash and crash.signal in _SIGNALS and self._traps.is_enabled):
-            return outcome
-        if crash.frames and crash in self._own_crashes:
+        # With a stack, the preload's handler has run, and has seen that the trap was not ours.
+        is_suspect = crash and not crash.frames and crash.signal in self._suspect_signals
+        if not (crash and is_suspect and self._traps.is_enabled):
             return outcome
         self.stop()
         self._traps.enable(False)
-        plain = super().run(case, prefix)
-        self.stop()
+        plain = self._run_on_new_server(case)
         if plain.crash and plain.crash.signal == crash.signal:
-            self._own_crashes.add(crash)
+            self._suspect_signals.remove(crash.signal)
+        else:
+            self._deaths += 1
+        if self._deaths > _SPARE_DEATHS + self._runs // _RUNS_PER_DEATH:
+            self._give_up(f"many cases end in {signal.Signals(crash.signal).name} only with them")
+        else:
             self._traps.enable(True)
-            return outcome
-        self._give_up(f"a case ended in {signal.Signals(crash.signal).name}, but not without them")
         return plain
 
     def _give_up(self, reason: str) -> None:

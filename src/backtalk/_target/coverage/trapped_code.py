@@ -21,7 +21,7 @@ class TrappedCode:
         self._original = code.content + code.blocks.tobytes() + self._first_bytes.tobytes()
         self.segment, self._address = new_segment(len(self._original), mode=0o700)
         memory = (ctypes.c_uint8 * len(code.content)).from_address(self._address)
-        self._copy = np.frombuffer(memory, np.uint8)
+        self._copy = np.ctypeslib.as_array(memory)
         self.disarm()
 
     def address_of(self, edge: int) -> int:
