@@ -344,7 +344,8 @@ class LocalPlayer(Player):
         server, client = self._server, self.client
         stopwatch, heard_s = Stopwatch(server.tasks), 0.0
         silence: Silence | None = None
-        while (client.is_open or server.polling is Polling.ALWAYS) and not server.memory.has_crash:
+        polls_on = server.polling is Polling.ALWAYS or client.side.is_connected
+        while (client.is_open or polls_on) and not server.memory.has_crash:
             os.sched_yield()
             stopwatch.note(activity := server.tasks.scan())
             if exceeded := self._limits.exceeded(activity):

@@ -57,15 +57,15 @@ class RestartExecutor:
                 if pause_s and index < _MAX_PAUSES:
                     time.sleep(pause_s)
                 player.play(case[index : index + 1])
+            if server.reply_timeout.is_learning:  # a seed may have made it load a plug-in
+                server.build.add_loaded(server.tasks.processes())
+            features = player.hang_up()
             if (
                 player.is_spinning
                 and may_poll(server, player.client.exchanges)
                 and self._polls(player)
             ):
                 return self._play_polling(case, pause_s)
-            if server.reply_timeout.is_learning:  # a seed may have made it load a plug-in
-                server.build.add_loaded(server.tasks.processes())
-            features = player.hang_up()
             self._note_survival(player)
             server.tasks.kill(depth=0)
             return player.outcome(features)
