@@ -61,6 +61,18 @@ def test_a_crashing_seed_is_a_finding_that_replays(program, tmp_path):
     assert "no finding 99" in backtalk("replay", folder, 99, cwd=tmp_path, expect=2).stderr
 
 
+def test_a_resumed_run_says_which_findings_it_did_not_hit(program, tmp_path):
+    shutil.copy(program, tmp_path / "server")
+    seeds, again = write_seeds(tmp_path, ["COUNT", "CRASH"]), ("--resume", "out", "--execs", 1)
+    backtalk("fuzz", *seeds, "-o", "out", "--execs", 1, "--", "./server", cwd=tmp_path, expect=1)
+    assert "earlier run" not in backtalk("fuzz", *again, cwd=tmp_path, expect=1).stdout
+    source = (PROGRAMS / "server.c").read_text().replace('"CRASH")) read_null();', '"CRASH"));')
+    (tmp_path / "fixed.c").write_text(source)
+    compile_program(tmp_path / "server", tmp_path / "fixed.c")
+    resumed = backtalk("fuzz", *again, cwd=tmp_path, expect=1).stdout
+    assert "Found in an earlier run, and not hit in this one: 1." in resumed
+
+
 def test_resuming_keeps_to_the_limits_in_the_config(program, tmp_path):
     (tmp_path / "backtalk.toml").write_text("execs = 40\n")
     backtalk("fuzz", *write_seeds(tmp_path, ["COUNT"]), "--", program, cwd=tmp_path)

@@ -67,10 +67,10 @@ def _summary(target: Target, finding: Finding) -> Iterator[str]:
         yield from (f"    python3 {REPRODUCER}", "")
         yield f"It exits with 1 if the server fails. {reproducer.remark}".rstrip()
         sandbox = ", with a sandbox for the server," if target.sandbox else ""
-        yield f"Or{sandbox} run this here:"
+        yield f"Or{sandbox} run this in the finding's folder:"
     else:
         yield f"There is no standalone reproducer. {reproducer.remark}".rstrip()
-        yield "Run this here:"
+        yield "Run this in the finding's folder:"
     yield from ("", replay, "", "Conversation (> client, < server)", "")
     yield from (f"    {line}" for line in _lines(finding.exchanges))
     if finding.stack:

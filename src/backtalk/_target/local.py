@@ -26,7 +26,7 @@ from backtalk._triage.crash_reports import read_stack
 from backtalk._triage.frames import Stack
 
 _CHANGES = {
-    "shorten_sleeps": ("sleeps", "cut short in a case, the server stays dumpable", "--keep-sleeps"),
+    "shorten_sleeps": ("sleeps", "skipped during a case", "--keep-sleeps"),
     "fix_randomness": ("randomness", "the same bytes and addresses each time", "--keep-randomness"),
     "fix_clock": ("clock", "the same time in each case", "--keep-clock"),
     "fake_ids": ("ids", "it believes that it is root, and can be any user", "omit --fake-ids"),
@@ -198,7 +198,7 @@ class LocalServer:
         target = self.target
         fields = {"sandbox": "off: the server has your real files and network"}
         if target.sandbox:
-            copies = [f"a copy of {folder}" for folder in self.process.files.copied]
+            copies = [f"{folder} (a copy)" for folder in self.process.files.copied]
             fields["sandbox"] = f"loopback only, user id {os.getuid()}"
             fields["writable"] = ", ".join([*copies, "/tmp, /run, /dev/shm, /var/log, /var/spool"])
             if target.share:
@@ -206,8 +206,7 @@ class LocalServer:
             if hidden := ", ".join(map(str, self.process.files.hidden)):
                 fields["hidden"] = f"{hidden}, which no overlay can show (--share shows a folder)"
         if executor in (ExecutorKind.FORK, ExecutorKind.SNAPSHOT):
-            text = "LD_BIND_NOW is set, the server stays dumpable"
-            fields["forking"] = f"{text} (off: --executor restart)"
+            fields["forking"] = "each case runs in a fork of the server (off: --executor restart)"
         for name, (topic, change, switch) in _CHANGES.items():
             if getattr(target, name):
                 fields[topic] = f"{change} (off: {switch})"

@@ -1,5 +1,6 @@
 """`backtalk demo`, `check` and `fuzz`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -18,7 +19,7 @@ from backtalk._commands.config import Config
 from backtalk._commands.observer import Observer
 from backtalk._commands.options import Options
 from backtalk._commands.status import read_overview
-from backtalk._model.events import Event, Notice
+from backtalk._model.events import Event, Finding, Notice
 from backtalk._model.settings.options import CAMPAIGN, CLUSTER, SETTINGS, TARGET, Given, named
 
 _DEMO_SECONDS = 120
@@ -66,17 +67,20 @@ def fuzz(
     config: ConfigFile = None,
 ) -> None:
     options = Options(given, Config.find(config))
+    earlier = read_overview(resume, show_secrets).findings if resume else []
     if resume:
         with following(str(resume)) as observer:
             fuzzing.resume(resume, options, options.permissions(), observer, show_secrets)
     else:
         with following(options.inputs.target.name) as observer:
             fuzzing.start(options, observer, show_secrets)
-    end_campaign(resume or options.campaign().output, show_secrets)
+    end_campaign(resume or options.campaign().output, show_secrets, earlier)
 
 
-def end_campaign(folder: Path, show_secrets: bool = False) -> None:
+def end_campaign(folder: Path, show_secrets: bool = False, earlier: Sequence[Finding] = ()) -> None:
+    """`earlier` are the findings as they were before this run."""
     overview = read_overview(folder, show_secrets)
     status.show_summary(overview)
     status.show_findings(overview)
+    status.show_not_hit_again(overview, earlier)
     raise typer.Exit(fuzzing.exit_status(folder))

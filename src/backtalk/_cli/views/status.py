@@ -229,6 +229,17 @@ def show_findings(campaign: Overview, with_requests: bool = False) -> None:
         _show_unconfirmed(findings)
 
 
+def show_not_hit_again(campaign: Overview, earlier: Sequence[Finding]) -> None:
+    """Or a bug that has been fixed since the last run would seem to be back."""
+    hits = {each.id: each.hits for each in earlier if each.stands}
+    ids = [str(each.id) for each in campaign.findings if hits.get(each.id) == each.hits]
+    if ids:
+        console().print(
+            f"Found in an earlier run, and not hit in this one: {', '.join(ids)}. A campaign keeps"
+            " its findings; `backtalk replay --all` tells which of them are fixed."
+        )
+
+
 def _show_unconfirmed(findings: Sequence[Finding]) -> None:
     if count := sum(each.attempts > 0 and not each.ignored for each in findings):
         console().print(

@@ -102,15 +102,15 @@ class Search:
     keep: Annotated[
         Keep, _search("Keep cases with new edges only, or with new transitions too.")
     ] = Keep.TRANSITIONS
-    frontier: Annotated[bool, _search("Build at once on cases that reach new code.")] = True
+    frontier: Annotated[bool, _search("Mutate a case next if it has just reached new code.")] = True
     comparisons: Annotated[
         bool, _search("Learn words and numbers from what the server compares.")
     ] = True
     adaptive: Annotated[bool, _search("Give more time to what has lately found more.")] = True
     trim: Annotated[bool, _search("Shorten the cases that reach new code.")] = False
-    long_rounds: Annotated[bool, _search("Stay at each snapshot until it has paid for itself.")] = (
-        True
-    )
+    long_rounds: Annotated[
+        bool, _search("Run more mutants from a snapshot that was slow to take.")
+    ] = True
     exploration: Annotated[float, _search("UCT's constant.", least=0, most=1000)] = 0.0025
     mutate_rest: Annotated[
         bool,

@@ -111,7 +111,7 @@ class Target:
     protocol: Annotated[
         str,
         _input(
-            "{protocols}, or a Python file. Default: recognised.",
+            "{protocols}, or a Python file. Default: detected automatically.",
             "-p --protocol",
             Syntax("NAME"),
             again="The protocol's Python file, if there is no sandbox.",
