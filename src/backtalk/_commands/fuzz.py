@@ -86,8 +86,11 @@ def resume(
     permissions: Permissions,
     observer: Observer,
     show_secrets: bool = False,
-) -> None:
-    """Go on with a campaign's own settings. Of backtalk.toml, only limits and a cluster count."""
+) -> list[Finding]:
+    """Go on with a campaign's own settings. Of backtalk.toml, only limits and a cluster count.
+
+    Returns the findings as they were before this run.
+    """
     for flag in flags_in(without(options.given, RESUME), tuple(SETTINGS.values())):
         raise SetupError(
             f"--resume uses the campaign's own settings, so {flag} cannot be given with it.",
@@ -108,8 +111,10 @@ def resume(
             target = checked(permitted_target(settings.target, permissions))
         _require_fit(workers, target, pool)
         settings = replace(settings, search=flags.search(settings.search), workers=workers)
+        earlier = store.findings()
         with masked_errors(mask):
             _run_campaign(store, settings, target, limits, observer.masked(mask), pool, mask)
+    return earlier
 
 
 def _pool_for(options: Options) -> WorkerPool | None:

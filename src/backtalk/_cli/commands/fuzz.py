@@ -67,10 +67,10 @@ def fuzz(
     config: ConfigFile = None,
 ) -> None:
     options = Options(given, Config.find(config))
-    earlier = read_overview(resume, show_secrets).findings if resume else []
+    earlier: list[Finding] = []
     if resume:
         with following(str(resume)) as observer:
-            fuzzing.resume(resume, options, options.permissions(), observer, show_secrets)
+            earlier = fuzzing.resume(resume, options, options.permissions(), observer, show_secrets)
     else:
         with following(options.inputs.target.name) as observer:
             fuzzing.start(options, observer, show_secrets)
