@@ -185,7 +185,7 @@ class ServerProcess:
             self.build.add_loaded(self.tasks.processes())
         self._has_started = True
         self.adjustments.when_ready()
-        self.tasks.ignore_sleepers()
+        self.tasks.ignore_sleepers(may_poll=bool(self.polling))
         self.baseline = IdleBaseline(self.tasks)
         self._watch_exits()
         self.output.take()

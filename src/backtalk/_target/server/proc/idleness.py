@@ -52,6 +52,7 @@ _NO_STACK = b"-1 0x0 0x0\n"
 _MAX_KNOWN_WAITS = 16
 _AWAITS_LOCK = attrgetter("awaits_lock")
 _MAX_IDS_TO_TRY = 64
+_LOOKS_FOR_A_SLEEP = 32
 # Or a server that forks in a loop would use up the worker's descriptors.
 _MAX_TASKS_HELD_OPEN = 48
 
@@ -254,10 +255,15 @@ class Tasks:
                 return most
         return BUSY
 
-    def ignore_sleepers(self) -> None:
+    def ignore_sleepers(self, may_poll: bool = False) -> None:
         """Take the tasks that are sleeping now for housekeeping, which no reply waits for."""
-        for task in self.sleepers():
-            task.sleeps_in_background = True
+        for task in self.watched.values():
+            # One that wakes every millisecond may be between two sleeps.
+            for _ in range(1 if may_poll else _LOOKS_FOR_A_SLEEP):
+                if (activity := task.activity(exact=True)) is not BUSY:
+                    break
+                os.sched_yield()
+            task.sleeps_in_background |= activity is SLEEPING
 
     def sleepers(self) -> list[Task]:
         return [
