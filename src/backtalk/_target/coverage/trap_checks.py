@@ -28,7 +28,7 @@ class TrapCheckingExecutor(AutoExecutor):
         notify: Callable[[Notice], None],
     ) -> None:
         self._traps, self._notify = traps, notify
-        self._suspect_signals = set(_SIGNALS)
+        self._suspect_signals = set[int](_SIGNALS)
         self._deaths = 0
         if not traps.is_enabled:
             self._try_on_seeds(RestartExecutor(server), seeds)
