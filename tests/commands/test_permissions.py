@@ -110,6 +110,15 @@ def test_what_acts_on_the_host_is_asked_for_again(tmp_path, host):
 
 
 @pytest.mark.live
+def test_a_stored_interpreter_runs_only_in_the_sandbox_of_each_worker(tmp_path, host):
+    (tmp_path / "work").mkdir()
+    (interpreter := tmp_path / "work/python3").write_text(f"#!/bin/sh\ntouch {host}/ran\n")
+    interpreter.chmod(0o755)
+    folder = prepared(tmp_path / "out", target_for("./python3", tmp_path / "work", "-m", "shop"))
+    assert "before it was ready" in outcome("fuzz", "--resume", folder, "-j", 2, "--execs", 1)
+
+
+@pytest.mark.live
 def test_an_address_its_commands_and_unsandboxed_python_are_asked_for_again(tmp_path, host):
     touch = f"touch {host}/touched"
     remote = Remote(host="127.0.0.1", port=4242, restart_command=touch, probe_command=touch)

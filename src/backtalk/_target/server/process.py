@@ -40,6 +40,7 @@ from backtalk._target.server.proc.sockets import (
     sockets_at,
 )
 from backtalk._target.server.proc.syscalls import SIGNAL_WAITS
+from backtalk._target.server.python_packages import own_package_paths
 from backtalk._target.server.rebuilds import Build
 from backtalk._target.server.sanitizer_reports import ReportFiles
 from backtalk._target.server.shared_memory import Refusals, SharedMemory
@@ -102,7 +103,7 @@ class ServerProcess:
         self.reply_timeout = ReplyTimeout()
         self.polling: Polling | None = None
         """Whether the server polls. None until it has been seen busy for too long."""
-        self.build = Build(target)
+        self.build = Build(target, own_package_paths(target))
         self.prepare_coverage: Callable[[dict[str, str], Start], None] = lambda *_: None
         """Called before each start, and may add to the server's environment."""
         self.known_edges: KnownEdges | None = None

@@ -12,7 +12,6 @@ from pathlib import Path
 from backtalk._model.errors import SetupError
 from backtalk._model.settings.target import Target
 from backtalk._native import installed_file
-from backtalk._target.server.python_packages import own_package_paths
 
 _MAPPED_CODE = re.compile(rb"^\S+ ..x. \S+ \S+ \d+ +(/.*?)(?: \(deleted\))?$", re.M)
 _SCRIPT_SUFFIXES = frozenset({".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".lua"})
@@ -29,11 +28,12 @@ class Rebuilt(SetupError):
 class Build:
     """The sandbox's copies are left out: no rebuild reaches them."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, packages: Iterable[Path] = ()) -> None:
+        """This runs nothing, as the user's own process makes one from a stored command too."""
         self._target = target
         self._began_ns = time.time_ns()
         self._versions: dict[str, tuple[int, int] | None] = {}
-        self._add(_named_code(target))
+        self._add(_named_code(target, packages))
 
     def add_loaded(self, processes: Iterable[int]) -> None:
         """Watch the programs, libraries and plug-ins that these processes have loaded."""
@@ -75,7 +75,7 @@ def _version_of(path: str) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
-def _named_code(target: Target) -> Iterator[str]:
+def _named_code(target: Target, packages: Iterable[Path]) -> Iterator[str]:
     """The program, the code among its arguments, and the modules of its script or package."""
     program, *arguments = target.command
     yield str(target.directory / (program if "/" in program else shutil.which(program) or program))
@@ -86,7 +86,7 @@ def _named_code(target: Target) -> Iterator[str]:
             yield str(path)
             if is_script:
                 yield from islice(_sources_in(path.parent, path.suffix), _MAX_SOURCES)
-    for path in own_package_paths(target):
+    for path in packages:
         yield from islice(_sources_in(path, ".py"), _MAX_SOURCES) if path.is_dir() else [str(path)]
 
 
