@@ -21,6 +21,8 @@ class Handler(socketserver.StreamRequestHandler):
             print("got", verb.lower(), file=sys.stderr)
             if verb == "NUMBER":
                 int(argument)
+            if verb == "COPY":
+                Path("copy.log").write_bytes(Path("old.log").read_bytes())
             if verb == "MOVE":
                 Path("old.log").rename("older.log")
             self.wfile.write(b"200 done\r\n")

@@ -208,6 +208,7 @@ def test_a_large_modules_blocks_are_cached_and_a_damaged_file_is_ignored(tmp_pat
         ("/usr/lib/dovecot/imap", "/usr/lib/dovecot/imap", True),
         ("/usr/bin/timeout", "/usr/bin/timeout", False),
         ("/opt/node/bin/node", "/opt/node/bin/node", False),
+        ("/opt/tools/bin/uv", "/opt/tools/bin/uv", False),
         ("/opt/jdk/lib/libnet.so", "/opt/jdk/bin/java", False),
         ("/app/parser.so", "/usr/bin/python3.11", True),
         ("/app/venv/site-packages/yaml/_yaml.so", "/usr/bin/python3.11", False),

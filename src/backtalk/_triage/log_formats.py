@@ -12,7 +12,7 @@ SIGNS = *tracebacks.SIGNS, "\\tat ", _STRUCTURED
 """Every report holds one of these, in whichever format."""
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_QUOTED = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+_QUOTED = re.compile(r'(?<!\\)"(?:[^"\\\n]|\\.)*+"')
 # A line that every report has, and in which nothing comes before these words.
 _PREFIXED = re.compile(
     r'^(.{0,200}?[^\s|](?: *\|)? {0,3}?)(?:  File ".*", line \d+, in .*|(?: {4}|\t)at .*:\d+\)?'

@@ -9,7 +9,7 @@ import pytest
 
 from backtalk._campaign.findings.faults import describe
 from backtalk._campaign.findings.verify_fix import lacking_sanitizer
-from backtalk._target.server.python_packages import own_packages
+from backtalk._target.server.python_packages import own_package_paths, own_packages
 from backtalk._target.server.rebuilds import Build, Rebuilt
 from tests.support import BACKTALK, PROGRAMS, case, compile_program, run_cases, target_for
 from tests.support.sample_campaign import FINDING
@@ -65,7 +65,7 @@ def test_a_log_file_counts_with_what_it_gains_in_the_case(tmp_path, executor, lo
     shutil.copy(OLD_REPORT, tmp_path / "old.log")
     command = "-S", str(PROGRAMS / "logged.py"), log
     target = target_for(sys.executable, tmp_path, *command, fail_on_output=("got bug",))
-    found = titles(target, executor, "MOVE", "NUMBER 1", "NUMBER x", "NOOP", "BUG", "NOOP")
+    found = titles(target, executor, "MOVE", "COPY", "NUMBER x", "NUMBER 1", "BUG", "NOOP")
     error = "ValueError in handle (logged.py:23)"
     assert found == [None, None, error, None, "output matches got bug", None]
 
@@ -86,6 +86,7 @@ def test_an_installed_server_has_own_code(tmp_path):
         (f"{BACKTALK} --bind localhost:80", {"backtalk"}),
         ("python -m uvicorn --http h11 --host 127.0.0.1 shop.web:app", {"shop"}),
         ("python -m gunicorn -k uvicorn.workers.UvicornWorker shop.wsgi", {"shop"}),
+        ("python -m uvicorn shop:app --log-config logging.yaml", {"shop"}),
         ("python -m flask --app shop run", {"shop"}),
         ("python -m aiosmtpd -n -l localhost:8025", set()),
         ("python server.py -m mode", set()),
@@ -101,7 +102,8 @@ def test_the_source_of_a_package_that_is_run_by_its_name_is_watched(tmp_path):
     (package := tmp_path / "elsewhere/shop").mkdir(parents=True)
     (module := package / "__main__.py").write_text("")
     settings = {"env": (("PYTHONPATH", str(package.parent)),), "sandbox": False}
-    build = Build(target_for(sys.executable, tmp_path, "-m", "shop", **settings))
+    target = target_for(sys.executable, tmp_path, "-m", "shop", **settings)
+    build = Build(target, own_package_paths(target))
     build.check()
     module.write_text("edited")
     with pytest.raises(Rebuilt, match=r"shop/__main__\.py"):

@@ -70,10 +70,18 @@ def test_a_server_that_polls_hangs_only_in_another_loop(shapes, tmp_path, traits
     assert endings(shapes, tmp_path, "restart", traits, expected, timeout_s=0.3) == expected
 
 
-@pytest.mark.parametrize("executor", ["restart", "auto"])
-def test_a_server_that_begins_to_poll_after_a_request_does_not_hang(shapes, tmp_path, executor):
+def _log_in_as_mutant_then_as_seed(server):
+    restart = RestartExecutor(server)
+    mutant = restart.run(case("LOGIN"))
+    with server.reply_timeout.learning(server.timeout_s):
+        seed = restart.run(case("LOGIN", "COUNT"))
+    return mutant, seed, restart.run(case("LOGIN", "SPIN"))
+
+
+def test_spinning_after_a_reply_is_a_hang_unless_a_seed_shows_it(shapes, tmp_path):
     target = target_for(shapes, tmp_path, "ill", "polls-later", timeout_s=0.3)
-    polled, hung = run_cases(target, executor, [case("LOGIN", "COUNT"), case("LOGIN", "SPIN")])
+    mutant, polled, hung = in_worker(target, _log_in_as_mutant_then_as_seed)
+    assert mutant.ending is Ending.SPINNING
     assert (polled.verdict, polled.path) == ("ok", ["220", "230", "201"])
     assert hung.ending is Ending.SPINNING
 

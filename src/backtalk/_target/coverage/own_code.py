@@ -10,7 +10,8 @@ _COMMAND_FOLDER = re.compile(r"(/usr)?/s?bin")
 _LIBRARY_FOLDER = re.compile(r"(/usr)?/lib(64)?(/[^/]+-linux-[^/]+)?")
 _INTERPRETER = re.compile(
     r"(python|pypy|perl|ruby|php|php-fpm|lua|luajit|tclsh|node|nodejs|deno|bun|java|dotnet|mono"
-    r"|beam\.smp|(ba|da|z|k|a)?sh|busybox|env)(-?\d.*)?"
+    r"|beam\.smp|(ba|da|z|k|a)?sh|busybox)(-?\d.*)?"
+    r"|env|uvx?|pixi|cargo|rustup|tini|dumb-init"  # launchers
 )
 # A trap in these could strike inside our own handler, or inside a runtime's.
 _RUNTIME = re.compile(

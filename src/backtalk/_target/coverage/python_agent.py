@@ -59,6 +59,8 @@ _METHODS = {
     **dict.fromkeys(("get", "pop", "find", "rfind", "index", "count"), _HOLDS),
     **dict.fromkeys(("split", "rsplit", "partition", "rpartition"), _HOLDS),
 }
+# These libraries compile or serialize bytecode, and would refuse the calls that we add.
+_READS_BYTECODE = (b"numba", b"cloudpickle", b"import dill", b"from dill")
 _SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 # The server can read the source of annotations, and a pattern allows no call.
 _LEFT_ALONE = {"annotation", "returns", "type_params", "pattern"}
@@ -389,6 +391,8 @@ class _Agent:
     def _instrumented(self, code: CodeType) -> CodeType:
         path = code.co_filename
         source = _read(path)
+        if any(each in source for each in _READS_BYTECODE):
+            return code
         key = _key(path, source, sys.hexversion, sys.flags.optimize)
         try:
             stored = self._native.load(key) or self._compile(source, path, key)

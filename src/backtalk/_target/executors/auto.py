@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
-from backtalk._model.outcome import OK, Ending, Outcome, State, Verdict
+from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.executors.fork_server import CannotFork
 from backtalk._target.executors.reconnect import ReconnectExecutor
-from backtalk._target.executors.restart import RestartExecutor, may_poll
+from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.snapshot import SnapshotExecutor
 from backtalk._target.executors.validate import Agreement, behaviour
 from backtalk._target.server.process import ServerProcess
@@ -34,7 +34,6 @@ class AutoExecutor:
     ) -> None:
         self._server = server
         self._service = server.service
-        self._spins_after: set[State] = set()
         self._harmless_exits = {0}
         self._adjustments = server.adjustments
         self._checked_key = server.adjustments.random_key
@@ -69,8 +68,6 @@ class AutoExecutor:
 
     def run(self, case: Case, prefix: int = 0) -> Outcome:
         outcome = self._run(case, prefix)
-        if outcome.verdict is not OK and self._is_new_spin(outcome):
-            return self._run_on_new_server(case)
         if not self.forks_server:
             return outcome
         # A fork has only one thread, so it may be waiting for one that a real server has.
@@ -83,14 +80,6 @@ class AutoExecutor:
             if not outcome.exit_status:
                 self._harmless_exits.add(status)
         return outcome
-
-    def _is_new_spin(self, outcome: Outcome) -> bool:
-        """Only `restart` can tell whether the server has begun to poll. Once for each reply."""
-        if outcome.ending is not Ending.SPINNING or not may_poll(self._server, outcome.exchanges):
-            return False
-        is_new = outcome.path[-1] not in self._spins_after
-        self._spins_after.add(outcome.path[-1])
-        return is_new and self._candidates[0] is not self._restart
 
     def _run_on_new_server(self, case: Case) -> Outcome:
         self.stop()

@@ -3,7 +3,7 @@
 import time
 
 from backtalk._model.case import Case, Message, Send
-from backtalk._model.outcome import Ending, Exchange, Outcome, Verdict
+from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.settings.target import Transport
 from backtalk._target.executors.local_player import LocalPlayer
 from backtalk._target.server.proc.polling import Polling
@@ -60,11 +60,7 @@ class RestartExecutor:
             if server.reply_timeout.is_learning:  # a seed may have made it load a plug-in
                 server.build.add_loaded(server.tasks.processes())
             features = player.hang_up()
-            if (
-                player.is_spinning
-                and may_poll(server, player.client.exchanges)
-                and self._polls(player)
-            ):
+            if player.is_spinning and self._may_poll(player, case) and self._polls(player):
                 return self._play_polling(case, pause_s)
             self._note_survival(player)
             server.tasks.kill(depth=0)
@@ -73,6 +69,16 @@ class RestartExecutor:
             return could_not_run(reason)
         finally:
             server.stop()
+
+    def _may_poll(self, player: LocalPlayer, case: Case) -> bool:
+        """Only a seed can show that spinning after a reply is the server's usual way to wait.
+
+        A replay has no seeds, so there any request but the faulty one can show it.
+        """
+        server, exchanges = self._server, player.client.exchanges
+        is_faulty = self._start.untouched and len(exchanges) > len(case)
+        is_usual = server.reply_timeout.is_learning and not is_faulty
+        return is_usual and not server.polling and bool(exchanges[-1].states)
 
     def _play_polling(self, case: Case, pause_s: float) -> Outcome:
         """One that never stops sending also ends with its client, but hangs all the same."""
@@ -96,11 +102,6 @@ class RestartExecutor:
 
     def stop(self) -> None:
         self._server.stop()
-
-
-def may_poll(server: ServerProcess, exchanges: list[Exchange]) -> bool:
-    """Whether a server that spins has answered, and so may have begun to poll for a request."""
-    return not server.polling and bool(exchanges[-1].states)
 
 
 def could_not_run(reason: Exception) -> Outcome:

@@ -193,7 +193,7 @@ class ScratchFiles(HostFiles):
         self._stack = [_Checkpoint(0)]
         self._trash_numbers = count()
         self._usual: _Usual | None = None
-        self._logs = Logs(scratch_fd, self._saved_size)
+        self._logs = Logs(scratch_fd, self._saved_size, self._is_copy)
         self._save(LIVE, written=True)
 
     def cuts_off(self, path: str) -> bool:
@@ -215,6 +215,13 @@ class ScratchFiles(HostFiles):
             touched = self._changes.peek()
             path = next((each for each in touched if self._inodes.get(each) == inode), "")
         return self._saved[path].size if path else None
+
+    def _is_copy(self, content: bytes) -> bool:
+        return any(
+            each.size == len(content)
+            and os.pread(self._backup, each.size, each.backup_offset) == content
+            for each in self._saved.values()
+        )
 
     def checkpoint(self, held: Iterable[os.stat_result]) -> None:
         self._forget_usual_file()

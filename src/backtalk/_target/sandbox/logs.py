@@ -15,8 +15,17 @@ _MOST_FILES, _MOST_DEPTH, _MOST_FOLLOWED = 64, 4, 4
 class Logs:
     """A log is a file with a name such as `x.log` or `log/x`, or a text file that has grown."""
 
-    def __init__(self, root_fd: int, saved_size: Callable[[str, int], int | None]) -> None:
-        """`saved_size` gives the size at the last checkpoint of the file with a path and inode."""
+    def __init__(
+        self,
+        root_fd: int,
+        saved_size: Callable[[str, int], int | None],
+        is_copy: Callable[[bytes], bool],
+    ) -> None:
+        """`saved_size` gives the size at the last checkpoint of the file with a path and inode.
+
+        `is_copy` tells whether some file had just this content then.
+        """
+        self._is_copy = is_copy
         self._root = root_fd
         self._saved_size = saved_size
         self.read_to: dict[int, int] = {}
@@ -65,7 +74,8 @@ class Logs:
             if len(self.followed) == _MOST_FOLLOWED:
                 os.close(self.followed.pop(next(reversed(self.followed))))
             self.followed[status.st_ino] = fd
-            return os.read(fd, _MOST_BYTES)
+            data = os.read(fd, _MOST_BYTES)
+            return b"" if self._is_copy(data) else data  # a client may copy an old log
         try:
             # A server that lives on writes behind a hole, as its log is cut back after each case.
             start = os.lseek(fd, max(start, end - _MOST_BYTES), os.SEEK_DATA)

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -50,14 +51,13 @@ def own_packages(target: Target) -> frozenset[str]:
     if (package := launch.module.partition(".")[0]) not in _FRAMEWORKS:
         return frozenset({package})
     names = {found[1] for found in map(_APPLICATION.fullmatch, launch.arguments) if found}
-    return (
-        frozenset(names.union(_APPLICATION_OPTION.findall(" ".join(launch.arguments))))
-        - _FRAMEWORKS
-    )
+    names.update(_APPLICATION_OPTION.findall(" ".join(launch.arguments)))
+    # A file such as logging.yaml looks like a module.
+    return frozenset(names - _FRAMEWORKS - sys.stdlib_module_names)
 
 
 def own_package_paths(target: Target) -> list[Path]:
-    """The folder or file of each. Only the server's interpreter knows where it looks for them."""
+    """The folder or file of each. It runs the server's interpreter, so only a worker may ask."""
     if (launch := _launch_of(target)) and (packages := own_packages(target)):
         with suppress(OSError, subprocess.TimeoutExpired):
             printed = subprocess.run(

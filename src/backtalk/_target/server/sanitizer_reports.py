@@ -21,6 +21,7 @@ class ReportFiles:
         self._are_needed = False
         self._folder: Path | None = None
         """Without a sandbox, while the server runs."""
+        self._read_to: dict[Path, int] = {}
 
     def become_needed(self, processes: Iterable[int]) -> bool:
         """True, once, if one of these would lose a report. The server must then be restarted."""
@@ -53,10 +54,13 @@ class ReportFiles:
         if self._folder:
             with suppress(OSError):
                 for path in self._folder.iterdir():
-                    yield path.read_bytes()
-                    path.unlink()
+                    # Not removed, as its process keeps it open for later reports.
+                    data = path.read_bytes()
+                    yield data[self._read_to.get(path, 0) :]
+                    self._read_to[path] = len(data)
 
     def after_stop(self) -> None:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder = None
+            self._read_to.clear()
