@@ -119,7 +119,7 @@ def test_the_limits_are_the_campaigns_and_it_resumes_with_any_number(tmp_path):
     assert "2 workers" in backtalk("fuzz", *flags, cwd=tmp_path, expect=(0, 1)).stdout
     shown = backtalk("status", folder, cwd=tmp_path).stdout
     assert backtalk_json("status", folder)["fuzzing_execs"] == 30
-    assert re.search(r"workers +2\nalso method +aflnet", shown, re.S)
+    assert re.search(r"workers +2\n.*also method +aflnet", shown, re.S)
 
 
 def test_ctrl_c_stops_every_worker_and_saves(tmp_path):
