@@ -84,7 +84,9 @@ def test_a_campaign_runs_on_snapshots_and_leaves_the_files_alone(ftp, tmp_path):
     assert (status["executor"], status["fuzzing_execs"]) == ("snapshot", 1500)
     assert status["states"] > 15
     assert tree(ftp.folder) == before
-    assert (status["edges"] > 2500) == (ftp.command[0] == str(servers.INSTRUMENTED_PROFTPD))
+    is_stock = ftp.command[0] != str(servers.INSTRUMENTED_PROFTPD)
+    assert status["edges"] > 2500
+    assert ("traps" in [each["source"] for each in status["coverage"]]) == is_stock
 
 
 @pytest.mark.parametrize("flags", [(), ("-X",)])
