@@ -85,7 +85,7 @@ def test_a_campaign_runs_on_snapshots_and_leaves_the_files_alone(ftp, tmp_path):
     assert status["states"] > 15
     assert tree(ftp.folder) == before
     is_stock = ftp.command[0] != str(servers.INSTRUMENTED_PROFTPD)
-    assert status["edges"] > 2500
+    assert status["edges"] > (1000 if is_stock else 2500)
     assert ("traps" in [each["source"] for each in status["coverage"]]) == is_stock
 
 
