@@ -135,6 +135,7 @@ class Target:
     command: Sequence[_StrPath] = ()
     protocol: _StrPath | None = None
     specs: Sequence[_StrPath] = ()
+    login: str | None = None
     port: int | None = None
     transport: Literal["tcp", "udp"] | None = None
     tls: bool = False

@@ -67,7 +67,8 @@ def _target_field(setting: Setting) -> tuple[str, Any, Any]:
         return setting.name, bool, field(default=setting.default)
     if setting.is_list and setting.name != "env":
         return setting.name, _public_type(setting), field(default=())
-    return setting.name, _public_type(setting) | None, field(default=None)
+    is_shown = not setting.option.is_secret
+    return setting.name, _public_type(setting) | None, field(default=None, repr=is_shown)
 
 
 Target: Any = make_dataclass(

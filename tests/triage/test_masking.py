@@ -6,12 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import backtalk
 from backtalk._model.case import Message, Send
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice, Progress, Transition
 from backtalk._model.outcome import START, Exchange
+from backtalk._model.settings.options import SETTINGS
 from backtalk._model.settings.target import Target
-from backtalk._protocols.registry import load_protocol
+from backtalk._protocols.registry import load_protocol, protocol_of
 from backtalk._protocols.wire import ber
 from backtalk._protocols.wire.binary import vector
 from backtalk._report.finding_folder import write_folder
@@ -202,6 +204,18 @@ def test_a_secret_in_the_environment_is_named_but_never_shown(tmp_path, name):
     write_folder(tmp_path, target, finding(output=b"got " + PASSWORD), mask_for(target, []))
     assert (tmp_path / "findings/1/output.txt").read_text() == "got *********\n"
     assert f"Server:    {name}=... server\n" in (tmp_path / "findings/1/README.txt").read_text()
+
+
+def test_the_password_of_login_is_never_shown(tmp_path):
+    login = f"ann:{PASSWORD.decode()}"
+    target = Target(command=("server",), directory=Path("/"), protocol="http", login=login)
+    write_folder(tmp_path, target, finding(output=b"got " + PASSWORD), mask_for(target, []))
+    assert (tmp_path / "findings/1/output.txt").read_text() == "got *********\n"
+    with pytest.raises(SetupError, match="--login is not written correctly") as refusal:
+        SETTINGS["login"].convert(f":{login}", "--login")
+    shown = target, backtalk.Target(login=login), protocol_of(target).login, refusal.value
+    assert not leaks(repr(shown).encode())
+    assert protocol_of(target).login.password == PASSWORD
 
 
 def test_credentials_in_python_must_be_a_literal():

@@ -77,7 +77,8 @@ def _completed(
     target: Target, earlier: EarlierCampaign, notify: Callable[[Notice], None]
 ) -> Target:
     old = earlier.target
-    target = replace(target, transport=target.transport or old.transport)
+    transport, login = target.transport or old.transport, target.login or old.login
+    target = replace(target, transport=transport, login=login)
     if target.protocol in (RAW, DESCRIBED):
         given, known = (json.loads(each.protocol_source or "{}") for each in (target, old))
         learned = {LEARNED: known[LEARNED]} if LEARNED in known else {}

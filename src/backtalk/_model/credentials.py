@@ -1,9 +1,28 @@
-"""Where text protocols put their credentials. Each pattern's groups are the secret bytes."""
+"""The user's account, and where text protocols put their credentials.
+
+Each pattern's groups are the secret bytes.
+"""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Self
 
 Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Login:
+    """The account that `--login` names."""
+
+    user: bytes
+    password: bytes = field(repr=False)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        user, _, password = text.encode(errors="surrogateescape").partition(b":")
+        return cls(user, password)
+
 
 # RFC 4422's exchanges end when the client goes on with a command, and these read as base64.
 _COMMANDS = rb"(?:CAPA|DATA|DONE|HELP|LAST|LIST|NOOP|QUIT|RSET|STARTTLS|STAT|STLS|UIDL)\b"

@@ -6,7 +6,7 @@ from copy import copy
 from typing import NamedTuple, Self
 
 from backtalk._model.case import Case, Message, Send
-from backtalk._model.credentials import SET_COOKIE, Span, in_any_text, matches
+from backtalk._model.credentials import SET_COOKIE, Login, Span, in_any_text, matches
 from backtalk._model.errors import SetupError
 from backtalk._model.outcome import State
 from backtalk._model.settings.target import Transport
@@ -100,6 +100,9 @@ class Protocol(ABC):
     """The standard has the server answer a malformed request by closing the connection."""
     login_labels: Set[str] = frozenset()
     """The labels of the requests that log in."""
+    uses_login = False
+    """Its dialogue answers the server's challenges with `login`."""
+    login: Login | None = None
     tls_upgrades: Set[tuple[str, State]] = frozenset()
     """Each a request's label and its reply's state, after which the connection turns to TLS."""
     encrypts = False
@@ -127,6 +130,11 @@ class Protocol(ABC):
     def with_description(self, description: DialogueWrapper) -> Self:
         clone = copy(self)
         clone.description = description
+        return clone
+
+    def with_login(self, login: Login) -> Self:
+        clone = copy(self)
+        clone.login = login
         return clone
 
     def in_tls(self) -> Self:

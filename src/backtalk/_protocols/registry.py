@@ -9,6 +9,7 @@ from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 
+from backtalk._model.credentials import Login
 from backtalk._model.errors import SetupError
 from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Target, Transport
@@ -49,6 +50,7 @@ def protocol_of(target: Target) -> Protocol:
     """With the user's description, or else with the built-in one if there is one."""
     protocol = load_protocol(target.protocol, target.protocol_source, target.transport)
     protocol = protocol.in_tls() if target.tls else protocol
+    protocol = protocol.with_login(Login.parse(target.login)) if target.login else protocol
     description = load_description(target.specs) or builtin_description(protocol.name)
     return protocol.with_description(description) if description else protocol
 

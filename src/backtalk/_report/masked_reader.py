@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from backtalk._model.credentials import Login
 from backtalk._model.events import Count, Entry, Finding, Notice, Topic, Transition
 from backtalk._model.roles import Seed
 from backtalk._model.settings.target import Target
@@ -21,7 +22,7 @@ def mask_for(target: Target, entries: Iterable[Entry], show_secrets: bool = Fals
     cases = (entry.case for entry in entries if entry.parent is None)
     seeds = ([step.message.with_defaults() for step in case] for case in cases)
     words = (*target.command, *map("=".join, target.env))
-    return Mask.of(protocol_without_code(target), seeds, words)
+    return Mask.of(protocol_without_code(target), seeds, words, Login.parse(target.login).password)
 
 
 def mask_of(store: CampaignReader, show_secrets: bool = False) -> Mask:
@@ -41,11 +42,12 @@ class MaskedReader(CampaignReader):
 
     def settings(self) -> Settings:
         settings = super().settings()
-        env = settings.target.env
+        env, login = settings.target.env, settings.target.login
         target = replace(
             settings.target,
             command=self._mask.command(settings.target.command),
             env=env if self._show_secrets else tuple((name, "*") for name, _ in env),
+            login=login if self._show_secrets or not login else f"{login.partition(':')[0]}:*",
         )
         builds = tuple(map(self._mask.command, settings.workers.builds))
         return replace(settings, target=target, workers=replace(settings.workers, builds=builds))

@@ -54,14 +54,18 @@ class Mask:
 
     @classmethod
     def of(
-        cls, protocol: Protocol, seeds: Iterable[Sequence[bytes]], command: Sequence[str]
+        cls,
+        protocol: Protocol,
+        seeds: Iterable[Sequence[bytes]],
+        command: Sequence[str],
+        password: bytes = b"",
     ) -> "Mask":
         secrets = {
             requests[index][start:end]
             for requests in seeds
             for index, (start, end) in _credentials(protocol, requests)
         }
-        return cls(protocol, secrets | set(_in_command(command)))
+        return cls(protocol, {*secrets, *_in_command(command), password})
 
     def data(self, data: bytes) -> bytes:
         """For what a server has said or printed."""

@@ -48,6 +48,8 @@ class Option:
     """Flags add to the list in backtalk.toml, and do not replace it."""
     is_local: bool = False
     """It is only for a server that backtalk starts."""
+    is_secret: bool = False
+    """Its value is left out of errors, and out of the repr of the API's `Target`."""
     again: str = ""
     """Set if it can act on the host, so that a stored campaign needs it again: the help there."""
 

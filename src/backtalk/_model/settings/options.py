@@ -120,7 +120,7 @@ class Setting:
         return f"{wanted} from {least} up" if most is None else f"{wanted} from {least} to {most}"
 
     def _refusal(self, value: object, label: str, wanted: str) -> SetupError:
-        if self.kind == Variables:  # its values may be secrets
+        if self.option.is_secret:
             return SetupError(f"{label} is not written correctly.", f"Give {self._wanted()}.")
         return SetupError(f"{label} cannot be {value!r}.", f"Give {wanted}.")
 

@@ -1,6 +1,6 @@
 """What to fuzz, with which seeds, and for how long."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -41,6 +41,12 @@ def _parse_variable(value: object) -> tuple[str, str]:
     raise ValueError(value)
 
 
+def _parse_login(value: object) -> str:
+    if not isinstance(value, str) or not value.partition(":")[0] or {*value} & {*"\0\r\n"}:
+        raise ValueError(value)
+    return value
+
+
 _WORDS = Syntax(
     "-- SERVER ARGS", 'a list of words, such as ["./server", "-c", "test.conf"]', _parse_word
 )
@@ -48,6 +54,9 @@ _VARIABLE = Syntax(
     "NAME=VALUE",
     "each variable a name without spaces, and text or a number as its value: NAME=VALUE",
     _parse_variable,
+)
+_LOGIN = Syntax(
+    "USER:PASSWORD", 'a name, a colon and a password on one line, as in "ann:secret"', _parse_login
 )
 _REGEX = Syntax("REGEX", "a list of regular expressions, such as ['^FATAL']")
 _STATE = Syntax("STATE", 'a list of states in quotes, such as ["500"]')
@@ -130,6 +139,14 @@ class Target:
         ),
     ] = ()
     """The name and the text of each file."""
+    login: Annotated[
+        str,
+        _input(
+            "A test account, for logins that cannot be replayed, such as SSH's and Digest.",
+            syntax=_LOGIN,
+            is_secret=True,
+        ),
+    ] = field(default="", repr=False)
     port: Annotated[
         int | None, _local("The server's port. Default: discovered.", least=1, most=65535)
     ] = None
@@ -152,6 +169,7 @@ class Target:
             "An environment variable for the server alone.",
             syntax=_VARIABLE,
             adds=True,
+            is_secret=True,
             again="A variable of the server's environment, if there is no sandbox.",
         ),
     ] = ()
