@@ -41,3 +41,35 @@ def test_without_seeds():
 def test_a_borrowed_port_or_greeting_is_not_enough():
     unknown = typed(b"FROB 1\n")
     assert names(unknown, port=80) == names(unknown, b"220 notes\r\n") == []
+
+
+def heard(*script, port=None):
+    turns = tuple(Turn(each.startswith(">"), each[1:].encode() + b"\r\n") for each in script)
+    return [Recording("seed", turns, Boundaries.STREAM, Transport.TCP, port)]
+
+
+SASL = ">AUTH LOGIN", "<334 VXNlcg==", ">YQ==", "<334 UGFzcw==", ">Yg==", "<235 ok"
+
+
+@pytest.mark.parametrize(
+    ("recordings", "expected"),
+    [
+        (heard("<220 mx ESMTP", *SASL, ">MAIL FROM:<a@b>", "<250 ok", port=25), ["smtp"]),
+        (heard("<220 mx", *SASL), ["smtp"]),
+        (heard("<+OK", ">AUTH LOGIN", "<+ VXNlcg==", ">YQ==", "<+OK"), ["pop3"]),
+        (typed(b"AUTH LOGIN\nYQ==\nYg==\nMAIL FROM:<a@b>\n"), ["smtp"]),
+        (typed(b"USER a\nPASS b\nSYST\nPWD\nMKD x\nQUIT\n"), ["ftp"]),
+        (typed(b"USER a\nPASS b\nUIDL\nTOP 1 0\nQUIT\n"), ["pop3"]),
+        (typed(b"NOOP\nUSER a\nPASS b\nPWD\n"), ["ftp"]),
+        (heard(">USER a", "<331 more"), ["ftp"]),
+        (heard(">USER a", "<+OK"), ["pop3"]),
+        (heard(">PWD", "<257 /", ">CWD a", "<250 ok", port=21), ["ftp"]),
+        (heard("<* OK hi", ">a SELECT INBOX", "<a OK", ">b NOOP"), ["imap"]),
+        (heard("<220 mx", ">EHLO a", "<250 mx", ">QUIT", port=2121), ["smtp"]),
+        (typed(b"USER a\nPASS b\nTYPE x\nFROB\nZAP\n"), ["ftp", "pop3"]),
+        (heard("<220 notes", ">NEW a", "<200 ok", ">LIST", "<200 a", ">SHOW a"), []),
+        (typed(b"LIST\nSTAT\nQUIT\n"), []),
+    ],
+)
+def test_the_whole_conversation_decides(recordings, expected):
+    assert names(recordings) == expected

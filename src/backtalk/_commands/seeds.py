@@ -56,19 +56,25 @@ def in_requests(
     spoken = {service: recognise(group) for service, group in by_service.items()}
     results, unclear = [], []
     for each in recordings:
-        candidates = recognise([each]) or spoken[each.transport, each.port or each.name]
+        candidates, usual = recognise([each]), spoken[each.transport, each.port or each.name]
+        # The service's other conversations settle what this one leaves open.
+        names = {one.name for one in usual}
+        candidates = [one for one in candidates if one.name in names] or candidates or usual
         cuts = [_cut(each, candidate) for candidate in candidates]
-        if len({cut.turns for cut in cuts}) == 1:
-            # Protocols that look alike, as FTP and POP3 do, mostly agree on where requests end.
+        # Protocols that look alike, as FTP and POP3 do, mostly agree on where requests end.
+        is_cut = len({cut.turns for cut in cuts}) == 1
+        if is_cut:
             results.append(replace(cuts[0], protocol=each.protocol) if cuts[1:] else cuts[0])
         else:
             results.append(_cut(each, builtin_protocol(RAW)))
-            unclear.append((each.name, " or ".join(one.name for one in candidates)))
-    for name, names in unclear[:1]:
+        if len(candidates) != 1:
+            unclear.append((each.name, " or ".join(one.name for one in candidates), is_cut))
+    for name, guesses, is_cut in unclear[:1]:
         others = f" and {len(unclear) - 1:,} more" if unclear[1:] else ""
-        guess = f" ({names})" if names else ""
-        text = f"The protocol of {name}{others} is unclear{guess}, so the recording's own"
-        notify(Notice(f"{text} boundaries are kept. -p names a protocol."))
+        guess = f" ({guesses})" if guesses else ""
+        result = "none is named" if is_cut else "the recording's own boundaries are kept"
+        text = f"The protocol of {name}{others} is unclear{guess}, so {result}."
+        notify(Notice(f"{text} -p names a protocol."))
     return results
 
 

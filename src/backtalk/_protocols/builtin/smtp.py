@@ -177,7 +177,9 @@ class Smtp(CutProtocol):
         return state < "400"
 
     def recognises_request(self, request: bytes) -> bool:
-        return re.match(rb"(?i)(?:EH|HE|LH)LO[ \r\n]|MAIL FROM:", request) is not None
+        # POP3 clients begin with AUTH too, so the rest of the conversation must settle it.
+        opening = rb"(?i)(?:EH|HE|LH)LO[ \r\n]|MAIL FROM:|AUTH (?:PLAIN|LOGIN|CRAM-MD5)"
+        return re.match(opening, request) is not None
 
     def recognises_greeting(self, greeting: bytes) -> bool:
         return re.match(rb"(?i)220[ -].*[SL]MTP", greeting) is not None
