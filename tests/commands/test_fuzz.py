@@ -161,13 +161,21 @@ def test_without_the_sandbox_the_fast_path_still_works(program, tmp_path):
 def test_a_terminal_gets_a_live_screen_and_a_log_gets_lines(program, tmp_path, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     arguments = (*write_seeds(tmp_path, ["COUNT"]), "--", program)
-    fields = [b"rate", b"edges", b"states", b"stability", b"findings", b"last find", b"snapshot"]
+    fields = [
+        b"rate",
+        b"edges",
+        b"states",
+        b"stability",
+        b"findings",
+        b"last new edge",
+        b"snapshot",
+    ]
     ours, theirs = pty.openpty()
     with running(tmp_path, *arguments, stdout=theirs, stderr=theirs):
         screen = b""
-        while b"fuzzing" not in screen:
+        while b"trend" not in screen:
             screen += os.read(ours, 4096)
-    assert all(field in screen for field in [*fields, b"\x1b["])
+    assert all(field in screen for field in [*fields, b"calibrating", b"fuzzing", b"\x1b["])
 
     shutil.rmtree(tmp_path / "out")
     with running(tmp_path, *arguments) as process:

@@ -116,7 +116,6 @@ def test_rates_are_those_of_each_stretch_of_time(monkeypatch):
         ({"execs": 600, "executor": "restart"}, "restarted for each case"),
         ({"states": 3}, "whether the seeds log in"),
         ({"invalid": 49_000}, "Add seeds that it accepts"),
-        ({"elapsed_s": 7200, "execs": 10**7}, "Add seeds or a dictionary"),
     ],
 )
 def test_each_bad_figure_gets_one_warning_with_its_fix(tmp_path, changes, fix):
@@ -124,6 +123,14 @@ def test_each_bad_figure_gets_one_warning_with_its_fix(tmp_path, changes, fix):
         [notice] = health_of(store)
     assert notice.warning
     assert fix in notice.text
+
+
+def test_a_campaign_that_has_levelled_off_is_told_so(tmp_path):
+    with start(tmp_path) as store:
+        store.record(Progress(replace(STATUS, elapsed_s=7200, execs=10**7)))
+        store.commit()
+        [notice] = health_of(store)
+    assert "levelled off" in notice.text
 
 
 def test_the_figures_of_the_filter_are_shown(tmp_path):

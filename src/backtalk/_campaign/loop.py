@@ -22,8 +22,9 @@ from backtalk._campaign.rounds import Meter, Mutant, Rounds, mutants_of
 from backtalk._campaign.supervisor import CannotRecover, Supervisor
 from backtalk._campaign.trim import Trimmer
 from backtalk._model.case import Case
+from backtalk._model.deadline import Deadline
 from backtalk._model.errors import SetupError
-from backtalk._model.events import Entry, Notice, Progress, Status
+from backtalk._model.events import CALIBRATING, Entry, Notice, Phase, Progress, Status
 from backtalk._model.outcome import Features, Outcome, Verdict
 from backtalk._model.roles import PROBE, Choice, Seed
 from backtalk._search.feedback.statistics import SearchCounters, is_valid
@@ -58,11 +59,11 @@ class Loop:
         self._started = self._next_report = monotonic()
         self._execs = self._fuzzing_execs = self._loaded = 0
         self._must_stop = False
-        self._last_find_s = plan.earlier.last_find_s
+        self._last_find_s, self._last_edge_s = plan.earlier.last_find_s, plan.earlier.last_edge_s
         self._entry_count = len(plan.entries)
         self._phase = "loading"
         self._max_execs = math.inf if plan.limits.execs is None else plan.limits.execs
-        self._deadline = self._ended = math.inf
+        self._deadline, self._ended = Deadline(plan.limits), math.inf
         # A resumed campaign must not repeat the mutations of its first run.
         self._rng = Random(f"{plan.random_seed}/{plan.earlier.execs}")
         # A server that backtalk did not start shows nothing of what it compares.
@@ -83,10 +84,12 @@ class Loop:
         self._checkpointer = Checkpointer(self._parts.persistent)
 
         given = [entry for entry in plan.entries if entry.parent is None]
+        link.emit(Phase(CALIBRATING, "playing some seeds on a fresh server"))
         self._calibrated = calibrated = calibrate(server, given, link.emit)
         self._trimmer = Trimmer([e.case for e in given], self._protocol.margins, self._rerun)
         for entry in set(calibrated.seeds) - set(given):
             link.emit(entry)
+        link.emit(Phase(CALIBRATING, "choosing how to reset the server"))
         self._supervisor = Supervisor(server, calibrated, link.emit)
         self._executor = self._supervisor.executor
         self._findings = FindingQueue(
@@ -140,7 +143,7 @@ class Loop:
 
     def _round(self, choice: Choice, seconds: float) -> None:
         self._change_stream_when_due()
-        deadline = min(self._deadline, monotonic() + seconds)
+        deadline = min(self._deadline.at, monotonic() + seconds)
         self._counters.selected(choice.state)
         count, began = self._rounds.begin(choice.start), self._meter.read()
         for mutant in mutants_of(self._parts, choice, count, self._rng, self._counters):
@@ -207,9 +210,12 @@ class Loop:
         self._link.found(entry, rerun)
         self._counters.found(choice.state, mutant.mutation)
         seed = self._corpus.add(entry, rerun, choice)
+        if is_progress := seed.has_new_edges or not self._corpus.has_edges:
+            self._last_edge_s = self._last_find_s
+            self._deadline.note_new_edge(monotonic())
         if not self._is_partial or (seed.has_new_edges and entry.id % _STABILITY_SAMPLE == 0):
             self._measure_stability(seed, choice.start, rerun, _STABILITY_RERUNS)
-        return 1 if seed.has_new_edges or not self._corpus.has_edges else _GAIN_WITHOUT_NEW_EDGES
+        return 1 if is_progress else _GAIN_WITHOUT_NEW_EDGES
 
     def _hand_on_faults(self) -> bool:
         """Store the supervisor's faults as findings. True if any of them is new."""
@@ -262,7 +268,7 @@ class Loop:
         self._checkpointer.restore(self._plan.saved, self._link.emit)
         self._triage()
         self._phase = "fuzzing"
-        self._deadline = monotonic() + (self._plan.limits.seconds or math.inf)
+        self._deadline.begin(monotonic())
         if not self._corpus.seeds:
             text = "The server fails even on an empty conversation, so there is nothing to mutate."
             self._link.emit(Notice(text, warning=True))
@@ -328,7 +334,7 @@ class Loop:
             self._report_when_due()
             or self._link.is_over
             or self._fuzzing_execs >= self._max_execs
-            or monotonic() >= self._deadline
+            or monotonic() >= self._deadline.at
             or self._findings.confirmed_count >= (self._plan.limits.findings or math.inf)
         ):
             raise _Finished
@@ -362,6 +368,7 @@ class Loop:
             stability=min(earlier.stability, corpus.coverage.stability),
             executor=self._executor.name,
             last_find_s=self._last_find_s,
+            last_edge_s=self._last_edge_s,
             phase=self._phase,
             mutants=earlier.mutants + self._counters.mutants,
             invalid=earlier.invalid + self._counters.invalid,

@@ -10,6 +10,7 @@ from pathlib import Path
 from backtalk._campaign.jobs.fuzz import FuzzJob
 from backtalk._commands.observer import Observer, masked_errors
 from backtalk._commands.options import Options, flags_in
+from backtalk._commands.outlook import Outlook, growth_of, with_last_edge
 from backtalk._commands.permissions import permitted_target
 from backtalk._commands.prepare import checked, prepare_masked
 from backtalk._model.errors import SetupError
@@ -142,6 +143,7 @@ def _run_campaign(
     mask: Mask,
 ) -> None:
     """The `settings` are stored once they are seen to work. `target` is what is really run."""
+    outlook = Outlook(growth := growth_of(store.timeline()), limits)
 
     def on_event(event: Event) -> None:
         # Not before the worker has built the parts, or a method that fails would stay.
@@ -151,7 +153,7 @@ def _run_campaign(
         store.record(event)
         if is_news and isinstance(event, Finding):
             write_folder(store.folder, settings.target, event, mask)
-        observer.on_event(event)
+        observer.on_event(outlook.completed(event) if isinstance(event, Progress) else event)
 
     store.begin_run()
     for finding in store.findings():
@@ -163,7 +165,7 @@ def _run_campaign(
         entries=entries,
         dictionary=settings.dictionary,
         findings=store.findings(),
-        earlier=store.status(),
+        earlier=with_last_edge(store.status(), growth),
         limits=limits,
         random_seed=settings.random_seed,
         search=settings.search,

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from backtalk._model.events import Finding, Notice, Status, Transition
+from backtalk._commands.outlook import growth_of, with_last_edge
+from backtalk._model.events import Finding, Forecast, Notice, Status, Transition
 from backtalk._report.finding_folder import folder_of
 from backtalk._report.finding_folder import shrinkage as shrinkage
 from backtalk._report.masked_reader import MaskedReader
@@ -20,6 +21,7 @@ class Overview:
     """Whether the latest run is short of its first mutant."""
     settings: Settings
     status: Status
+    forecast: Forecast
     statistics: Statistics
     transitions: list[Transition]
     findings: list[Finding]
@@ -27,12 +29,14 @@ class Overview:
 
     @classmethod
     def of(cls, store: CampaignReader) -> Self:
+        growth = growth_of(store.timeline())
         return cls(
             folder=store.folder,
             is_running=store.is_running,
             is_untested=store.is_untested(),
             settings=store.settings(),
-            status=store.status(),
+            status=with_last_edge(store.status(), growth),
+            forecast=growth.forecast(),
             statistics=statistics_of(store.counts()),
             transitions=store.transitions(),
             findings=store.findings(),

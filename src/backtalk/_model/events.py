@@ -157,6 +157,8 @@ class Status:
     executor: str = ""
     last_find_s: float = 0.0
     """The value of `elapsed_s` when the corpus last grew."""
+    last_edge_s: float = 0.0
+    """Likewise, when a mutant last reached a new edge. With no edges, a new transition."""
     phase: str = "starting"
     mutants: int = 0
     """The executions that were a mutant's first: no seeds, and no reruns."""
@@ -216,6 +218,25 @@ class Notice:
     warning: bool = False
 
 
+class Phase(NamedTuple):
+    """What a worker is busy with in place of fuzzing. One with no name ends the last."""
+
+    name: str = ""
+    detail: str = ""
+
+
+CALIBRATING = "calibrating"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forecast:
+    trend: tuple[int, ...] = ()
+    """The edges at equal steps over the campaign's time."""
+    next_edge_s: float | None = None
+    """The expected wait for a new edge. None while it is too early to tell."""
+    has_levelled_off: bool = False
+
+
 @dataclass(frozen=True)
 class Progress:
     status: Status
@@ -227,6 +248,9 @@ class Progress:
     """Of the entries that have joined the corpus since, by id."""
     saved: Mapping[str, bytes] = field(default_factory=dict)
     """The state of those parts of the search whose turn it was, by name."""
+    forecast: Forecast = Forecast()
+    left_s: float | None = None
+    """Until a limit ends the run. The user's process adds this and the forecast."""
 
     def followed_by(self, later: "Progress") -> "Progress":
         """One report that says what the two do."""
@@ -237,4 +261,4 @@ class Progress:
         return Progress(later.status, list(transitions.values()), dict(counts), replies, saved)
 
 
-Event = Entry | Finding | Notice | Progress
+Event = Entry | Finding | Notice | Phase | Progress

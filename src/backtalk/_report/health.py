@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from backtalk._model.events import Notice, Status
+from backtalk._model.events import Forecast, Notice, Status
 from backtalk._model.settings.target import ExecutorKind, Target
-from backtalk._model.text import counted, duration
+from backtalk._model.text import counted
+from backtalk._search.feedback.growth import Growth
 from backtalk._store.reader import CampaignReader
 
 _SETTLING_S = 30
@@ -12,17 +13,17 @@ _LOW_RATE = 100
 _LOW_STABILITY = 0.9
 _FEW_STATES = 4
 _HIGH_INVALID_RATE = 0.95
-_STALE_S = 3600
 
 
 def health_of(store: CampaignReader) -> list[Notice]:
     """The campaign's notices, warnings first. Each appears once, though a resume logs it again."""
-    judged = _judge(store.status(), store.settings().target)
+    forecast = Growth(sample.status for sample in store.timeline()).forecast()
+    judged = _judge(store.status(), store.settings().target, forecast)
     notices = dict.fromkeys([*store.notices(), *(Notice(text, warning=True) for text in judged)])
     return sorted(notices, key=lambda notice: not notice.warning)
 
 
-def _judge(status: Status, target: Target) -> Iterator[str]:
+def _judge(status: Status, target: Target, forecast: Forecast) -> Iterator[str]:
     if status.edges and status.stability < _LOW_STABILITY:
         yield (
             f"Only {status.stability:.0%} of the edges are stable, so time is spent on noise."
@@ -48,8 +49,8 @@ def _judge(status: Status, target: Target) -> Iterator[str]:
             f"The server refuses or ignores {rate:.0%} of the mutants."
             " Add seeds that it accepts, or describe its requests with --spec."
         )
-    if (idle_s := status.elapsed_s - status.last_find_s) > max(_STALE_S, status.last_find_s):
+    if forecast.has_levelled_off:
         yield (
-            f"Nothing new has been found for {duration(idle_s)}. Add seeds or a dictionary;"
-            " `backtalk coverage` lists the functions that were never reached."
+            "Coverage has levelled off: the second half of the time added under 1%."
+            " `backtalk explain` says where the search is stuck, and what would help."
         )

@@ -14,7 +14,8 @@ from time import monotonic
 from typing import NamedTuple, Protocol
 
 from backtalk._campaign.jobs.fuzz import FuzzJob
-from backtalk._model.events import Entry, Event, Notice, Progress, Status
+from backtalk._model.deadline import Deadline
+from backtalk._model.events import CALIBRATING, Entry, Event, Notice, Phase, Progress, Status
 from backtalk._model.settings.target import Limits, Target
 from backtalk._model.settings.workers import Command, Role
 from backtalk._model.worker_messages import (
@@ -123,7 +124,9 @@ class Coordinator:
         self._emit = emit
         self._clock = clock
         self._started = self._next_report = clock()
-        self._deadline = math.inf
+        self._deadline = Deadline(job.limits)
+        self._phases: dict[int, Phase] = {}
+        """Of the workers that are not fuzzing, oldest first."""
         self._active_s = job.earlier.elapsed_s
         self.has_begun = self._is_ended = False
         self._members: dict[int, _Member] = {}
@@ -133,7 +136,7 @@ class Coordinator:
         self._most_present = 0
         self._last_number = max(entry.worker for entry in job.entries)
         self._last_id = max(entry.id for entry in job.entries)
-        self._last_find_s = job.earlier.last_find_s
+        self._last_find_s, self._last_edge_s = job.earlier.last_find_s, job.earlier.last_edge_s
         self._cases = {entry.case for entry in job.entries}
         self._entry_count = len(job.entries)
         self._said: set[str] = set()
@@ -150,7 +153,7 @@ class Coordinator:
             self._is_ended
             or self._has_enough_findings()
             or self._progress.fuzzing_execs >= (self.limits.execs or math.inf)
-            or self._clock() >= self._deadline
+            or self._clock() >= self._deadline.at
         )
 
     def _has_enough_findings(self) -> bool:
@@ -205,6 +208,7 @@ class Coordinator:
             del self._by_role[member.role_index]
         self._findings.release(member.owned)
         member.owned = set()
+        self._take_phase(Phase(), member)
 
     def exchange(self, batch: Batch) -> Update:
         """Take those reports that have not come before, and answer with what the worker lacks."""
@@ -243,12 +247,15 @@ class Coordinator:
                 self._take_progress(report, member)
             case Notice():
                 self._take_notice(report, member)
+            case Phase():
+                self._take_phase(report, member)
             case Entry():
                 self._emit(report)
 
     def _take_case(self, kept: KeptCase, member: _Member) -> None:
         entry, build = kept.entry, member.role.build
         parent = member.entry_ids.get(entry.parent or 0, entry.parent or 0)
+        edges_before = self._progress.edge_count
         # A case that names no new edge or transition is dropped only if it is a duplicate.
         is_new = self._progress.is_new(kept, build) or not (kept.features or kept.transitions)
         if not is_new or entry.case in self._cases:
@@ -257,6 +264,9 @@ class Coordinator:
             return
         self._last_id = member.entry_ids[entry.id] = self._last_id + 1
         self._last_find_s = self._active_s = self._elapsed_s()
+        if self._progress.edge_count > edges_before or not edges_before:
+            self._last_edge_s = self._last_find_s
+            self._deadline.note_new_edge(self._clock())
         self._entry_count += 1
         self._cases.add(entry.case)
         entry = replace(
@@ -295,8 +305,19 @@ class Coordinator:
         # Not before each role is seen to work, so that a wrong command leaves no campaign behind.
         if not self.has_begun and all(e.status.phase != "starting" for e in self._by_role.values()):
             self.has_begun = True
-        if self.has_begun and self._progress.is_loaded and self._deadline == math.inf:
-            self._deadline = self._clock() + (self.limits.seconds or math.inf)
+        if self.has_begun and self._progress.is_loaded:
+            self._deadline.begin(self._clock())
+
+    def _take_phase(self, phase: Phase, member: _Member) -> None:
+        """One worker's is shown. That a latecomer calibrates says nothing of the campaign."""
+        if phase.name == CALIBRATING:
+            if not self.has_begun:
+                self._emit(phase)
+        elif phase.name:
+            self._phases[member.number] = phase
+            self._emit(next(iter(self._phases.values())))
+        elif self._phases.pop(member.number, None):
+            self._emit(next(iter(self._phases.values()), phase))
 
     def _take_notice(self, notice: Notice, member: _Member) -> None:
         ids = member.finding_ids
@@ -329,6 +350,7 @@ class Coordinator:
             to_load=len(self._job.entries),
             findings=len(self._findings.by_id),
             last_find_s=self._last_find_s,
+            last_edge_s=self._last_edge_s,
             workers=self._most_present if last or self.is_over else len(self._present),
         )
         self._emit(self._progress.take(known))

@@ -109,6 +109,10 @@ class MergedProgress:
         self._replies: dict[int, Answered] = {}
         self._saved: dict[str, bytes] = {}
 
+    @property
+    def edge_count(self) -> int:
+        return len(self._edges)
+
     def is_new(self, kept: KeptCase, build: Command) -> bool:
         """Whether it shows anything that no worker had. From now on, all of it is known."""
         pairs = [pair for pair in kept.transitions if pair not in self._labels]

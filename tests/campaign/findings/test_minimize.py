@@ -25,7 +25,7 @@ def _in_slices(process, steps):
     server, notices = LocalServer(process), []
     finding = replace(describe(server.play(steps), steps), id=7, reproduced=5, attempts=5)
     minimizer, slices = Minimizer(server, finding, set(), notices.append), 1
-    while not (done := minimizer.run(9, False, lambda: False)):
+    while not (done := minimizer.run(4, False, lambda: False)):
         slices += 1
     out_of_time = Minimizer(server, finding, set(), notices.append).run(0, True, lambda: False)
     return slices, done, notices, out_of_time
@@ -36,7 +36,8 @@ def test_shrinking_goes_on_where_it_stopped_and_the_last_slice_settles(program, 
     slices, done, notices, out_of_time = in_worker(target_for(program, tmp_path), _in_slices, steps)
     assert slices > 1
     assert done.case == case("CRASH")
-    assert notices[0].text.startswith("Shrinking finding 7: ")
+    assert notices[0].name == "shrinking finding 7"
+    assert notices[0].detail.startswith("4 steps and ")
     assert out_of_time.case == steps[:4]
     assert out_of_time.reproducer.source
 

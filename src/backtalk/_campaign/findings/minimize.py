@@ -8,7 +8,7 @@ from backtalk._campaign.findings.confirm import Confirmer, as_seen
 from backtalk._campaign.findings.faults import Retester, RetestResult, describe
 from backtalk._campaign.findings.reproducer.build import reproducer_of
 from backtalk._model.case import Case
-from backtalk._model.events import Finding, Kind, Notice, Original
+from backtalk._model.events import Finding, Kind, Original, Phase
 from backtalk._model.text import counted
 from backtalk._target.interface import Server
 from backtalk._triage.grouping import is_same_bug, route_of, symptom_of
@@ -18,7 +18,7 @@ from backtalk._triage.shrinking import Enough, Margins, shrink, size_of
 _REMOTE_TRIALS = 20
 _LOCAL_TRIALS = 600
 _VARIANT_TRIALS, _VARIANT_S = 40, 2.0
-_NOTICE_EVERY_S = 3.0
+_PROGRESS_EVERY_S = 0.25
 
 
 class Minimizer:
@@ -28,7 +28,7 @@ class Minimizer:
     """
 
     def __init__(
-        self, server: Server, finding: Finding, labels: Set[str], notify: Callable[[Notice], None]
+        self, server: Server, finding: Finding, labels: Set[str], notify: Callable[[Phase], None]
     ) -> None:
         self._server = server
         self._finding = finding
@@ -79,16 +79,16 @@ class Minimizer:
         # Many shorter cases fail to log in, and a server would make them wait for that.
         retester = Retester(server, finding, self._keeping | {"shorten_sleeps"}, self._labels)
         titles = finding.title, symptom_of(finding)
-        smallest, next_notice = finding.case, monotonic() + _NOTICE_EVERY_S
+        smallest, next_progress = finding.case, 0.0
         self._is_cut_short = False
 
         def holds(case: Case) -> bool:
-            nonlocal smallest, next_notice
+            nonlocal smallest, next_progress
             if case not in self._still_fails:
-                if monotonic() > next_notice:
-                    next_notice = monotonic() + _NOTICE_EVERY_S
+                if (now := monotonic()) > next_progress:
+                    next_progress = now + _PROGRESS_EVERY_S
                     self._show_progress(smallest)
-                if monotonic() > deadline or should_stop():
+                if now > deadline or should_stop():
                     self._is_cut_short = True
                     raise Enough
                 run = retester.run(case)
@@ -104,12 +104,9 @@ class Minimizer:
 
     def _show_progress(self, smallest: Case) -> None:
         steps, size = size_of(smallest)
-        self._notify(
-            Notice(
-                f"Shrinking finding {self._finding.id}: {counted(steps, 'request')} and"
-                f" {counted(size, 'byte')} after {counted(len(self._still_fails), 'trial')}."
-            )
-        )
+        reached = f"{counted(steps, 'step')} and {counted(size, 'byte')}"
+        trials = counted(len(self._still_fails), "trial")
+        self._notify(Phase(f"shrinking finding {self._finding.id}", f"{reached} after {trials}"))
 
 
 def _ways_to_shrink(server: Server) -> Iterator[Margins]:

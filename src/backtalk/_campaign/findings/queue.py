@@ -19,7 +19,7 @@ from backtalk._campaign.findings.faults import (
 from backtalk._campaign.findings.minimize import Minimizer, with_fewer_steps
 from backtalk._campaign.random_streams import drawing_from
 from backtalk._model.case import Case
-from backtalk._model.events import Event, Finding, Kind, Notice
+from backtalk._model.events import Event, Finding, Kind, Notice, Phase
 from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._model.settings.workers import Command
@@ -277,6 +277,13 @@ class FindingQueue:
         yield
         self._spent_s += monotonic() - began
 
+    @contextmanager
+    def _working_on(self, verb: str, finding: Finding) -> Iterator[None]:
+        self._emit(Phase(f"{verb} finding {finding.id}"))
+        with self._timed(), drawing_from(self._server, finding.random_key):
+            yield
+        self._emit(Phase())
+
     def work(self, should_stop: Callable[[], bool]) -> bool:
         """Do as much as triage's share of time allows. True if the server was stopped for it."""
         has_worked = False
@@ -323,7 +330,7 @@ class FindingQueue:
 
     def _confirm_next(self) -> None:
         candidate, history = self._to_confirm.popleft()
-        with self._timed(), drawing_from(self._server, candidate.random_key):
+        with self._working_on("confirming", candidate):
             self._confirm(candidate, history)
 
     def _minimize_next(
@@ -333,7 +340,7 @@ class FindingQueue:
         known = self._by_id[self._to_minimize[0]]
         minimizer = self._minimizer or Minimizer(self._server, known, self._labels, self._emit)
         left_s = _LONGEST_SHRINKING_S - minimizer.spent_s
-        with self._timed(), drawing_from(self._server, known.random_key):
+        with self._working_on("shrinking", known):
             done = minimizer.run(min(seconds, left_s), is_last or left_s <= seconds, should_stop)
         self._minimizer = None if done else minimizer
         if done:
@@ -347,7 +354,7 @@ class FindingQueue:
         known = self._by_id[fault.id]
         if not adds_variety(known, fault):
             return
-        with self._timed(), drawing_from(self._server, fault.random_key):
+        with self._working_on("trying a variant of", fault):
             tried = self._confirmer.confirm(fault, history).finding
             if not tried.reproduced:
                 return

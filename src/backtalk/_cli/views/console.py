@@ -7,7 +7,7 @@ from contextlib import suppress
 from rich.console import Console
 from rich.text import Text
 
-from backtalk._model.events import Event, Notice, Reach, Status
+from backtalk._model.events import Event, Forecast, Notice, Reach, Status
 from backtalk._model.text import counted, duration, printable
 
 
@@ -43,8 +43,22 @@ def coverage_field(coverage: Sequence[Reach]) -> dict[str, str]:
     return {"coverage": ", ".join(map(text, coverage))} if coverage else {}
 
 
+def species_of(status: Status) -> str:
+    """What the search's progress is counted in."""
+    return "transition" if status.phase == "fuzzing" and not status.edges else "edge"
+
+
+def forecast_field(status: Status, forecast: Forecast) -> dict[str, str]:
+    if forecast.next_edge_s is None:
+        return {}
+    text = f"in about {duration(max(1, forecast.next_edge_s))}"
+    if forecast.has_levelled_off:
+        text += " (coverage has levelled off)"
+    return {f"next {species_of(status)}": text}
+
+
 def status_fields(status: Status) -> dict[str, str]:
-    blind = not status.edges and status.phase == "fuzzing"
+    blind, quiet_s = species_of(status) != "edge", status.elapsed_s - status.last_edge_s
     return {
         "time": duration(status.elapsed_s),
         "execs": f"{status.execs:,}",
@@ -55,8 +69,8 @@ def status_fields(status: Status) -> dict[str, str]:
         "corpus": f"{status.corpus:,}",
         "stability": f"{status.stability:.1%}" if status.edges else "-",
         "findings": f"{status.findings:,}",
-        "last find": f"{duration(status.elapsed_s - status.last_find_s)} ago"
-        if status.last_find_s
+        f"last new {species_of(status)}": f"{duration(quiet_s)} ago"
+        if status.last_edge_s
         else "none yet",
         "executor": status.executor or "-",
     }

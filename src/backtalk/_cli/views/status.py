@@ -12,7 +12,13 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from backtalk._cli.views.console import console, coverage_field, notice_text, status_fields
+from backtalk._cli.views.console import (
+    console,
+    coverage_field,
+    forecast_field,
+    notice_text,
+    status_fields,
+)
 from backtalk._commands.status import Overview, shrinkage
 from backtalk._model.case import Reconnect
 from backtalk._model.events import Finding, Status
@@ -153,6 +159,8 @@ def status_json(campaign: Overview) -> dict[str, object]:
     fields = asdict(status) | {
         "execs_per_sec": status.execs_per_sec,
         "running": campaign.is_running,
+        "next_edge_s": campaign.forecast.next_edge_s,
+        "levelled_off": campaign.forecast.has_levelled_off,
     }
     for name in ("phase", "loaded", "to_load"):
         del fields[name]
@@ -176,9 +184,9 @@ def show_json(value: object) -> None:
 
 
 def show_fields(fields: dict[str, str]) -> None:
-    out = console()
+    out, width = console(), max(11, *map(len, fields))
     for name, value in fields.items():
-        out.print(Text.assemble((f"{name:<12}", "dim"), printable(value)))
+        out.print(Text.assemble((f"{name:<{width}} ", "dim"), printable(value)))
 
 
 def show_status(campaign: Overview) -> None:
@@ -188,6 +196,7 @@ def show_status(campaign: Overview) -> None:
         "server": f"{shlex.join(target.command) or target.name} ({target.protocol})",
     }
     figures = fields_with_workers(campaign.status) | coverage_field(campaign.status.coverage)
+    figures |= forecast_field(campaign.status, campaign.forecast)
     show_fields(
         heading | figures | role_fields(campaign.settings.workers) | search_fields(campaign)
     )
@@ -207,6 +216,11 @@ def show_summary(campaign: Overview) -> None:
         f"{counted(status.states, 'state')}, {counted(status.corpus, 'case')} kept in"
         f" {printable(str(campaign.folder))}."
     )
+    if campaign.forecast.has_levelled_off and status.edges:
+        console().print(
+            "Coverage has levelled off, so more time alone will add little."
+            f" See why: backtalk explain {printable(shlex.quote(str(campaign.folder)))}"
+        )
 
 
 def show_findings(campaign: Overview, with_requests: bool = False) -> None:

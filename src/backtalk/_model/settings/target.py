@@ -351,6 +351,12 @@ class Limits:
         None
     )
     execs: Annotated[int | None, Option("Stop after N test cases.", least=1)] = None
+    quiet_s: Annotated[
+        float | None,
+        Option(
+            "Stop after so long with no new edge.", "--until-quiet", DURATION, name="until_quiet"
+        ),
+    ] = None
     findings: Annotated[
         int | None, Option("Stop at the first new finding.", name="stop_on_finding", given_as=bool)
     ] = None
