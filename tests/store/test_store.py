@@ -5,7 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtalk._model.case import Message, Reference, Send, Transfer
+from backtalk._model.case import (
+    Closing,
+    Connect,
+    Disconnect,
+    Message,
+    Reconnect,
+    Reference,
+    Send,
+    Transfer,
+)
 from backtalk._model.errors import SetupError
 from backtalk._model.events import (
     Answered,
@@ -34,7 +43,16 @@ segments = st.binary() | st.builds(Reference, st.text(), st.binary())
 messages = st.lists(segments, max_size=4).map(lambda parts: Message.of(*parts))
 
 
-@given(st.lists(st.builds(Send, messages) | st.builds(Transfer, messages), max_size=4))
+connections = st.integers(0, 3)
+any_step = st.one_of(
+    *(st.builds(kind, messages, connections) for kind in (Send, Transfer)),
+    st.builds(Disconnect, connections, st.sampled_from(Closing)),
+    st.builds(Connect, connections),
+    st.just(Reconnect()),
+)
+
+
+@given(st.lists(any_step, max_size=4))
 def test_any_case_survives_encoding(steps):
     assert decode_case(encode_case(tuple(steps))) == tuple(steps)
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Self
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,27 +165,93 @@ class Message:
         return Message.of(*(s.find(replies) if type(s) is Echo else s for s in self.segments))
 
 
+class _Step:
+    """Every step has a message and a connection, so that most code need not tell them apart."""
+
+    __slots__ = ()
+    message: Message
+    connection: int
+    """A case begins with connection 0 open. A step on one that is not open is skipped."""
+
+    def with_message(self, message: Message) -> Self:
+        """The same step with another message, if it is one that sends a message."""
+        return self
+
+    def on(self, connection: int) -> Self:
+        """The same step on another connection."""
+        if connection == self.connection:
+            return self
+        return replace(self, connection=connection)  # type: ignore[type-var]
+
+
 @dataclass(frozen=True, slots=True)
-class Send:
-    """Send a request on the main connection."""
+class Send(_Step):
+    """Send a request."""
 
     message: Message
+    connection: int = 0
+
+    def with_message(self, message: Message) -> "Send":
+        return Send(message, self.connection)
 
 
 @dataclass(frozen=True, slots=True)
-class Transfer:
-    """Upload on the side channel, if the server is waiting for that."""
+class Transfer(_Step):
+    """Upload on the connection's side channel, if the server is waiting for that."""
 
     message: Message
+    connection: int = 0
+
+    def with_message(self, message: Message) -> "Transfer":
+        return Transfer(message, self.connection)
 
 
 @dataclass(frozen=True, slots=True)
-class Reconnect:
-    """Close the connection, and begin a new conversation with the same server."""
+class Reconnect(_Step):
+    """Close every connection, and begin anew on connection 0, as a case does."""
 
     message: Message = Message(())
-    """Never sent. Every step has one, so that most code need not tell them apart."""
+    connection: int = field(default=0, init=False, repr=False)
+
+    def on(self, connection: int) -> Self:
+        return self
 
 
-Step = Send | Transfer | Reconnect
+@dataclass(frozen=True, slots=True)
+class Connect(_Step):
+    """Open a connection beside the others, as a new client. One of its number is closed first."""
+
+    connection: int
+    message: Message = field(default=Message(()), init=False, repr=False)
+
+
+class Closing(StrEnum):
+    CLOSE = "close"
+    HALF_CLOSE = "half-close"
+    """The client sends no more, and still reads."""
+    RESET = "reset"
+
+
+@dataclass(frozen=True, slots=True)
+class Disconnect(_Step):
+    connection: int = 0
+    how: Closing = Closing.CLOSE
+    message: Message = field(default=Message(()), init=False, repr=False)
+
+
+Step = Send | Transfer | Reconnect | Connect | Disconnect
 Case = tuple[Step, ...]
+
+MAX_CONNECTIONS = 16
+"""Connections are numbered from 0 up to one less than this."""
+WITH_MESSAGE = frozenset({Send, Transfer})
+OPENING = frozenset({Reconnect, Connect})
+
+
+def count_connections(case: Sequence[Step]) -> int:
+    """How many it opens in all, with the one that it begins on."""
+    return 1 + sum(type(step) in OPENING for step in case)
+
+
+def has_several_connections(case: Sequence[Step]) -> bool:
+    return not OPENING.isdisjoint(map(type, case))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from typing import NamedTuple, Self
 
+from backtalk._model.case import Closing
+
 _PRINTED = re.compile(r"(?:(.+) \()?(?:(.+):(\d+)|(.+)\+(0x[0-9a-f]+))\)?", re.S)
 
 State = str
@@ -15,8 +17,12 @@ START: State = "start"
 GREETING_LABEL = "(connect)"
 TRANSFER_LABEL = "(data)"
 RECONNECT_LABEL = "(reconnect)"
+CONNECT_LABEL = "(open)"
+CLOSING_LABELS = {how: f"({how})" for how in Closing}
 SKIPPED_LABEL = "(skipped)"
-"""Of a step between the server's hanging up and the next step that reconnects."""
+"""Of a step whose connection was not open, if a later step was played."""
+CONNECTION_LABELS = frozenset({RECONNECT_LABEL, CONNECT_LABEL, *CLOSING_LABELS.values()})
+"""Of the steps that open or end a connection."""
 
 Features = bytes
 """Native 32-bit words in ascending order, each `edge << 3 | hit bucket`."""
@@ -90,6 +96,13 @@ class Ending(StrEnum):
 OK, ANSWERED = Verdict.OK, Ending.ANSWERED
 
 
+class Push(NamedTuple):
+    """What the server sent to a client during another client's step."""
+
+    connection: int
+    received: bytes
+
+
 class Exchange(NamedTuple):
     """One step as it went over the wire, and all that came back until the server was idle."""
 
@@ -97,6 +110,9 @@ class Exchange(NamedTuple):
     sent: bytes
     received: bytes
     states: tuple[State, ...]
+    """Those of what was pushed, and then those of the step's own replies."""
+    connection: int = 0
+    pushed: tuple[Push, ...] = ()
 
 
 class Operands(IntEnum):

@@ -176,7 +176,7 @@ def learn(case: Case, recorded: Replies, live: Sequence[Replies] = ()) -> Learne
             if echo and (changed := with_echo(message, trimmed.start, echo)) is not message:
                 message = changed
                 learned.append(Learned(echo, number, issued.reply - 1))
-        steps[number] = type(step)(message)
+        steps[number] = step.with_message(message)
         history.add(message.with_defaults(), reply)
     return LearnedCase(tuple(steps), learned, has_candidates)
 

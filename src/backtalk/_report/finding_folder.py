@@ -97,7 +97,7 @@ def _transcript(target: Target, exchanges: Sequence[Exchange]) -> str:
 
 
 def _lines(exchanges: Sequence[Exchange], between: str = "# a new connection") -> Iterator[str]:
-    for index, (label, sent, received, _) in enumerate(exchanges):
+    for index, (label, sent, received, *_) in enumerate(exchanges):
         if label == RECONNECT_LABEL:
             yield between
         elif label == TRANSFER_LABEL:

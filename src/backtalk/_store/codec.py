@@ -12,8 +12,12 @@ from typing import Any
 import msgspec
 
 from backtalk._model.case import (
+    MAX_CONNECTIONS,
     Case,
     Close,
+    Closing,
+    Connect,
+    Disconnect,
     Echo,
     Form,
     Length,
@@ -27,14 +31,13 @@ from backtalk._model.case import (
     Transfer,
 )
 from backtalk._model.events import Finding, Original, Reproducer
-from backtalk._model.outcome import Exchange, Location
+from backtalk._model.outcome import Exchange, Location, Push
 from backtalk._model.settings.search import PRESETS, Method, Search
 from backtalk._model.settings.target import Target
 from backtalk._model.settings.workers import SOLE_WORKER, WorkerSettings
 
-_STEP_KINDS: dict[str, type[Step]] = {"send": Send, "transfer": Transfer, "reconnect": Reconnect}
+_STEP_NAMES = {Send: "send", Transfer: "transfer", Reconnect: "reconnect", Connect: "open"}
 _WORKERS_KEY = "crew"  # its name on disk
-_STEP_NAMES = {kind: name for name, kind in _STEP_KINDS.items()}
 _WIDEST_LENGTH = 1 << 20
 
 Put = Callable[[bytes], int | str]
@@ -56,14 +59,15 @@ class Settings:
 
 
 def encode_case(case: Case, put: Put = bytes.hex) -> str:
-    steps = [
-        {
-            "step": _STEP_NAMES[type(step)],
-            "message": [_encode_segment(each, put) for each in step.message.segments],
-        }
-        for step in case
-    ]
-    return json.dumps(steps, separators=(",", ":"))
+    return json.dumps([_encode_step(step, put) for step in case], separators=(",", ":"))
+
+
+def _encode_step(step: Step, put: Put) -> dict[str, object]:
+    fields: dict[str, object] = {
+        "step": step.how if type(step) is Disconnect else _STEP_NAMES[type(step)],
+        "message": [_encode_segment(each, put) for each in step.message.segments],
+    }
+    return fields | {"connection": step.connection} if step.connection else fields
 
 
 def _encode_segment(segment: Segment, put: Put) -> object:
@@ -83,10 +87,29 @@ def _encode_segment(segment: Segment, put: Put) -> object:
 
 
 def decode_case(text: str, get: Get = bytes.fromhex) -> Case:
-    return tuple(
-        _STEP_KINDS[step["step"]](Message.of(*(_decode_segment(e, get) for e in step["message"])))
-        for step in json.loads(text)
-    )
+    return tuple(_decode_step(step, get) for step in json.loads(text))
+
+
+def _decode_step(step: dict[str, Any], get: Get) -> Step:
+    message = Message.of(*(_decode_segment(each, get) for each in step["message"]))
+    connection = _decode_connection(step.get("connection", 0))
+    match step["step"]:
+        case "send":
+            return Send(message, connection)
+        case "transfer":
+            return Transfer(message, connection)
+        case "reconnect":
+            return Reconnect()
+        case "open":
+            return Connect(connection)
+        case how:
+            return Disconnect(connection, Closing(how))
+
+
+def _decode_connection(number: object) -> int:
+    if type(number) is not int or not 0 <= number < MAX_CONNECTIONS:
+        raise ValueError("a stored step has an invalid connection")
+    return number
 
 
 def _decode_segment(segment: object, get: Get) -> Segment:
@@ -109,17 +132,32 @@ def _decode_segment(segment: object, get: Get) -> Segment:
 
 
 def encode_exchanges(exchanges: tuple[Exchange, ...], put: Put) -> str:
-    return json.dumps(
-        [
-            {**each._asdict(), "sent": put(each.sent), "received": put(each.received)}
-            for each in exchanges
-        ]
-    )
+    return json.dumps([_encode_exchange(each, put) for each in exchanges])
+
+
+def _encode_exchange(exchange: Exchange, put: Put) -> dict[str, object]:
+    label, sent, received, states, connection, pushed = exchange
+    fields: dict[str, object] = {
+        "label": label,
+        "sent": put(sent),
+        "received": put(received),
+        "states": states,
+    }
+    if connection or pushed:
+        fields |= {"connection": connection, "pushed": [(to, put(data)) for to, data in pushed]}
+    return fields
 
 
 def decode_exchanges(text: str, get: Get) -> tuple[Exchange, ...]:
     return tuple(
-        Exchange(each["label"], get(each["sent"]), get(each["received"]), tuple(each["states"]))
+        Exchange(
+            each["label"],
+            get(each["sent"]),
+            get(each["received"]),
+            tuple(each["states"]),
+            _decode_connection(each.get("connection", 0)),
+            tuple(Push(_decode_connection(to), get(data)) for to, data in each.get("pushed", ())),
+        )
         for each in json.loads(text)
     )
 

@@ -100,7 +100,7 @@ class _Shrinker:
         def adopt(pieces: Sequence[bytes]) -> bool:
             shorter = b"".join((head, *pieces, tail))
             message = Message.of(*segments[:position], shorter, *segments[position + 1 :])
-            return self._adopt([*case[:index], type(step)(message), *case[index + 1 :]])
+            return self._adopt([*case[:index], step.with_message(message), *case[index + 1 :]])
 
         body = b"".join(_drop_runs(_LINE.findall(body), adopt))
         _drop_runs([body[n : n + 1] for n in range(len(body))], adopt, _MOST_RUNS)

@@ -73,7 +73,7 @@ class Lines(Protocol):
         return state < "400"
 
     def respell(self, case: Case) -> Case:
-        return tuple(type(step)(_without_crs(step.message)) for step in case)
+        return tuple(step.with_message(_without_crs(step.message)) for step in case)
 
 
 def _without_crs(message: Message) -> Message:

@@ -55,7 +55,7 @@ class Matcher:
             request = self._description.request_of(fielded)
             return fielded if request and self._description.is_linked(request) else message
 
-        return tuple(Send(linked(step.message)) if type(step) is Send else step for step in case)
+        return tuple(s.with_message(linked(s.message)) if type(s) is Send else s for s in case)
 
     def _matched(self, message: Message) -> Message | None:
         data = message.with_defaults()

@@ -12,7 +12,7 @@ from random import Random
 from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
-from backtalk._model.case import Case, Message, Reconnect, resolve
+from backtalk._model.case import WITH_MESSAGE, Case, Message, resolve
 from backtalk._model.outcome import Comparison, Operands
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import PROBE, Choice, Mutator, Seed
@@ -257,7 +257,7 @@ class ComparingMutator:
         is_first = not self._colored_spans
         if index == len(case) or (not is_first and rng.random() > _OWN_STEP_SHARE):
             case = self._other.mutate(choice, rng)
-        if index >= len(case) or type(case[index]) is Reconnect:
+        if index >= len(case) or type(case[index]) not in WITH_MESSAGE:
             return None
         if not is_first:
             case = case[:index] + request_at(case, index)
@@ -349,6 +349,6 @@ def _replaced(case: Case, index: int, start: int, end: int, replacement: bytes) 
     for position, part in enumerate(resolve(segments, {})):
         if type(segments[position]) is bytes and offset <= start and end <= offset + len(part):
             segments[position] = part[: start - offset] + replacement + part[end - offset :]
-            return *case[:index], type(step)(Message.of(*segments)), *case[index + 1 :]
+            return *case[:index], step.with_message(Message.of(*segments)), *case[index + 1 :]
         offset += len(part)
     return None

@@ -5,11 +5,11 @@ from functools import partial
 from random import Random
 
 from backtalk._model.case import (
+    WITH_MESSAGE,
     Case,
     Length,
     Message,
     Open,
-    Reconnect,
     Send,
     Step,
     Transfer,
@@ -165,7 +165,7 @@ class CaseMutator:
         middle = bytearray(data[head:tail])
         lengthen_word(middle, rng)
         segments[index] = data[:head] + middle + data[tail:]
-        steps[position] = type(step)(Message.of(*segments))
+        steps[position] = step.with_message(Message.of(*segments))
 
     def _insert_fruitful(self, steps: list[Step], position: int, rng: Random) -> None:
         steps[position:position] = self._material.fruitful(rng, most=3)
@@ -197,7 +197,7 @@ class CaseMutator:
         name_length, end_length = self._protocol.margins(data)
         if (arguments := self._arguments(donor)) and name_length + end_length < len(data):
             message = Message.of(data[:name_length], arguments, data[len(data) - end_length :])
-            steps[position] = type(steps[position])(message)
+            steps[position] = steps[position].with_message(message)
 
     def _insert_described(self, steps: list[Step], position: int, rng: Random) -> None:
         run = self._described.run_of_requests(rng) if self._described else ()
@@ -218,13 +218,13 @@ class CaseMutator:
         self, steps: list[Step], position: int, rng: Random, gently: bool = False
     ) -> None:
         step = steps[position]
-        if isinstance(step, Reconnect):
+        if type(step) not in WITH_MESSAGE:
             return
         described = self._described if type(step) is Send and not gently else None
         if described and rng.random() < _BY_FIELD:
             edited = described.edit_field(step.message, rng)
             if edited:
-                steps[position] = Send(edited)
+                steps[position] = step.with_message(edited)
                 return
         segments = list(step.message.segments) or [b""]
         parts = resolve(segments, {})
@@ -248,7 +248,7 @@ class CaseMutator:
             if is_text and 0 < head == tail and data[head - 1 : head].isalnum():
                 middle = b" " + middle  # a first argument, rather than a longer name
             segments[index] = data[:head] + middle + data[tail:]
-        steps[position] = type(step)(Message.of(*segments))
+        steps[position] = step.with_message(Message.of(*segments))
 
     def _changed(self, data: bytes, keep_length: float, rng: Random) -> bytes:
         if data and keep_length and rng.random() < keep_length:

@@ -1,4 +1,4 @@
-"""The client of one case: its dialogue, its sockets, and what has gone over them.
+"""One client of a case: its dialogue, its sockets, and what has gone over them.
 
 It never waits, and knows nothing of the server but its address.
 """
@@ -22,6 +22,7 @@ UNBLOCKING_BYTES = 4096
 """A server cannot have been blocked on a buffer that held less."""
 _KEPT_REPLY_BYTES = 64 << 10
 _KEPT_STATES = 32
+_MAX_READS = 16
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,16 @@ class Client:
         self.dialogue = bookmark.dialogue.copy() if bookmark else protocol.start()
         self.exchanges = list(bookmark.exchanges) if bookmark else []
         self.poller = select.poll()
+        self.foreign_fd = -1
+        """One that the player has added to the poller, and reads itself."""
         self.side = SideChannel(self.poller, addresses[0])
         self.side.carries_tls = self.dialogue.protects_side_channels
         self.connect_timeout_s = CONNECT_TIMEOUT_S
         self.connection: Connection | None = None
         self.is_open = False
         """There is a connection, and neither end has closed it."""
+        self.can_send = False
+        """It is open, and not half-closed."""
         self.has_datagrams = addresses[0].transport is UDP
         self.own_port = bookmark.own_port if bookmark else own_port
         self._last_sender = bookmark.last_sender if bookmark else 0
@@ -84,6 +89,9 @@ class Client:
         current = self.tunnel.session.handshake.key_log if self.tunnel else ()
         return *self._ended_key_log, *current, *self.dialogue.key_log()
 
+    def inherit_key_log(self, other: "Client") -> None:
+        self._ended_key_log[:0] = other.key_log()
+
     def bookmark(self) -> Bookmark | None:
         """None where a new client could not take over from this one."""
         if self.side.is_connected or self.dialogue.awaits_upload:
@@ -95,7 +103,8 @@ class Client:
     def connect(self) -> bool:
         for address in self._addresses:
             if connection := connect(address, self.own_port, self.connect_timeout_s):
-                self.connection, self._fd, self.is_open = connection, connection.fd, True
+                self.connection, self._fd = connection, connection.fd
+                self.is_open = self.can_send = True
                 self.side.server = address
                 self.poller.register(self._fd, select.POLLIN)
                 return True
@@ -119,7 +128,16 @@ class Client:
             if self.is_open:
                 self.poller.unregister(self._fd)
             self.connection.close()
-            self.connection, self._fd, self.is_open = None, -1, False
+            self.connection, self._fd = None, -1
+            self.is_open = self.can_send = False
+
+    def half_close(self) -> None:
+        if self.connection:
+            if self.tunnel:
+                self.tunnel.close()
+                flush(self.tunnel, self.connection.socket)
+            self.connection.half_close()
+            self.can_send = False
 
     def close(self) -> None:
         self.side.close()
@@ -161,6 +179,24 @@ class Client:
         self.exchanges.append(Exchange(label, sent, self._received, tuple(self._states)))
         self._received = b""
         self._states.clear()
+
+    def take_received(self) -> tuple[bytes, list[State]]:
+        """What has come since the last exchange, which will then be in no later one."""
+        if not (self._received or self._states):
+            return b"", []
+        taken = self._received, self._states + self.dialogue.pause(not self.is_open)
+        self._received, self._states = b"", []
+        return taken
+
+    def read_waiting(self) -> bool:
+        """Read all that has come. True if that may have given the server more to do."""
+        woken = False
+        for _ in range(_MAX_READS):
+            if not (ready := [fd for fd, _ in self.poller.poll(0) if fd != self.foreign_fd]):
+                return woken
+            for fd in ready:
+                woken |= self.on_readable(fd)
+        return True
 
     def on_readable(self, fd: int) -> bool:
         """Read what the poller has reported. True if that may have given the server more to do."""
@@ -214,7 +250,7 @@ class Client:
         return self.connection is not None and flush(tunnel, self.connection.socket)
 
     def _note_end(self) -> None:
-        self.is_open = False
+        self.is_open = self.can_send = False
         self.poller.unregister(self._fd)
 
     def _show(self, data: bytes) -> None:

@@ -5,6 +5,7 @@ import ipaddress
 import os
 import select
 import socket
+import struct
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import lru_cache
@@ -19,6 +20,7 @@ READ_BYTES = 64 << 10
 _MAX_DATAGRAM_BYTES = 65507
 _MAX_PATH_BYTES = 107
 CONNECT_TIMEOUT_S = 0.2
+_NO_LINGER = struct.pack("ii", 1, 0)
 # Spelt out, since Python resolves an empty host with getaddrinfo.
 _ANY_ADDRESS = {socket.AF_INET: ("0.0.0.0", 0), socket.AF_INET6: ("::", 0)}
 _RECEIVE_ERRORS = {
@@ -56,6 +58,12 @@ class Connection(ABC):
         Raises EOFError once the server has closed the connection, or its port.
         """
 
+    def half_close(self) -> None:  # noqa: B027 (datagrams have no end)
+        """Tell the server that nothing more will be sent."""
+
+    def reset_on_close(self) -> None:
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
+
     def close(self) -> None:
         self.socket.close()
 
@@ -63,6 +71,10 @@ class Connection(ABC):
 class Stream(Connection):
     def send(self, data: bytes, to_port: int = 0) -> int:
         return self.socket.send(data)
+
+    def half_close(self) -> None:
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
 
     def receive(self) -> tuple[bytes, int] | None:
         try:

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from time import monotonic
 
+from backtalk._model.case import Closing
 from backtalk._model.outcome import (
     ANSWERED,
     OK,
@@ -104,9 +105,8 @@ class LocalPlayer(Player):
     def __init__(
         self, server: ServerProcess, bookmark: Bookmark | None = None, udp_port: int = UDP_PORT
     ) -> None:
-        client = Client(server.protocol, server.addresses, udp_port, bookmark)
-        super().__init__(server.protocol, client)
         self._server = server
+        super().__init__(server.protocol, client := self.new_client(udp_port, bookmark))
         self._timeout_s = server.timeout_s
         self._limits = CaseLimits(server)
         self._hung: Ending | None = None
@@ -116,15 +116,35 @@ class LocalPlayer(Player):
         self._overslept = self._hung_up = self._unasked = False
         if (bookmark is None or bookmark.is_open) and not client.connect():
             raise ServerLost(f"the server refused a connection to {server.addresses[0]}")
-        client.poller.register(server.output.fd, select.POLLIN)
-        client.side.is_sandboxed = server.target.sandbox
         if bookmark and bookmark.listening_at:
             client.side.open(bookmark.listening_at)
+
+    def new_client(self, own_port: int, bookmark: Bookmark | None = None) -> Client:
+        server = self._server
+        client = Client(server.protocol, server.addresses, own_port, bookmark)
+        client.foreign_fd = server.output.fd
+        client.poller.register(client.foreign_fd, select.POLLIN)
+        client.side.is_sandboxed = server.target.sandbox
+        return client
+
+    def connect(self) -> bool:
+        return not self._has_failed() and self.client.connect()
+
+    def await_pushes(self) -> None:
+        self._unasked = True
+        self._await_reply()
+        self._unasked = False
+
+    def close_connection(self, how: Closing) -> None:
+        if self._hung:
+            self.client.close()
+        else:
+            super().close_connection(how)
 
     @property
     def is_over(self) -> bool:
         """No request can follow, though a step may yet reconnect to a server that has hung up."""
-        return self._has_failed() or not (self.client.is_open or self._protocol.reconnects)
+        return self._has_failed() or not self._can_send
 
     @property
     def is_healthy(self) -> bool:
@@ -143,20 +163,19 @@ class LocalPlayer(Player):
 
     def bookmark(self) -> Bookmark | None:
         """None where a new connection could not take over from this one."""
-        return None if self.is_over else self.client.bookmark()
+        return None if self.is_over or self._clients else self.client.bookmark()
 
     def hang_up(self) -> Features:
         """Close, let the server clean up, and return the coverage of the whole conversation."""
         self._stopped, self._ending = self.is_over, self._ending_so_far()
+        if self._clients:
+            self._leave_all_but_one()
         self._leave(for_good=True)
         features = self._server.memory.features()
         self._server.service.look()
         if self._server.detects_leaks and not self._hung:
             self._server.look_for_leaks()
         return features
-
-    def close(self) -> None:
-        self.client.close()
 
     def outcome(self, features: Features) -> Outcome:
         """The verdict, once the server's processes have been ended or are idle."""
@@ -229,10 +248,10 @@ class LocalPlayer(Player):
             self._hung = Ending.BLOCKED
 
     def _connect_as_new_client(self) -> bool:
-        if not self._has_failed() and self.client.connect():
+        if self.connect():
             return True
         if not self._hung:
-            self._record_skipped()
+            self.record_skipped()
             self.client.record(RECONNECT_LABEL, b"")
         return False
 
@@ -344,7 +363,8 @@ class LocalPlayer(Player):
         server, client = self._server, self.client
         stopwatch, heard_s = Stopwatch(server.tasks), 0.0
         silence: Silence | None = None
-        polls_on = server.polling is Polling.ALWAYS or client.side.is_connected
+        has_others = self._has_other_clients
+        polls_on = server.polling is Polling.ALWAYS or client.side.is_connected or has_others
         while (client.is_open or polls_on) and not server.memory.has_crash:
             os.sched_yield()
             stopwatch.note(activity := server.tasks.scan())
@@ -355,7 +375,8 @@ class LocalPlayer(Player):
                 return False
             spent_s = stopwatch.total_s
             # If it does not notice that the client has left, its loop is not the one that polls.
-            if self._collect() or (not client.connection and is_neglected(server.addresses[0])):
+            have_left = not (client.connection or has_others)
+            if self._collect() or (have_left and is_neglected(server.addresses[0])):
                 heard_s = spent_s
                 if self._has_overrun(stopwatch, is_sending=True):
                     return True

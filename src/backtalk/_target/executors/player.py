@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from time import monotonic
 
-from backtalk._model.case import Case, Message, Reconnect, Send
+from backtalk._model.case import WITH_MESSAGE, Case, Closing, Message, Reconnect, Send, Transfer
 from backtalk._model.outcome import (
     GREETING_LABEL,
     RECONNECT_LABEL,
@@ -22,6 +22,7 @@ from backtalk._target.client.client import Client
 from backtalk._target.client.connection import Address, is_loopback
 from backtalk._target.client.reply_timeouts import LONG_WAIT_S, Deadlines
 from backtalk._target.client.side_channel import SideChannel
+from backtalk._target.executors.clients import Clients
 
 _SKIPPED = Exchange(SKIPPED_LABEL, b"", b"", ())
 # A server that never stops sending is left after so many timeouts.
@@ -33,6 +34,9 @@ class Player(ABC):
 
     def __init__(self, protocol: Protocol, client: Client) -> None:
         self.client = client
+        """The one whose turn it is. All of a case's clients share one list of exchanges."""
+        self._clients: Clients | None = None
+        """None until a step opens or ends a connection, and again after one that reconnects."""
         self._protocol = protocol
         self._stopped = False
         """No further step can be played."""
@@ -44,35 +48,80 @@ class Player(ABC):
         self.client.record(label, b"")
 
     def play(self, steps: Case) -> None:
-        client = self.client
         for step in steps:
             if self._has_failed():
                 return
-            if type(step) is Reconnect:
+            if type(step) in WITH_MESSAGE and not (step.connection or self._clients):
+                self.play_message(step)  # type: ignore[arg-type]
+            elif type(step) is Reconnect:
                 self._reconnect()
-            elif not (client.is_open or self._continue_on_new_connection()):
-                self._skipped += 1
-            elif type(step) is Send:
-                label, data = client.prepare(step.message)
-                client.record(label, self._send(data))
             else:
-                client.record(TRANSFER_LABEL, self._upload(step.message))
-            if not client.is_open and self._protocol.reconnects:
-                client.disconnect()  # at once, or the server would linger over the connection
-                self._await_reply()
+                self._clients = self._clients or Clients(self)
+                self._clients.play(step)
+
+    def play_message(self, step: Send | Transfer) -> None:
+        client = self.client
+        if not (client.can_send or self._continue_on_new_connection()):
+            self._skipped += 1
+            return
+        if self._skipped:
+            self.record_skipped()
+        if type(step) is Send:
+            label, data = client.prepare(step.message)
+            client.record(label, self._send(data))
+        else:
+            client.record(TRANSFER_LABEL, self._upload(step.message))
+        if not client.is_open and self._protocol.reconnects:
+            client.disconnect()  # at once, or the server would linger over the connection
+            self._await_reply()
+
+    def skip(self) -> None:
+        self._skipped += 1
+
+    def record_skipped(self) -> None:
+        """Steps that were skipped are part of the outcome only if a later step is played."""
+        self.client.exchanges += [_SKIPPED] * self._skipped
+        self._skipped = 0
+
+    def close_connection(self, how: Closing) -> None:
+        client = self.client
+        if how is Closing.HALF_CLOSE:
+            client.half_close()
+        else:
+            if how is Closing.RESET and client.connection:
+                client.connection.reset_on_close()
+            self._close_side_channels()
+            client.close()
+        self._await_reply()
+
+    def close(self) -> None:
+        (self._clients or self.client).close()
+
+    @property
+    def _has_other_clients(self) -> bool:
+        return self._clients is not None and any(self._clients.others())
+
+    @property
+    def _can_send(self) -> bool:
+        """On some connection, and with no step that opens one."""
+        if self.client.can_send or self._protocol.reconnects:
+            return True
+        return self._clients is not None and any(e.can_send for e in self._clients.others())
+
+    def _leave_all_but_one(self) -> None:
+        if self._clients:
+            self._clients.leave_last()
+            self._clients = None
 
     def _reconnect(self) -> None:
+        self._leave_all_but_one()
         self._leave()
         self.client.begin_anew()
         if self._connect_as_new_client():
-            self._record_skipped()
+            self.record_skipped()
             self.greet(RECONNECT_LABEL)
         else:
             self._stopped = True
-
-    def _record_skipped(self) -> None:
-        self.client.exchanges += [_SKIPPED] * self._skipped
-        self._skipped = 0
 
     def _continue_on_new_connection(self) -> bool:
         """For protocols such as HTTP, in which a dialogue outlives its connection."""
@@ -97,6 +146,20 @@ class Player(ABC):
 
     def _has_failed(self) -> bool:
         return self._stopped
+
+    def _close_side_channels(self) -> None:
+        self.client.side.close()
+
+    @abstractmethod
+    def new_client(self, own_port: int) -> Client:
+        """A further client of the same server, which has not connected yet."""
+
+    @abstractmethod
+    def connect(self) -> bool: ...
+
+    @abstractmethod
+    def await_pushes(self) -> None:
+        """Give the server time to send to the other clients. It owes this one nothing."""
 
     @abstractmethod
     def _await_reply(self) -> None:
@@ -135,45 +198,58 @@ class RemotePlayer(Player):
         deadlines: Deadlines,
         before_connecting: Callable[[], None],
     ) -> None:
-        super().__init__(protocol, client := Client(protocol, [address]))
-        self._deadlines = deadlines
+        self._protocol, self._address, self._deadlines = protocol, address, deadlines
+        super().__init__(protocol, self.new_client(0))
         self._before_connecting = before_connecting
         self._was_due = False
         """A reply was still due when the last wait ended."""
-        if not is_loopback(address.host):
-            client.side = _DialOnly(client.poller, address)
-        client.connect_timeout_s = client.side.connect_timeout_s = deadlines.timeout_s
+
+    def new_client(self, own_port: int) -> Client:
+        client = Client(self._protocol, [self._address], own_port)
+        if not is_loopback(self._address.host):
+            client.side = _DialOnly(client.poller, self._address)
+        client.connect_timeout_s = client.side.connect_timeout_s = self._deadlines.timeout_s
+        return client
 
     def run(self, case: Case) -> tuple[Outcome, bool]:
         """The outcome, and whether the server may be down. Only a probe can give a verdict."""
-        client = self.client
         try:
             if not self._connect_as_new_client():
                 return Outcome(Verdict.OK, [], is_final=True, ending=Ending.CLOSED), True
             self.greet()
             self.play(case)
-            is_final = self._stopped or not (client.is_open or self._protocol.reconnects)
-            outcome = Outcome(Verdict.OK, client.exchanges, b"", is_final, key_log=client.key_log())
+            client = self.client
+            is_final = self._stopped or not self._can_send
+            outcome = Outcome(Verdict.OK, client.exchanges, is_final=is_final)
             if not client.is_open:
                 outcome.ending = Ending.CLOSED
             elif self._was_due and not client.exchanges[-1].states:
                 outcome.ending = Ending.SILENT
             is_answered = outcome.ending is Ending.ANSWERED or bool(client.exchanges[-1].states)
+            self._leave_all_but_one()
+            outcome.key_log = self.client.key_log()
             return outcome, self._stopped or not is_answered
         finally:
-            client.close()
+            self.close()
 
     def _leave(self) -> None:
         self.client.close()
 
-    def _connect_as_new_client(self) -> bool:
+    def connect(self) -> bool:
         self._before_connecting()
         return self.client.connect()
+
+    def _connect_as_new_client(self) -> bool:
+        return self.connect()
+
+    def await_pushes(self) -> None:
+        self._read(self._deadlines.linger_s)
 
     def _after_connecting(self, expects_greeting: bool) -> None:
         if self._protocol.is_in_tls:
             self.client.begin_tls()
-        if expects_greeting:
+        # A server that serves one client at a time would make each such case wait in vain.
+        if expects_greeting and not self._has_other_clients:
             self._await_greeting()
         if expects_greeting or self.client.has_datagrams:
             self._await_reply(may_be_due=expects_greeting)
