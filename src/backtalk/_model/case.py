@@ -253,5 +253,10 @@ def count_connections(case: Sequence[Step]) -> int:
     return 1 + sum(type(step) in OPENING for step in case)
 
 
+def connection_at(case: Sequence[Step], position: int) -> int:
+    """The connection of the step at this position, or past the end that of the last step."""
+    return case[min(position, len(case) - 1)].connection if case else 0
+
+
 def has_several_connections(case: Sequence[Step]) -> bool:
     return not OPENING.isdisjoint(map(type, case))

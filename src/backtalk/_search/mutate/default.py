@@ -13,6 +13,7 @@ from backtalk._model.case import (
     Send,
     Step,
     Transfer,
+    connection_at,
     resolve,
 )
 from backtalk._model.protocol import Protocol
@@ -101,6 +102,8 @@ class CaseMutator:
         if name == _SWEEP or (seed.initial and rng.random() < _SWEEP_SHARE):
             if request := self._next_in_sweep(seed, start):
                 self.last_mutation = _SWEEP
+                if connection := connection_at(seed.case, start):
+                    request = tuple(step.on(connection) for step in request)
                 return seed.case[:start] + request
             name = self._further_edits[has_step].draw(rng) if name == _SWEEP else name
         self.last_mutation = name
@@ -123,9 +126,12 @@ class CaseMutator:
         # The new coverage that a case was kept for mostly comes from its last step.
         keeps_end = len(case) - start <= _NEAR_END and rng.random() < _KEEP_LAST.get(name, 0)
         while True:
-            length = len(steps)
+            length, connection = len(steps), connection_at(steps, position)
             self._edits[name](steps, position, rng)
             growth = len(steps) - length
+            if connection:  # what is inserted comes on connection 0
+                edited = slice(position, position + max(0, growth + 1))
+                steps[edited] = [step.on(connection) for step in steps[edited]]
             edited_end = max(edited_end + growth, position + max(1, growth))
             if rng.random() >= _ANOTHER_EDIT:
                 break
