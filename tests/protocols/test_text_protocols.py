@@ -137,7 +137,9 @@ def test_requests_are_cut_where_they_end(protocol, requests):
 @pytest.mark.parametrize("protocol", [SMTP, POP3, IMAP, HTTP, SIP, SIP_TCP, RTSP])
 def test_a_file_as_an_editor_saves_it_reads_like_the_clean_one(protocol, saved):
     with_bodies = [[each] for each in protocol.sample_requests if b"\r\n" in each.rstrip()]
-    for requests in (*protocol.seeds, *with_bodies):
+    # No editor saves WebSocket's frames.
+    typed = [seed for seed in protocol.seeds if b"Upgrade: websocket" not in seed[0]]
+    for requests in (*typed, *with_bodies):
         assert protocol.frame_typed(saved(b"".join(requests))) == list(requests)
 
 

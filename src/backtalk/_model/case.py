@@ -56,6 +56,10 @@ class Form(StrEnum):
     HEX = "hex"
     BER = "ber"
     VARINT = "varint"
+    HPACK = "hpack"
+    """Of a string in HTTP/2's headers that has no Huffman code."""
+    WEBSOCKET = "websocket"
+    """Of the payload of a masked frame."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +87,10 @@ class Length:
                 return _ber(max(0, value), width)
             case Form.VARINT:
                 return _varint(max(0, value), width)
+            case Form.HPACK:
+                return bytes([max(0, value)]) if value < 127 else b"\x7f" + _varint(value - 127, 1)
+            case Form.WEBSOCKET:
+                return _websocket(value % (1 << 64))
 
 
 def _ber(value: int, width: int) -> bytes:
@@ -95,6 +103,12 @@ def _ber(value: int, width: int) -> bytes:
 def _varint(value: int, width: int) -> bytes:
     last = max(width, (value.bit_length() + 6) // 7) - 1
     return bytes(value >> 7 * n & 0x7F | 0x80 * (n < last) for n in range(last + 1))
+
+
+def _websocket(value: int) -> bytes:
+    if value < 126:
+        return bytes([0x80 | value])
+    return b"\xfe" + value.to_bytes(2) if value < 1 << 16 else b"\xff" + value.to_bytes(8)
 
 
 Segment = bytes | Reference | Echo | Open | Close | Length

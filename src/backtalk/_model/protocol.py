@@ -109,6 +109,8 @@ class Protocol(ABC):
     """The dialogue itself may encrypt what it sends, so exchanges can differ from the wire."""
     is_in_tls = False
     """Each connection is TLS from its first byte."""
+    alpn: bytes = b""
+    """The name that it asks for in a TLS handshake, if it needs one."""
     seeds: Sequence[Sequence[bytes]] = ()
     """The requests of some conversations, for a user who has none."""
     sample_requests: Sequence[bytes] = ()
@@ -166,6 +168,18 @@ class Protocol(ABC):
     def frame_typed(self, raw: bytes) -> list[bytes]:
         """Like `frame`, for a file in which an editor may have changed line ends and spaces."""
         return self.frame(raw)
+
+    def decoded(self, turns: Sequence[tuple[bool, bytes]]) -> Iterable[tuple[bool, bytes]]:
+        """A recording without the masking or compression that the dialogue applies as it sends.
+
+        Each turn says whether it is the client's, which is then one request. Decoding a second
+        time changes nothing.
+        """
+        return turns
+
+    def is_premature(self, request: bytes, states: Set[State]) -> bool:
+        """Whether a request is wasted on a server that has so far shown only these states."""
+        return False
 
     def mark(self, request: bytes) -> Message:
         """The same bytes, with their lengths and references marked. They may be malformed."""

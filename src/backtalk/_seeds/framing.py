@@ -10,6 +10,10 @@ from backtalk._model.recording import Boundaries, Recording, Turn
 
 def framed(recording: Recording, protocol: Protocol) -> list[Turn]:
     """One client turn for each request, with the server's turns in their places between them."""
+    return [Turn(*turn) for turn in protocol.decoded(_cut(recording, protocol))]
+
+
+def _cut(recording: Recording, protocol: Protocol) -> list[Turn]:
     if recording.boundaries is Boundaries.REQUESTS:
         return list(recording.turns)
     if recording.boundaries is Boundaries.TYPED:

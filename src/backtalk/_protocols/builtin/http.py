@@ -1,24 +1,29 @@
-"""HTTP/1.1 (RFC 9110 and RFC 9112), with the methods of WebDAV (RFC 4918)."""
+"""HTTP/1.1 (RFC 9110 and RFC 9112), with WebDAV's methods (RFC 4918) and WebSocket."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cache
+from typing import Self
 
 from backtalk._model.case import Form, Message
+from backtalk._model.credentials import Span, in_any_text
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
 from backtalk._protocols.describe.description import Description
+from backtalk._protocols.websocket import frames, samples, session
 from backtalk._protocols.wire.http_like import (
     CHUNK_SIZE,
     CHUNKED,
     CONTENT_LENGTH,
     UNTIL_CLOSE,
+    UPGRADED,
     HeadDialogue,
     HeadProtocol,
     HeadReader,
     Whole,
     compose,
     declared_size,
+    head_length,
     header,
 )
 from backtalk._protocols.wire.lines import CRLF, LineReader, known_verb, verb_of
@@ -31,6 +36,7 @@ CARRIES_IPP = header(b"Content-Type", b"application/ipp")
 _STATUS = re.compile(rb"HTTP/\d\.\d +(\d{3})(?!\d)")
 _CHUNKED = header(b"Transfer-Encoding", rb"[^\n]{0,80}chunked")
 _EXPECTS = header(b"Expect", b"100-continue")
+_TO_WEBSOCKET = header(b"Upgrade", b"websocket")
 _LOCK = {"lock": header(b"Lock-Token", rb"(\S{1,256})")}
 _LINE_END = re.compile(rb"[ \t]*\r?\n")
 _LAST_CHUNK = b"\r\n0\r\n\r\n"
@@ -66,13 +72,21 @@ _POST_CHUNKS = _request(
 )
 _PUT = _request("PUT", "/file.txt", "Expect: 100-continue", kind="text/plain", body=b"text\r\n")
 _DELETE = _request("DELETE", "/file.txt")
+_UPGRADE_HEADERS = (
+    "Connection: Upgrade",
+    "Upgrade: websocket",
+    "Sec-WebSocket-Version: 13",
+    "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==",
+)
+_UPGRADE = _request("GET", "/", *_UPGRADE_HEADERS)
+_DEFLATE = "Sec-WebSocket-Extensions: permessage-deflate; client_max_window_bits"
+_UPGRADE_DEFLATED = _request("GET", "/", *_UPGRADE_HEADERS, _DEFLATE)
 # fmt: off
 _SAMPLES = (
     _GET, _HEAD, _RANGE, _IF_CHANGED, _OPTIONS, _POST, _POST_CHUNKS, _PUT, _DELETE,
     compose("GET / HTTP/1.0"),
     _request("GET", "http://localhost/file.txt", "Authorization: Basic YTpi", "Connection: close"),
-    _request("GET", "/", "Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13",
-             "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA=="),
+    _UPGRADE, _UPGRADE_DEFLATED,
     _request("POST", "/", kind="multipart/form-data; boundary=part", body=_PART + b"--part--\r\n"),
     _request("PATCH", "/file.txt", kind="application/json", body=b'{"a": [1, null]}'),
     _request("TRACE", "/", "Max-Forwards: 0"),
@@ -95,6 +109,7 @@ _TOKENS = (
     b"\r\nIf-Match: *", b'\r\nIf-Range: "a"', b"\r\nUpgrade: h2c", b"\r\nReferer: /",
     b"\r\nX-Forwarded-For: 127.0.0.1", b"\r\nAccept-Language: en", b"\r\nDepth: infinity",
     b'\r\nAuthorization: Digest username="a", realm="b", nonce="c", uri="/", response="e"',
+    b"\r\nSec-WebSocket-Protocol: chat", b"\r\n" + _DEFLATE.encode(),
 )
 # fmt: on
 _METHODS = frozenset(verb_of(sample) for sample in _SAMPLES)
@@ -106,8 +121,35 @@ class HttpDialogue(HeadDialogue):
         self._unanswered: list[str] = []
         """The methods of the unanswered requests. A method decides whether its reply has a body."""
         self._body_waits_for_leave = False
+        self._websocket: session.Session | None = None
+
+    def copy(self) -> Self:
+        clone = super().copy()
+        if self._websocket:
+            clone._websocket = self._websocket.copy()
+        return clone
+
+    def readable(self, data: bytes) -> bytes:
+        return self._websocket.plain if self._websocket else data
+
+    def receive(self, data: bytes) -> list[State]:
+        states, head = [], b""
+        if not self._websocket:
+            states = self._states(self._replies.feed(data, self._reply_size))
+            if not self._replies.is_upgraded:
+                return states
+            rest, self._websocket = self._replies.take_rest(), session.Session()
+            head, data = data[: len(data) - len(rest)], rest
+        states += self._websocket.receive(data)
+        self._websocket.plain = head + self._websocket.plain
+        self.awaits_reply = self._websocket.awaits_reply
+        return states
 
     def send(self, message: Message) -> tuple[str, bytes]:
+        if self._websocket:
+            sent = self._websocket.send(message)
+            self.awaits_reply = self._websocket.awaits_reply
+            return sent
         data = message.render(self._values)
         label = BODY_LABEL if self._requests.is_in_body else self._label(data)
         if self._replies.is_endless:  # the server never closed, so it may answer again
@@ -119,7 +161,8 @@ class HttpDialogue(HeadDialogue):
         return label, data
 
     def _label(self, request: bytes) -> str:
-        return known_verb(request.lstrip(CRLF), _METHODS)
+        verb = known_verb(request.lstrip(CRLF), _METHODS)
+        return verb if verb in _METHODS else session.label_of(request)
 
     def _request_size(self, head: bytes) -> int:
         if len(self._unanswered) < _MAX_PIPELINED:
@@ -135,6 +178,8 @@ class HttpDialogue(HeadDialogue):
         method = self._unanswered.pop(0) if self._unanswered else ""
         if method == "HEAD" or code in (b"204", b"304"):
             return 0
+        if code == b"101" and _TO_WEBSOCKET.search(head):
+            return UPGRADED
         if code != b"101" and not (method == "CONNECT" and code.startswith(b"2")):
             if _CHUNKED.search(head):
                 return CHUNKED
@@ -165,12 +210,40 @@ class Http(HeadProtocol):
         (_GET, _HEAD, _RANGE, _IF_CHANGED),
         (_OPTIONS, _POST, _POST_CHUNKS),
         (_PUT, _request("GET", "/file.txt"), _DELETE),
+        (_UPGRADE, samples.SAMPLES["TEXT_JSON"], samples.SAMPLES["CLOSE"]),
     )
-    sample_requests: Sequence[bytes] = _SAMPLES
+    sample_requests: Sequence[bytes] = (*_SAMPLES, *samples.SAMPLES.values())
     tokens: Sequence[bytes] = _TOKENS
 
     def new_dialogue(self) -> Dialogue:
         return HttpDialogue()
+
+    def next_request(self, cursor: LineReader) -> bytes:
+        if not cursor.sees(frames.CLIENT_FRAME):
+            return super().next_request(cursor)
+        size = frames.size_of(cursor.raw[cursor.position : cursor.position + frames.HEADER_BYTES])
+        return cursor.up_to(cursor.position + size if size else len(cursor.raw))
+
+    def decoded(self, turns: Sequence[tuple[bool, bytes]]) -> Iterator[tuple[bool, bytes]]:
+        dialogue, unmasker = HttpDialogue(), frames.Unmasker()
+        for from_client, data in turns:
+            if not from_client:
+                dialogue.receive(data)
+                yield False, dialogue.readable(data)
+            elif frames.CLIENT_FRAME.match(data):
+                if plain := unmasker.plain(data):
+                    yield True, plain
+            else:
+                if REQUEST_LINE.match(data):
+                    dialogue, unmasker = HttpDialogue(), frames.Unmasker()
+                    dialogue.send(Message.of(data))
+                yield True, data
+
+    def is_premature(self, request: bytes, states: Set[State]) -> bool:
+        return "101" not in states and frames.CLIENT_FRAME.match(request) is not None
+
+    def mark(self, request: bytes) -> Message:
+        return frames.mark(request) if frames.CLIENT_FRAME.match(request) else super().mark(request)
 
     def _next_body(self, cursor: LineReader, head: bytes) -> bytes:
         if not _CHUNKED.search(head):
@@ -188,11 +261,36 @@ class Http(HeadProtocol):
             marks.length(*digits, Form.HEX, covers=content)
 
     def margins(self, request: bytes) -> tuple[int, int]:
+        if frames.CLIENT_FRAME.match(request):
+            return min(frames.payload_start(request), len(request)), 0
         name, end = super().margins(request)
         return name, len(_LAST_CHUNK) if request.endswith(_LAST_CHUNK, name) else end
 
+    def credentials(self, request: bytes) -> Iterable[Span]:
+        yield from super().credentials(request)
+        for _, (start, end) in _frames_in(request, frames.CLIENT_FRAME):
+            yield from ((start + a, start + b) for a, b in in_any_text(request[start:end]))
+
+    def issued_credentials(self, reply: bytes) -> Iterable[Span]:
+        yield from super().issued_credentials(reply)
+        # What could not be inflated cannot be searched for secrets either.
+        for position, payload in _frames_in(reply, frames.SERVER_FRAME):
+            if reply[position] & frames.COMPRESSED:
+                yield payload
+
+    def accepts(self, state: State) -> bool:
+        return super().accepts(state) or session.accepts(state)
+
     def recognises_request(self, request: bytes) -> bool:
         return REQUEST_LINE.match(request) is not None and not CARRIES_IPP.search(request)
+
+
+def _frames_in(data: bytes, opening: re.Pattern[bytes]) -> Iterable[tuple[int, Span]]:
+    """Those that `data` begins with, or that follow the head of an upgrade."""
+    start = 0 if opening.match(data) else head_length(data)
+    if start and not (_TO_WEBSOCKET.search(data, 0, start) and opening.match(data, start)):
+        return ()
+    return frames.payloads(data, start)
 
 
 def first_content(request: bytes, start: int) -> tuple[int, int]:
@@ -215,14 +313,19 @@ def _chunks(request: bytes, start: int) -> Iterator[tuple[tuple[int, int], tuple
 
 @cache
 def description() -> Description:
-    """HTTP's and WebDAV's methods, from the samples. wire/templates.py explains their names."""
+    """The methods, from the samples, and WebSocket's frames. wire/templates.py names the first."""
     places = {"lock": rb"Lock-Token: (\S+)"}
     requests = requests_of(PROTOCOL, _SAMPLES, places)
+    upgrade, deflated = (requests[_SAMPLES.index(e)].name for e in (_UPGRADE, _UPGRADE_DEFLATED))
+    requests += samples.requests()
     may_follow = {
         "": "GET PUT",
         "PUT": "PUT DELETE PATCH COPY PROPPATCH LOCK MKCOL",
         "MKCOL": "MOVE",
         "LOCK": "UNLOCK PUT DELETE",
+        upgrade: samples.AFTER_UPGRADE,
+        deflated: "TEXT_COMPRESSED",
+        **samples.MAY_FOLLOW,
     }
     return Description(requests, graph(requests, may_follow, rest_after=""))
 

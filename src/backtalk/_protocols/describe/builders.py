@@ -18,7 +18,7 @@ from backtalk._protocols.describe.fields import (
 )
 
 Text = str | bytes
-FormName = Form | Literal["big", "little", "decimal", "hex", "ber", "varint"]
+FormName = Form | Literal["big", "little", "decimal", "hex", "ber", "varint", "hpack", "websocket"]
 HeadName = HeadClass | Literal["length", "marker", "version", "command"]
 
 

@@ -88,6 +88,10 @@ class Number:
                 return int.from_bytes(data[1:] or data)
             case Form.VARINT:
                 return sum((byte & 0x7F) << 7 * n for n, byte in enumerate(data))
+            case Form.HPACK:
+                return int.from_bytes(data[:1]) + Number(form=Form.VARINT).decode(data[1:])
+            case Form.WEBSOCKET:
+                return int.from_bytes(data[1:]) if data[1:] else int.from_bytes(data) & 0x7F
 
 
 @dataclass(frozen=True)

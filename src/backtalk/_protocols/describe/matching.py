@@ -30,6 +30,8 @@ _NUMBERS = {
     Form.HEX: re.compile(rb"[0-9a-fA-F]{1,30}"),
     Form.VARINT: re.compile(rb"[\x80-\xff]{0,9}[\0-\x7f]"),
     Form.BER: re.compile(rb"[\0-\x7f]|\x81.|\x82..|\x83...|\x84....", re.S),
+    Form.HPACK: re.compile(rb"[\0-\x7e]|\x7f[\x80-\xff]{0,9}[\0-\x7f]"),
+    Form.WEBSOCKET: re.compile(rb"[\x80-\xfd]|\xfe..|\xff.{8}", re.S),
 }
 
 

@@ -12,10 +12,11 @@ _VERSION = b"\3\3"
 _MAX_PLAIN_BYTES = 1 << 14
 _CLOSE_NOTIFY = "alert close_notify"
 _HELLO, _KEY_UPDATE = 1, 24
+_ALPN = 16
 
 
 class Tunnel(Stateful):
-    def __init__(self, number: int = 0) -> None:
+    def __init__(self, number: int = 0, alpn: bytes = b"") -> None:
         self.session = RecordLayer(number)
         self.is_shaking_hands = True
         self.is_closed = False
@@ -23,6 +24,7 @@ class Tunnel(Stateful):
         self.trouble = b""
         """A note for the user, if the last bytes read were an alert or were not TLS."""
         self._is_established = False
+        self._alpn = extension(_ALPN, vector(2, vector(1, alpn))) if alpn else b""
         self._outgoing = self._held_back = b""
         self._say_hello()
 
@@ -78,7 +80,7 @@ class Tunnel(Stateful):
         handshake = self.session.handshake
         share = extension(51, vector(2, numbers(handshake.group), vector(2, handshake.share())))
         versions = extension(43, vector(1, b"\3\4", _VERSION))
-        extensions = ALL_GROUPS, versions, share, handshake.cookie_extension
+        extensions = ALL_GROUPS, versions, share, self._alpn, handshake.cookie_extension
         hello = samples.client_hello(_VERSION, tuple(SUITES), *extensions)
         self._put_message(_HELLO, _VERSION + handshake.random() + hello[34:])
 

@@ -15,8 +15,8 @@ from backtalk._protocols.wire.marks import Marks
 
 END_OF_HEAD = re.compile(rb"\n\r?\n")
 CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,15})(?![0-9a-fA-F])")
-CHUNKED, UNTIL_CLOSE = -1, -2
-"""Stand for the size of a body that has no Content-Length."""
+CHUNKED, UNTIL_CLOSE, UPGRADED = -1, -2, -3
+"""Stand for the size of a body that has no Content-Length. After the last, no message follows."""
 
 _MAX_HEAD_BYTES = 1 << 16
 _KEPT_BODY_BYTES = 2048
@@ -49,6 +49,7 @@ class HeadReader:
         self._bytes_left = 0
         self.is_endless = False
         """True while reading a body that ends only when the connection closes."""
+        self.is_upgraded = False
 
     def copy(self) -> Self:
         clone = object.__new__(type(self))
@@ -76,8 +77,15 @@ class HeadReader:
             if self._part is _Part.BODY and not (self._bytes_left or self.is_endless):
                 self._part = _Part.HEAD
                 done += self.take_unfinished()
+                if self.is_upgraded:
+                    break
         self._buffer = buffer[position:]
         return done
+
+    def take_rest(self) -> bytes:
+        """What has come after an upgrade, and belongs to the next protocol."""
+        rest, self._buffer = self._buffer, b""
+        return rest
 
     def take_unfinished(self) -> list[Whole]:
         """Return the message whose body is still being read, if any, and forget it."""
@@ -103,7 +111,7 @@ class HeadReader:
     def _begin_body(self, head: bytes, size: int) -> None:
         self._head, self._body, self._bytes_left = head, b"", max(0, size)
         self._part = _Part.CHUNK_SIZE if size == CHUNKED else _Part.BODY
-        self.is_endless = size == UNTIL_CLOSE
+        self.is_endless, self.is_upgraded = size == UNTIL_CLOSE, size == UPGRADED
 
     def _read_content(self, buffer: bytes, start: int) -> int:
         end = len(buffer)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from random import Random
 
 from backtalk._model.case import Case, Send, Transfer
+from backtalk._model.outcome import State
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Seed
 from backtalk._search.mutate.havoc import below
@@ -51,6 +52,9 @@ class Material:
         self.well_formed: list[Case] = []
         # and so are the ends of the cases that reached new code.
         self._fruitful: list[Case] = []
+        self._states: set[State] = set()
+        self._premature: list[Case] = []
+        """Well-formed requests that wait for the server to show that it has a use for them."""
         self._words, self._fruitful_words, self._heard = Tokens(), Tokens(), Tokens()
         given = (each for each in (dictionary, protocol.tokens, _GENERAL_TOKENS) if each)
         self._token_lists = *given, self._words, self._fruitful_words, self._heard, compared
@@ -61,6 +65,11 @@ class Material:
         if not seed.case:
             return
         self._seeds.append(seed)
+        if new_states := {state for states in seed.replies for state in states} - self._states:
+            self._states |= new_states
+            waiting, self._premature = self._premature, []
+            for request in waiting:
+                self._offer(request)
         if seed.initial:
             self.learn(seed.case)
         elif seed.has_new_edges and _longest_message(end := seed.case[-3:]) <= 4 * _ORDINARY_BYTES:
@@ -77,8 +86,15 @@ class Material:
             request = request_at(case, index)
             if isinstance(step, Send) and request not in self._known_requests:
                 self._known_requests[request] = None
-                self.well_formed.append(request)
-                self._words.add(*self._words_of(step.message.with_defaults()))
+                self._offer(request)
+
+    def _offer(self, request: Case) -> None:
+        data = request[0].message.with_defaults()
+        if self._protocol.is_premature(data, self._states):
+            self._premature.append(request)
+        else:
+            self.well_formed.append(request)
+            self._words.add(*self._words_of(data))
 
     def _words_of(self, request: bytes) -> list[bytes]:
         return _WORD.findall(request[self._protocol.margins(request)[0] :])

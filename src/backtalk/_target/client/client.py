@@ -113,7 +113,8 @@ class Client:
     def begin_tls(self) -> None:
         """Send a hello. The rest of the handshake is answered as it is read."""
         if self.connection and not self.has_datagrams:
-            self.tunnel = begin_tunnel(self.connection.socket, number=len(self.exchanges))
+            number, alpn = len(self.exchanges), self._protocol.alpn
+            self.tunnel = begin_tunnel(self.connection.socket, number, alpn)
 
     def _end_tls(self) -> None:
         if self.tunnel:

@@ -27,11 +27,11 @@ _MAX_LISTENERS = 8
 _BROADCAST, _ANY = "255.255.255.255", "0.0.0.0"
 
 
-def begin_tunnel(connection: socket.SocketType, number: int) -> "Tunnel":
+def begin_tunnel(connection: socket.SocketType, number: int, alpn: bytes = b"") -> "Tunnel":
     """Begin TLS on a socket. The TLS code is loaded only for a case that needs it."""
     from backtalk._protocols.tls_client.tunnel import Tunnel
 
-    tunnel = Tunnel(number)
+    tunnel = Tunnel(number, alpn)
     flush(tunnel, connection)
     return tunnel
 
