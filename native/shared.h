@@ -17,6 +17,8 @@
 #define MAX_GROUPS 63
 #define MAX_COMPARISONS 8192
 #define OPERAND_BYTES 32
+#define MAX_PROBES 128
+#define PROBE_RECORDS 16
 #define MAX_PERIODS 1024
 #define MAX_CHOSEN_TIMES 4096
 #define LISTED_PATH_BYTES 500
@@ -142,6 +144,30 @@ struct traps {
     struct listed_module modules[MAX_MODULES];
 };
 
+enum probe_kind { PROBE_VALUE, PROBE_MEMORY, PROBE_TEXT };
+
+/* base + index * scale + displacement, or what is at that address. A register is given by its
+ * place in a signal's context, and -1 stands for none. */
+struct probe_operand {
+    int64_t displacement;
+    int8_t base, index;
+    uint8_t scale, size, kind;
+};
+
+/* See preload/coverage/probes.c. */
+struct probe {
+    struct probe_operand operands[2];
+    uint32_t first_edge, offsets[2], count;
+    uint8_t first_bytes[2];
+    int8_t limit; /* the register that holds the size of both operands */
+    struct comparison records[PROBE_RECORDS];
+};
+
+struct probes {
+    uint32_t count;
+    struct probe probes[MAX_PROBES];
+};
+
 struct shared {
     uint8_t map[MAP_BYTES];
     struct determinism determinism; /* on the page that the worker reads after every case */
@@ -164,6 +190,7 @@ struct shared {
     struct module_notes module_notes[MAX_MODULES];
     struct traps traps;
     struct python_store python_store;
+    struct probes probes;
 };
 
 _Static_assert(offsetof(struct shared, records_places) == MAP_BYTES + 24736,

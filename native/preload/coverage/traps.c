@@ -13,6 +13,7 @@
 #include <sys/shm.h>
 #include <ucontext.h>
 
+#include "coverage/probes.h"
 #include "coverage/traps.h"
 
 #define INT3 0xcc
@@ -168,16 +169,18 @@ void forget_unloaded_traps(void)
         }
 }
 
-static int take_trap_in(const struct trapped *module, uintptr_t address)
+static int take_trap_in(const struct trapped *module, uintptr_t address, const long long *registers)
 {
     uintptr_t offset = address - (uintptr_t)module->code;
     if (!module->code || offset >= module->code_bytes)
         return 0;
+    int is_probe = take_probe(&shared->probes, (uint32_t)(module->hits - shared->map), module->copy,
+                              offset, registers);
     uint32_t block = 0;
     for (uint32_t left = module->block_count; left > 1; left -= left / 2)
         block += module->offsets[block + left / 2] <= offset ? left / 2 : 0;
     if (module->offsets[block] != offset)
-        return 0;
+        return is_probe;
     /* In this order, since the process may be killed at any point. */
     __atomic_store_n(&shared->traps.needs_worker, 1, __ATOMIC_RELEASE);
     __atomic_store_n(&module->hits[block], 1, __ATOMIC_RELEASE);
@@ -188,9 +191,10 @@ static int take_trap_in(const struct trapped *module, uintptr_t address)
 int take_trap(const siginfo_t *info, void *context)
 {
 #ifdef __x86_64__
-    greg_t *program_counter = &((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
+    greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+    greg_t *program_counter = &registers[REG_RIP];
     for (size_t i = 0; i < trapped_count && info->si_code == SI_KERNEL; i++)
-        if (take_trap_in(&trapped[i], (uintptr_t)*program_counter - 1)) {
+        if (take_trap_in(&trapped[i], (uintptr_t)*program_counter - 1, registers)) {
             --*program_counter;
             return 1;
         }

@@ -91,7 +91,7 @@ def _find_blocks(elf: ELFFile, image: bytes, address: int, content: bytes) -> by
         if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR and "plt" not in each.name
     ]
     disassembler, functions = Cs(CS_ARCH_X86, CS_MODE_64), []
-    for function_address, length in _function_bounds(elf, image):
+    for function_address, length in function_bounds(elf, image):
         start = function_address - address
         is_inside = 0 <= start < start + length <= size and any(start in each for each in sections)
         if is_inside and (found := _function(disassembler, content[start : start + length], start)):
@@ -108,7 +108,7 @@ def _find_blocks(elf: ELFFile, image: bytes, address: int, content: bytes) -> by
     return bytes((2 * blocks + is_entry).astype(np.uint32))
 
 
-def _function_bounds(elf: ELFFile, image: bytes) -> Iterator[tuple[int, int]]:
+def function_bounds(elf: ELFFile, image: bytes) -> Iterator[tuple[int, int]]:
     """From the unwinder's search table. pyelftools takes seconds to parse all of .eh_frame."""
     for header in elf.iter_segments("PT_GNU_EH_FRAME"):
         address, offset = header["p_vaddr"], header["p_offset"]

@@ -21,10 +21,8 @@ _RUNTIME = re.compile(
 _SUPPORT_LIBRARY = re.compile(r"lib(stdc\+\+|c\+\+|c\+\+abi|std)[-.]")
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages", "node_modules", "gems"})
 AFL_SIGN = b"__afl_area_ptr"
-_SIGNS = (
-    *(AFL_SIGN, b"BACKTALK_SHM_ID="),  # it has coverage of its own
-    *(b"Sanitizer CHECK failed", b"Sanitizer: CHECK failed", b": CHECK failed: %s:%d"),
-)
+_COVERAGE_SIGNS = AFL_SIGN, b"BACKTALK_SHM_ID="
+_SANITIZER_SIGNS = b"Sanitizer CHECK failed", b"Sanitizer: CHECK failed", b": CHECK failed: %s:%d"
 _GO_SIGN = b"\xff Go buildinf:"
 
 
@@ -34,7 +32,11 @@ def is_runtime(path: Path) -> bool:
 
 def forbids_traps(image: bytes) -> bool:
     """Whether it is instrumented, or has a sanitizer's runtime linked in."""
-    return any(sign in image for sign in _SIGNS)
+    return any(sign in image for sign in _COVERAGE_SIGNS) or holds_sanitizer(image)
+
+
+def holds_sanitizer(image: bytes) -> bool:
+    return any(sign in image for sign in _SANITIZER_SIGNS)
 
 
 @cache

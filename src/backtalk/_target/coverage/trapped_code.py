@@ -31,6 +31,10 @@ class TrappedCode:
         """This also undoes whatever a faulty server has written here."""
         ctypes.memmove(self._address, self._original, len(self._original))
 
+    def set_trap(self, offset: int) -> None:
+        """At an instruction that need not begin a block."""
+        self._copy[offset] = INT3
+
     def arm(self, known: KnownEdges | None) -> None:
         """Arm the trap of each block that is not known, and disarm the others."""
         is_known = np.frombuffer(known(self.edges), np.uint8) if known else False

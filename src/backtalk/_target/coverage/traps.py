@@ -6,7 +6,7 @@ explains it, and native/preload/coverage/traps.c is the other end.
 
 import os
 import platform
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -21,6 +21,7 @@ from backtalk._target.server.process import ServerProcess
 from backtalk._target.server.shared_memory import MAX_MODULES
 
 if TYPE_CHECKING:
+    from backtalk._target.coverage.basic_blocks import Code
     from backtalk._target.coverage.trapped_code import TrappedCode
 
 # AFL++ claims no range, but counts from the map's start. Its edges take more code than this each.
@@ -43,6 +44,8 @@ class Traps(Source):
         self._is_enabled = self._is_starting = self._was_partial = False
         self.counts_start = False
         """Otherwise no trap is armed until the server is ready, so that it starts at full speed."""
+        self.choose_blocks: Callable[[Path, bytes], Code | None] | None = None
+        """If set, it picks the blocks of each module, which may then be an instrumented one."""
         server.memory.on_reset = self._before_case
 
     @property
@@ -51,7 +54,7 @@ class Traps(Source):
 
     def prepare(self, environment: dict[str, str], is_on: bool) -> None:
         self._shared.is_on = self._is_starting = is_on and platform.machine() == "x86_64"
-        for copy in self._trapped().values() if self._is_enabled else ():
+        for copy in self.trapped().values() if self._is_enabled else ():
             copy.disarm()
             if self.counts_start:
                 copy.arm(known=None)
@@ -59,14 +62,14 @@ class Traps(Source):
     def has_modules(self) -> bool:
         """Whether any module that the server has loaded so far can have traps."""
         self._read_listed()
-        return bool(self._trapped())
+        return bool(self.trapped())
 
     def enable(self, is_enabled: bool) -> None:
         """Call while the server is stopped."""
         self._is_enabled = is_enabled
         self._read_listed()
 
-    def _trapped(self) -> dict[Path, "TrappedCode"]:
+    def trapped(self) -> dict[Path, "TrappedCode"]:
         return {path: copy for path, copy in self._copies.items() if copy}
 
     def _before_case(self) -> None:
@@ -80,7 +83,7 @@ class Traps(Source):
         if self._is_enabled and shared.is_on:
             if len(self._chosen) < shared.count:
                 self._read_listed()
-            for copy in self._trapped().values():
+            for copy in self.trapped().values():
                 copy.arm(known)
 
     def _serving_programs(self) -> set[Path]:
@@ -126,21 +129,21 @@ class Traps(Source):
             return b""
         if own_code.AFL_SIGN in image:
             self._afl_edges += max(_LEAST_AFL_EDGES, len(image) // _BYTES_PER_AFL_EDGE)
-        return b"" if own_code.forbids_traps(image) else image
+        return image if self.choose_blocks or not own_code.forbids_traps(image) else b""
 
     def _copy_of(self, path: Path, image: bytes) -> "TrappedCode | None":
         # Imported late, as they are slow to load, and an instrumented server does without.
         from backtalk._target.coverage.basic_blocks import read_code
         from backtalk._target.coverage.trapped_code import TrappedCode
 
-        code = read_code(image)
+        code = self.choose_blocks(path, image) if self.choose_blocks else read_code(image)
         edges = code and self.claim(str(path), len(code.blocks), not_below=self._afl_edges)
         return TrappedCode(code, edges) if code and edges else None
 
     def locate(self, edges: Collection[int]) -> dict[int, Location]:
         frames = {
             edge: Frame(str(path), copy.address_of(edge))
-            for path, copy in self._trapped().items()
+            for path, copy in self.trapped().items()
             for edge in edges
             if edge in copy.edges
         }
@@ -151,7 +154,7 @@ class Traps(Source):
         """Each function's module, its address in that file, and its edges."""
         return [
             (str(path), copy.address_of(copy.edges[first]), copy.edges[first:end])
-            for path, copy in self._trapped().items()
+            for path, copy in self.trapped().items()
             for first, end in pairwise(
                 [*copy.code.blocks.searchsorted(copy.code.functions).tolist(), len(copy.edges)]
             )

@@ -5,7 +5,17 @@ import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from ctypes import Structure, c_char, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
+from ctypes import (
+    Structure,
+    c_char,
+    c_int8,
+    c_int32,
+    c_int64,
+    c_uint8,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+)
 from struct import Struct
 from typing import Any, NamedTuple
 
@@ -20,6 +30,7 @@ _IDENTITY_WORDS = 38
 OPERAND_BYTES = 32
 COMPARISON_BYTES = 3 + 2 * OPERAND_BYTES
 MAX_COMPARISONS = 8192
+MAX_PROBES, _PROBE_RECORDS = 128, 16
 
 _IPC_PRIVATE, _IPC_RMID, _SHM_INFO = 0, 0, 14
 _SHM_NORESERVE = 0o10000
@@ -131,6 +142,33 @@ class _Traps(Structure):
     )
 
 
+class _ProbeOperand(Structure):
+    _fields_ = (
+        ("displacement", c_int64),
+        ("base", c_int8),
+        ("index", c_int8),
+        ("scale", c_uint8),
+        ("size", c_uint8),
+        ("kind", c_uint8),
+    )
+
+
+class _Probe(Structure):
+    _fields_ = (
+        ("operands", _ProbeOperand * 2),
+        ("first_edge", c_uint32),
+        ("offsets", c_uint32 * 2),
+        ("count", c_uint32),
+        ("first_bytes", c_uint8 * 2),
+        ("limit", c_int8),
+        ("records", c_uint8 * (COMPARISON_BYTES * _PROBE_RECORDS)),
+    )
+
+
+class _Probes(Structure):
+    _fields_ = (("count", c_uint32), ("probes", _Probe * MAX_PROBES))
+
+
 class Control(Structure):
     """All that follows the map."""
 
@@ -155,6 +193,7 @@ class Control(Structure):
         ("module_notes", _ModuleNotes * MAX_MODULES),
         ("traps", _Traps),
         ("python_store", _PythonStore),
+        ("probes", _Probes),
     )
 
 
@@ -318,6 +357,11 @@ def logged_comparisons(memory: SharedMemory) -> Iterator[list[Comparison]]:
         yield found
     finally:
         control.logs_comparisons = False
-    size = min(control.comparisons.count, MAX_COMPARISONS) * _RECORD.size
-    records = _RECORD.iter_unpack(ctypes.string_at(control.comparisons.records, size))
-    found += [(kind, a[:a_size], b[:b_size]) for kind, a_size, b_size, a, b in records]
+    found += comparisons_in(control.comparisons)
+
+
+def comparisons_in(log: Structure) -> list[Comparison]:
+    """`log` has `records`, and their `count`."""
+    size = min(log.count * _RECORD.size, len(log.records))
+    records = _RECORD.iter_unpack(ctypes.string_at(log.records, size))
+    return [(kind, a[:a_size], b[:b_size]) for kind, a_size, b_size, a, b in records]
