@@ -11,8 +11,9 @@ _SNIFFED_BYTES = 32
 
 
 class Line(NamedTuple):
-    role: Literal["request", "reply", "remark"]
+    role: Literal["request", "reply", "remark", "dump"]
     text: str
+    """Of a dump, the bytes of the message on the line before, in hex."""
 
 
 class MessageLimits(NamedTuple):
@@ -21,10 +22,12 @@ class MessageLimits(NamedTuple):
     lines: int
     line_bytes: int
     hex_bytes: int
+    has_dumps: bool = False
 
 
 TERMINAL = MessageLimits(lines=6, line_bytes=160, hex_bytes=16)
 DOCUMENT = MessageLimits(lines=40, line_bytes=400, hex_bytes=128)
+PAGE = DOCUMENT._replace(hex_bytes=512, has_dumps=True)
 
 
 def conversation_lines(
@@ -41,12 +44,14 @@ def conversation_lines(
         elif is_request:
             for row in _rows(exchange.sent, exchange.label, limits):
                 yield Line("request", f"> {row}")
+            yield from _dump(exchange.sent, limits)
         elif index:
             yield Line("remark", "(a new connection)")
         if exchange.received:
             meaning = listed_states(exchange.states) or "(no whole reply)"
             for row in _rows(exchange.received, meaning, limits):
                 yield Line("reply", f"< {row}")
+            yield from _dump(exchange.received, limits)
         elif is_request:
             yield Line("remark", "< (no reply)")
 
@@ -59,7 +64,20 @@ def _is_binary(data: bytes) -> bool:
     return any(is_odd[:3]) or 4 * sum(is_odd) > len(is_odd)
 
 
+def _dump(data: bytes, limits: MessageLimits) -> list[Line]:
+    is_dumped = limits.has_dumps and _is_binary(data)
+    return [Line("dump", data[: limits.hex_bytes].hex(" "))] if is_dumped else []
+
+
+def dumped_text(dump: str) -> str:
+    """For beside the hex, with a dot for each byte that is no letter."""
+    return "".join(chr(each) if 0x20 <= each < 0x7F else "." for each in bytes.fromhex(dump))
+
+
 def _rows(data: bytes, meaning: str, limits: MessageLimits) -> list[str]:
+    if _is_binary(data) and limits.has_dumps:
+        cut = f", the first {limits.hex_bytes} shown" if len(data) > limits.hex_bytes else ""
+        return [f"{printable(meaning)}  [{counted(len(data), 'byte')}{cut}]"]
     if _is_binary(data):
         digits = data[: limits.hex_bytes].hex(" ")
         digits += " ..." if len(data) > limits.hex_bytes else ""
