@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 
 from backtalk._campaign.jobs.inspect_server import RehearsalJob
-from backtalk._model.case import Case, Send
+from backtalk._model.case import Case, Send, Transfer
 from backtalk._model.events import Notice
 from backtalk._model.outcome import Ending
 from backtalk._model.protocol import Protocol
@@ -121,7 +121,7 @@ def _noting(target: Target, **facts: object) -> Target:
 
 def _rehearse(target: Target, cases: Sequence[Case]) -> list[Run]:
     outcomes = run_job(target, RehearsalJob(cases), lambda event: None) if cases else []
-    return [[Reply(each.sent, each.received) for each in run.exchanges] for run in outcomes]
+    return [[Reply(e.sent, b"".join(e.replies)) for e in run.exchanges] for run in outcomes]
 
 
 def _groups(runs: list[Run], size: int) -> list[list[Run]]:
@@ -129,10 +129,10 @@ def _groups(runs: list[Run], size: int) -> list[list[Run]]:
 
 
 def _recorded_run(seed: LoadedSeed) -> Run:
-    """The greeting, then each request with all that came back before the next."""
+    """The greeting, then each step with all that came back before the next."""
     requests, replies = [b""], [list[bytes]()]
     for turn in seed.turns:
-        if turn.from_client:
+        if turn.from_client or turn.event:
             requests.append(turn.data)
             replies.append([])
         else:
@@ -141,9 +141,9 @@ def _recorded_run(seed: LoadedSeed) -> Run:
 
 
 def _recorded_replies(seed: LoadedSeed) -> list[bytes]:
-    """The greeting, then one for each step, though only requests were recorded."""
+    """The greeting, then one for each step, though no upload was recorded."""
     replies = (reply.data for reply in _recorded_run(seed))
-    return [next(replies), *(next(replies, b"") if type(s) is Send else b"" for s in seed.case)]
+    return [next(replies), *(b"" if type(s) is Transfer else next(replies, b"") for s in seed.case)]
 
 
 def _described(learned: Learned, case: Case, protocol: Protocol) -> str:
@@ -152,7 +152,8 @@ def _described(learned: Learned, case: Case, protocol: Protocol) -> str:
 
     value = learned.echo.default
     shown = value[:24].decode() if value.isascii() and value.decode().isprintable() else ""
-    source = f"reply to {label(learned.source)}" if learned.source >= 0 else "greeting"
+    is_reply = learned.source >= 0 and type(case[learned.source]) is Send
+    source = f"reply to {label(learned.source)}" if is_reply else "greeting"
     return (
         f"Learned a reference: {label(learned.step)} sends back {len(value)} bytes of the {source}"
         f" (recorded as {shown or value[:12].hex()})."

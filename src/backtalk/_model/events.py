@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from backtalk._model.case import Case
 from backtalk._model.outcome import (
-    RECONNECT_LABEL,
+    CONNECTION_LABELS,
     SKIPPED_LABEL,
     TRANSFER_LABEL,
     Exchange,
@@ -118,8 +118,8 @@ class Finding:
 
 
 def requests_of(exchanges: Sequence[Exchange]) -> list[bytes]:
-    """What was sent on the main connection."""
-    unsent = TRANSFER_LABEL, RECONNECT_LABEL, SKIPPED_LABEL
+    """What was sent, but for uploads on side channels."""
+    unsent = TRANSFER_LABEL, SKIPPED_LABEL, *CONNECTION_LABELS
     return [each.sent for each in exchanges[1:] if each.label not in unsent]
 
 

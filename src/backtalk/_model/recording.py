@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from backtalk._model.errors import SetupError
@@ -10,9 +10,28 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Transport
 
 
+class Event(StrEnum):
+    """What a client does to a connection."""
+
+    OPEN = "open"
+    CLOSE = "close"
+    HALF_CLOSE = "half-close"
+    RESET = "reset"
+    RECONNECT = "reconnect"
+    """All connections are closed, and connection 0 is opened anew."""
+
+
 class Turn(NamedTuple):
     from_client: bool
     data: bytes
+    connection: int = 0
+    """Connection 0 is open from the start. Any other needs an event that opens it."""
+    event: Event | None = None
+    """A turn with an event is no message: it has no data, and `from_client` is false."""
+
+    @classmethod
+    def of_event(cls, event: Event, connection: int = 0) -> "Turn":
+        return cls(False, b"", connection, event)
 
 
 class Boundaries(Enum):

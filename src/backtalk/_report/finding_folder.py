@@ -6,12 +6,13 @@ from pathlib import Path
 
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Finding, Reproducer
-from backtalk._model.outcome import RECONNECT_LABEL, SKIPPED_LABEL, TRANSFER_LABEL, Exchange
+from backtalk._model.outcome import TRANSFER_LABEL, Exchange
 from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._model.settings.permissions import flags_to_repeat
 from backtalk._model.settings.target import Target
 from backtalk._model.text import confirmation, counted, printable
 from backtalk._report.findings import command_line
+from backtalk._seeds.connections import turns_of
 from backtalk._seeds.transcript import transcript_lines, transcript_of
 from backtalk._store.files import write_file
 from backtalk._triage.grouping import context_of
@@ -89,21 +90,16 @@ def shrinkage(finding: Finding) -> str:
 
 
 def _transcript(target: Target, exchanges: Sequence[Exchange]) -> str:
-    """One conversation for each connection, so that the file can serve as a seed."""
+    """The file can serve as a seed."""
     protocol = "" if target.protocol_source else target.protocol
     empty = Recording("", (), Boundaries.REQUESTS, target.transport, protocol=protocol)
-    head = transcript_of(empty)
-    return head + "".join(f"{line}\n" for line in _lines(exchanges, f"\n{head}".rstrip() + "\n"))
+    return transcript_of(empty) + "".join(f"{line}\n" for line in _lines(exchanges))
 
 
-def _lines(exchanges: Sequence[Exchange], between: str = "# a new connection") -> Iterator[str]:
-    for index, (label, sent, received, *_) in enumerate(exchanges):
-        if label == RECONNECT_LABEL:
-            yield between
-        elif label == TRANSFER_LABEL:
+def _lines(exchanges: Sequence[Exchange]) -> Iterator[str]:
+    is_numbered = any(each.connection for each in exchanges)
+    for index, exchange in enumerate(exchanges):
+        if exchange.label == TRANSFER_LABEL:
             yield "# on the data connection:"
-            yield from (f"#   {line}" for line in transcript_lines([Turn(True, sent)]))
-        elif index and label != SKIPPED_LABEL:
-            yield from transcript_lines([Turn(True, sent)])
-        if received:
-            yield from transcript_lines([Turn(False, received)])
+            yield from (f"#   {line}" for line in transcript_lines([Turn(True, exchange.sent)]))
+        yield from transcript_lines(list(turns_of(exchange, is_greeting=not index)), is_numbered)

@@ -20,7 +20,11 @@ def mask_for(target: Target, entries: Iterable[Entry], show_secrets: bool = Fals
     if show_secrets:
         return NO_MASK
     cases = (entry.case for entry in entries if entry.parent is None)
-    seeds = ([step.message.with_defaults() for step in case] for case in cases)
+    seeds = (
+        [step.message.with_defaults() for step in case if step.connection == connection]
+        for case in cases
+        for connection in {step.connection for step in case}
+    )
     words = (*target.command, *map("=".join, target.env))
     return Mask.of(protocol_without_code(target), seeds, words, Login.parse(target.login).password)
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
@@ -10,9 +10,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from backtalk._model.case import MAX_CONNECTIONS
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
-from backtalk._model.recording import Boundaries, Recording, Turn
+from backtalk._model.recording import Boundaries, Event, Recording, Turn
 from backtalk._model.settings.target import Transport
 from backtalk._seeds.files import ESCAPES, MAX_FILE_BYTES, MAX_MESSAGES, UNMARKED_UTF16, unescaped
 
@@ -25,7 +26,8 @@ _TEXT_ROW_BYTES = 200
 
 _TITLE_LINE = re.compile(r"#\s*backtalk\s+transcript", re.I)
 _LINE = re.compile(r"[^\n]+")
-_MESSAGE_LINE = re.compile(r"([<>|])([xX]?)(?:[ \t\xa0](.*))?", re.S)
+_MESSAGE_LINE = re.compile(r"(?:([0-9]+)[ \t\xa0]*)?([<>|])([xX]?)(?:[ \t\xa0](.*))?", re.S)
+_EVENT_LINE = re.compile(rf"(?:([0-9]+)\s*)?({'|'.join(Event)})\s*(?:#.*)?", re.S | re.I | re.A)
 _SETTING_LINE = re.compile(r"([A-Za-z-]+)\s*[:=]\s*([^#]*)(?:#.*)?", re.S)
 _SPELLING = {byte: f"\\x{byte:02x}" for byte in range(256) if not 32 <= byte < 127} | {
     ord(byte): "\\" + letter.decode() for letter, byte in ESCAPES.items()
@@ -52,12 +54,18 @@ def transcript_of(recording: Recording) -> str:
     return "".join(f"{line}\n" for line in (*head, *transcript_lines(recording.turns)))
 
 
-def transcript_lines(turns: Iterable[Turn]) -> Iterator[str]:
-    for from_client, data in turns:
-        mark = _CLIENT if from_client else _SERVER
+def transcript_lines(turns: Sequence[Turn], is_numbered: bool = False) -> Iterator[str]:
+    """Lines name their connections if asked to, or if any turn is not on the first."""
+    is_numbered = is_numbered or any(turn.connection for turn in turns)
+    for turn in turns:
+        number, data = str(turn.connection + 1) if is_numbered else "", turn.data
+        if turn.event:
+            yield turn.event if turn.event is Event.RECONNECT else f"{number} {turn.event}".lstrip()
+            continue
+        mark = number + (_CLIENT if turn.from_client else _SERVER)
         for row in _text_rows(data) if _reads_as_text(data) else _hex_rows(data):
             yield mark + row
-            mark = _MORE
+            mark = " " * len(number) + _MORE
 
 
 def _reads_as_text(data: bytes) -> bool:
@@ -99,8 +107,11 @@ def has_title(text: str) -> bool:
 
 def lacks_only_title(text: str) -> bool:
     lines = [stripped for line in text.split("\n") if (stripped := line.strip())]
-    return any(line.startswith("> ") for line in lines) and all(
-        line.startswith(("#", *_SETTINGS)) or _MESSAGE_LINE.fullmatch(line) for line in lines
+    return any(re.match("[0-9]*> ", line) for line in lines) and all(
+        line.startswith(("#", *_SETTINGS))
+        or _MESSAGE_LINE.fullmatch(line)
+        or _EVENT_LINE.fullmatch(line)
+        for line in lines
     )
 
 
@@ -108,28 +119,94 @@ class _Mistake(Exception):
     """What is wrong with a line, and how to put it right."""
 
 
+class _Messages:
+    """The turns of one conversation, as its lines are read."""
+
+    def __init__(self) -> None:
+        self._turns: list[tuple[Turn, bytearray]] = []
+        self._opened = {0}
+
+    def __len__(self) -> int:
+        return len(self._turns)
+
+    def turns(self) -> tuple[Turn, ...]:
+        return tuple(turn._replace(data=bytes(data)) for turn, data in self._turns)
+
+    def add_row(self, number: str, mark: str, in_hex: str, row: str) -> None:
+        if mark != _MORE:
+            self._add(Turn(mark == _CLIENT, b"", _connection(number)))
+        elif not self._turns or self._turns[-1][0].event:
+            raise _Mistake(
+                "continues a message with `|`, but no message has begun",
+                "Begin a message with `>` or `<`.",
+            )
+        elif number and _connection(number) != self._turns[-1][0].connection:
+            raise _Mistake(
+                "continues a message of another connection",
+                "Leave the number out, or begin a new message with `>` or `<`.",
+            )
+        self._turns[-1][1].extend(_from_hex(row) if in_hex else _from_text(row))
+
+    def add_event(self, number: str, event: Event) -> None:
+        connection = _connection(number)
+        if event is Event.RECONNECT:
+            if number:
+                raise _Mistake(
+                    "gives `reconnect` a number, but that closes every connection",
+                    f"Leave the number out, or write `{number} open` to open that one anew.",
+                )
+            self._opened = {0}
+        elif event is Event.OPEN:
+            if not (self._turns or connection):
+                return  # it is open already
+            self._opened.add(connection)
+        self._add(Turn.of_event(event, connection))
+
+    def _add(self, turn: Turn) -> None:
+        if len(self._turns) == MAX_MESSAGES:
+            raise _Mistake(f"is past {MAX_MESSAGES:,} messages", "Split it into several seeds.")
+        if turn.connection not in self._opened:
+            number = turn.connection + 1
+            raise _Mistake(
+                f"uses connection {number}, which has not been opened",
+                f"Put the line `{number} open` above it.",
+            )
+        self._turns.append((turn, bytearray()))
+
+
+def _connection(number: str) -> int:
+    """People count from 1, and a case from 0."""
+    if len(number) > 2 or not 0 < int(number or 1) <= MAX_CONNECTIONS:
+        raise _Mistake("names no connection", f"Write a number from 1 to {MAX_CONNECTIONS}.")
+    return int(number or 1) - 1
+
+
 def parse_transcripts(text: str, name: str) -> list[Recording]:
     """`text` has LF line ends. A further title begins another conversation."""
     found: list[Recording] = []
     settings: dict[str, Any] = {}
-    messages: list[tuple[bool, bytearray]] = []
+    messages = _Messages()
     for number, written in enumerate(text.split("\n"), 1):
         line = written.strip(" \t\xa0\ufeff")
         if messages and _TITLE_LINE.match(line):
             found.append(_recording(name, len(found), settings, messages))
-            settings, messages = {}, []
+            settings, messages = {}, _Messages()
         if not line or line.startswith("#"):
             continue
         try:
             if message := _MESSAGE_LINE.fullmatch(line):
-                _add_row(messages, *message.groups(""))
+                messages.add_row(*message.groups(""))
+            elif event := _EVENT_LINE.fullmatch(line):
+                messages.add_event(event[1] or "", Event(event[2].casefold()))
             elif not messages and (setting := _SETTING_LINE.fullmatch(line)):
                 _add_setting(settings, setting[1].lower(), setting[2].strip().strip("\"'"))
             else:
                 raise _Mistake(
                     "is not part of a message",
                     "Begin it with `> ` for the client, `< ` for the server, `| ` to go on with"
-                    " a message, or `#` for a comment. Settings stand above the first message.",
+                    " a message, or `#` for a comment. Settings stand above the first message."
+                    " A connection is opened and ended by `2 open`, `2 close`, `2 half-close` and"
+                    " `2 reset`.",
                 )
         except _Mistake as mistake:
             problem, fix = mistake.args
@@ -138,26 +215,11 @@ def parse_transcripts(text: str, name: str) -> list[Recording]:
     return [*found, _recording(name, len(found), settings, messages)]
 
 
-def _recording(
-    name: str, index: int, settings: dict[str, Any], messages: list[tuple[bool, bytearray]]
-) -> Recording:
+def _recording(name: str, index: int, settings: dict[str, Any], messages: _Messages) -> Recording:
     if index:
         name += f" (conversation {index + 1})"
-    turns = tuple(Turn(from_client, bytes(data)) for from_client, data in messages)
+    turns = messages.turns()
     return Recording(name, turns, settings.pop("boundaries", Boundaries.REQUESTS), **settings)
-
-
-def _add_row(messages: list[tuple[bool, bytearray]], mark: str, in_hex: str, row: str) -> None:
-    if mark != _MORE:
-        if len(messages) == MAX_MESSAGES:
-            raise _Mistake(f"is past {MAX_MESSAGES:,} messages", "Split it into several seeds.")
-        messages.append((mark == _CLIENT, bytearray()))
-    elif not messages:
-        raise _Mistake(
-            "continues a message with `|`, but no message has begun",
-            "Begin a message with `>` or `<`.",
-        )
-    messages[-1][1].extend(_from_hex(row) if in_hex else _from_text(row))
 
 
 def _from_hex(row: str) -> bytes:
@@ -249,9 +311,11 @@ def readable_transcript(recording: Recording, notify: Callable[[Notice], None]) 
     if is_small and len(text := transcript_of(recording)) <= MAX_FILE_BYTES:
         return text
     kept, room = [], _ROOM_BYTES
-    for from_client, data in recording.turns[:MAX_MESSAGES]:
-        turn = Turn(from_client, data[: room + 1 if from_client else _SHORTENED_REPLY_BYTES])
-        room -= sum(len(line) + 1 for line in transcript_lines([turn]))
+    is_numbered = any(turn.connection for turn in recording.turns)
+    for whole in recording.turns[:MAX_MESSAGES]:
+        size = room + 1 if whole.from_client else _SHORTENED_REPLY_BYTES
+        turn = whole._replace(data=whole.data[:size])
+        room -= sum(len(line) + 1 for line in transcript_lines([turn], is_numbered))
         if room < 0:
             break
         kept.append(turn)

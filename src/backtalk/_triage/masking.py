@@ -115,7 +115,7 @@ class Mask:
         requests = [each.sent for each in exchanges]
         hidden = [list(self._spans(request, self._in_request)) for request in requests]
         found, remains = set(self._secrets), dict[bytes, Span]()
-        for index, (start, end) in _credentials(protocol, requests):
+        for index, (start, end) in _credentials_by_connection(protocol, exchanges):
             value, states = requests[index][start:end], exchanges[index].states
             # No seed has a password that the fuzzer has guessed, or a cookie that was just issued.
             is_accepted = states and all(map(protocol.accepts, states))
@@ -126,22 +126,28 @@ class Mask:
             hidden[index] += [(start + low, start + high) for low, high in self._remains_in(value)]
             for form in _decodings(value):
                 remains |= _with_neighbours(form, self._remains_in(form))
-        issued = [list(protocol.issued_credentials(each.received)) for each in exchanges]
-        for each, in_request, in_reply in zip(exchanges, hidden, issued, strict=True):
+        for each, in_request in zip(exchanges, hidden, strict=True):
             remains |= _with_neighbours(each.sent, in_request)
-            found.update(each.received[start:end] for start, end in in_reply)
+            for reply in each.replies:
+                found.update(reply[start:end] for start, end in protocol.issued_credentials(reply))
         mask = copy(self) if found == self._secrets else Mask(protocol, found)
         mask._remains = remains
         shown = tuple(
             Exchange(
                 mask.label(each.label),
                 _starred(each.sent, [*in_request, *mask._spans(each.sent, mask._elsewhere)]),
-                _starred(each.received, [*in_reply, *mask._spans(each.received, mask._elsewhere)]),
+                mask._reply(each.received),
                 tuple(map(mask.text, each.states)),
+                each.connection,
+                tuple(push._replace(received=mask._reply(push.received)) for push in each.pushed),
             )
-            for each, in_request, in_reply in zip(exchanges, hidden, issued, strict=True)
+            for each, in_request in zip(exchanges, hidden, strict=True)
         )
         return shown, mask
+
+    def _reply(self, data: bytes) -> bytes:
+        issued = self._protocol.issued_credentials(data) if self._protocol else ()
+        return _starred(data, [*issued, *self._spans(data, self._elsewhere)])
 
     def _remains_in(self, mutated: bytes) -> Iterator[Span]:
         yield from self._in_credential.spans(mutated)
@@ -179,6 +185,16 @@ class _Pieces:
 
 
 NO_MASK = Mask()
+
+
+def _credentials_by_connection(
+    protocol: Protocol, exchanges: Sequence[Exchange]
+) -> Iterator[tuple[int, Span]]:
+    """Another client's requests may stand between the lines of one login."""
+    for connection in {each.connection for each in exchanges}:
+        own = [n for n, each in enumerate(exchanges) if each.connection == connection and each.sent]
+        for index, span in _credentials(protocol, [exchanges[n].sent for n in own]):
+            yield own[index], span
 
 
 def _credentials(protocol: Protocol, requests: Sequence[bytes]) -> Iterator[tuple[int, Span]]:
