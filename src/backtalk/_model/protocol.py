@@ -1,7 +1,7 @@
 """What a protocol module provides. It sees bytes, and never a socket."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from copy import copy
 from typing import NamedTuple, Self
 
@@ -55,6 +55,10 @@ class Dialogue(ABC):
     def pause(self, closed: bool) -> list[State]:
         """The server has nothing more to say for now. For replies that have no other end."""
         return []
+
+    def issued(self) -> Mapping[str, bytes]:
+        """The values of references that another client may send too, such as a session id."""
+        return {}
 
     def readable(self, data: bytes) -> bytes:
         """What an exchange shows of the bytes just sent or received, if the protocol encrypts."""

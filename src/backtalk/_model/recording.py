@@ -66,6 +66,8 @@ class Wanted:
     """Otherwise `port` is the live server's, and the recorded one may have had another."""
     live_port: Callable[[], int | None] = lambda: None
     """Starts the server to see its port, so it is asked only when there is a choice to make."""
+    is_sampled: bool = False
+    """For a campaign: of a capture with more than that can use, take a part."""
 
 
 class NothingWanted(SetupError):

@@ -6,11 +6,16 @@ from itertools import accumulate, groupby
 
 from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Boundaries, Recording, Turn
+from backtalk._seeds.connections import for_each_client
 
 
 def framed(recording: Recording, protocol: Protocol) -> list[Turn]:
     """One client turn for each request, with the server's turns in their places between them."""
-    return [Turn(*turn) for turn in protocol.decoded(_cut(recording, protocol))]
+
+    def decoded(turns: list[Turn]) -> list[Turn]:
+        return [Turn(*each) for each in protocol.decoded([(t.from_client, t.data) for t in turns])]
+
+    return for_each_client(_cut(recording, protocol), decoded)
 
 
 def _cut(recording: Recording, protocol: Protocol) -> list[Turn]:
@@ -19,7 +24,9 @@ def _cut(recording: Recording, protocol: Protocol) -> list[Turn]:
     if recording.boundaries is Boundaries.TYPED:
         whole = b"".join(requests_in(recording.turns))
         return [Turn(True, request) for request in protocol.frame_typed(whole)]
-    return _framed_stream(joined(recording.turns), protocol)
+    return for_each_client(
+        recording.turns, lambda turns: _framed_stream(joined(turns), protocol), recuts=True
+    )
 
 
 def requests_in(turns: Sequence[Turn]) -> list[bytes]:

@@ -15,6 +15,7 @@ from backtalk._protocols.describe.description import (
     steps_of,
 )
 from backtalk._protocols.describe.matching import Matcher
+from backtalk._seeds.connections import case_of_turns, client_turns
 from backtalk._seeds.framing import framed, requests_in
 
 _MAX_REQUESTS = 10_000
@@ -48,7 +49,7 @@ def seeds_of(
     recordings: Sequence[Recording], protocol: Protocol, notify: Callable[[Notice], None]
 ) -> list[LoadedSeed]:
     """Conversations with the same requests become one seed, which has replies if any had."""
-    seeds: dict[tuple[bytes, ...], LoadedSeed] = {}
+    seeds: dict[tuple[Turn, ...], LoadedSeed] = {}
     for recording in _on_transport(recordings, protocol, notify):
         turns = tuple(framed(recording, protocol))
         requests = tuple(requests_in(turns))
@@ -57,9 +58,9 @@ def seeds_of(
                 f"{recording.name} holds more than {_MAX_REQUESTS:,} requests.",
                 "Split it into several seeds; short ones are fuzzed faster.",
             )
-        earlier = seeds.get(requests)
-        if requests and (earlier is None or len(earlier.turns) == len(requests) < len(turns)):
-            seeds[requests] = LoadedSeed(recording.name, turns, protocol.case_of(requests))
+        earlier = seeds.get(played := client_turns(turns))
+        if requests and (earlier is None or len(earlier.turns) == len(played) < len(turns)):
+            seeds[played] = LoadedSeed(recording.name, turns, case_of_turns(turns, protocol))
     if not seeds:
         raise SetupError(
             f"There are no {protocol.name} requests in {recordings[0].name}.",
@@ -98,7 +99,7 @@ def path_recordings(description: Description) -> list[Recording]:
 def path_seeds(protocol: Protocol, description: Description) -> list[LoadedSeed]:
     steps = {
         name: [
-            type(step)(flattened(description, step.message))
+            step.with_message(flattened(description, step.message))
             for step in steps_of(protocol, description, name)
         ]
         for name in description.requests

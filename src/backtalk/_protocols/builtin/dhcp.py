@@ -127,6 +127,9 @@ class DhcpDialogue(Dialogue):
         super().__init__()
         self._issued: dict[str, bytes] = {}
 
+    def issued(self) -> dict[str, bytes]:
+        return self._issued
+
     def send(self, message: Message) -> tuple[str, bytes]:
         data = message.render(self._issued)
         if len(data) < _COOKIE_START or data[0] != 1:

@@ -83,6 +83,9 @@ class RtspDialogue(HeadDialogue):
         self._asked_about = url[1] if url else b""
         return known_verb(data, _METHODS), data
 
+    def issued(self) -> dict[str, bytes]:
+        return self._values
+
     def _on_reply(self, reply: Whole) -> State | None:
         if not (status := _STATUS.match(reply.head)):
             return None

@@ -211,6 +211,9 @@ class SipDialogue(HeadDialogue):
         start = data.lstrip(CRLF)
         return _RESPONSE_LABEL if _STATUS.match(start) else known_verb(start, _METHODS), data
 
+    def issued(self) -> dict[str, bytes]:
+        return self._values
+
     def _on_request(self, data: bytes) -> None:
         requests = self._requests.feed(data, _body_size)
         self.awaits_reply = any(_is_answered(request.head) for request in requests)

@@ -1,6 +1,6 @@
 """A protocol's messages, which may follow which, and reading or replacing a message's field."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -203,6 +203,9 @@ class _DescribedDialogue(Dialogue):
         if len(replies[-1]) < _KEPT_REPLY_BYTES:
             replies[-1] += data
         return self._inner.receive(data)
+
+    def issued(self) -> Mapping[str, bytes]:
+        return self._inner.issued()
 
     def copy(self) -> Self:
         return type(self)(self._inner.copy(), self._description, self._history.copy())

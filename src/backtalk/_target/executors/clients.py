@@ -7,7 +7,16 @@ the server sends to the others is read here, after each step.
 import typing
 from collections.abc import Iterator
 
-from backtalk._model.case import Closing, Connect, Disconnect, Message, Send, Step, Transfer
+from backtalk._model.case import (
+    Closing,
+    Connect,
+    Disconnect,
+    Message,
+    Reference,
+    Send,
+    Step,
+    Transfer,
+)
 from backtalk._model.outcome import CLOSING_LABELS, CONNECT_LABEL, Push, State
 from backtalk._target.client.client import Client
 
@@ -54,7 +63,7 @@ class Clients:
             self._end(client, step.how)
         elif isinstance(step, Send | Transfer):
             player.client = client
-            player.play_message(step.with_message(self._filled(step.message, step.connection)))
+            player.play_message(step.with_message(self._filled(step.message)))
         if len(self._exchanges) > count:
             self._read_pushes(step.connection)
 
@@ -86,17 +95,23 @@ class Clients:
         player.close_connection(how)
         client.record(CLOSING_LABELS[how], b"")
 
-    def _filled(self, message: Message, number: int) -> Message:
-        """A client sends back its own values, and another client's where it has none."""
-        if not message.has_echoes:
+    def _filled(self, message: Message) -> Message:
+        """An echo looks at all clients' replies. A reference that has no value takes another's."""
+        if message.has_echoes:
+            message = message.with_echoes([r for each in self._exchanges for r in each.replies])
+        if Reference not in map(type, message.segments):
             return message
-        replies = [
-            reply
-            for each in self._exchanges
-            for reply in (*each.pushed, Push(each.connection, each.received))
-        ]
-        replies.sort(key=lambda reply: reply.connection == number)
-        return message.with_echoes([reply.received for reply in replies])
+        issued: dict[str, bytes] = {}
+        for client in self._by_number.values():
+            issued |= client.dialogue.issued()
+        return Message(
+            tuple(
+                Reference(e.name, issued[e.name])
+                if type(e) is Reference and e.name in issued
+                else e
+                for e in message.segments
+            )
+        )
 
     def _read_pushes(self, number: int) -> None:
         """Add to the step's exchange all that any client has received since it was recorded."""
