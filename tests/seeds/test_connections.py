@@ -14,7 +14,7 @@ from tests.support.clients import steps
 
 TITLE = "# backtalk transcript\n"
 CONNECTIONS = st.integers(0, 2)
-TURNS = st.builds(Turn, st.booleans(), st.binary(max_size=40), CONNECTIONS) | st.builds(
+TURNS = st.builds(Turn, st.booleans(), st.binary(max_size=40), CONNECTIONS, st.none()) | st.builds(
     Turn.of_event, st.sampled_from([each for each in Event if each != "reconnect"]), CONNECTIONS
 )
 

@@ -25,7 +25,9 @@ DATA = st.binary(max_size=40) | st.lists(st.sampled_from(AWKWARD), max_size=8).m
 RECORDINGS = st.builds(
     Recording,
     name=st.just("t"),
-    turns=st.lists(st.builds(Turn, st.booleans(), DATA), max_size=5).map(tuple),
+    turns=st.lists(st.builds(Turn, st.booleans(), DATA, st.just(0), st.none()), max_size=5).map(
+        tuple
+    ),
     boundaries=st.sampled_from([Boundaries.REQUESTS, Boundaries.STREAM]),
     transport=st.none() | st.sampled_from(Transport),
     port=st.none() | st.integers(1, 65535),

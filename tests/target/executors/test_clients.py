@@ -49,7 +49,7 @@ def test_the_ways_to_end_and_what_passes_between_clients(lobby, tmp_path):
     assert states(ends) == ["220", "", "200", "220", "", "201"]
     assert states(half) == ["221"]
     assert half.is_final
-    assert [each.sent for each in tickets.exchanges[3::2]] == [b"CHECK 7001\r\n"] * 2
+    assert [each.sent for each in tickets.exchanges[3::2]] == [b"CHECK 7001\r\n", b"CHECK 7002\r\n"]
     assert states(anew)[3:] == ["220", "", "230", "250"]
     assert states(flood)[1:] == ["100 " * 8 + "250", "200"]
 
