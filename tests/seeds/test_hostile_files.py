@@ -140,4 +140,4 @@ def test_too_many_messages_are_refused(tmp_path, name, message):
 def test_a_binary_seed_that_begins_like_another_format_stays_as_it_is(tmp_path, content):
     (tmp_path / "from.pcap.raw").write_bytes(content)
     (recording,) = read_recordings(tmp_path, Wanted(), lambda notice: None)
-    assert recording.turns == ((True, content),)
+    assert [turn[:2] for turn in recording.turns] == [(True, content)]

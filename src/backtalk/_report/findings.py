@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from backtalk._model.case import Reconnect
+from backtalk._model.case import count_connections
 from backtalk._model.events import Finding
 from backtalk._model.settings.permissions import flags_to_repeat
 from backtalk._model.settings.target import Target
@@ -58,7 +58,7 @@ def _files(folder: Path) -> str:
 
 
 def _summary(finding: Finding) -> str:
-    connections = 1 + finding.case.count(Reconnect())
+    connections = count_connections(finding.case)
     context = finding.origin or context_of(finding)
     text = f"{confirmation(finding)}, {counted(len(finding.requests), 'request')}"
     if finding.ignored:

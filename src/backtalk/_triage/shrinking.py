@@ -1,4 +1,4 @@
-"""Making a case smaller while a predicate holds: fewer steps, then fewer bytes.
+"""Making a case smaller while a predicate holds: fewer connections, then steps, then bytes.
 
 It is delta debugging (Zeller and Hildebrandt, 2002). Only literal bytes are taken out of a message,
 so its references and lengths stay live.
@@ -10,12 +10,22 @@ from contextlib import suppress
 from itertools import combinations
 from typing import TypeVar
 
-from backtalk._model.case import Case, Message, Send, Step
+from backtalk._model.case import (
+    MAX_CONNECTIONS,
+    Case,
+    Closing,
+    Disconnect,
+    Message,
+    Send,
+    Step,
+    count_connections,
+)
+from backtalk._model.connections import clients_of_steps, rebuilt
 
 Margins = Callable[[bytes], tuple[int, int]]
 _Item = TypeVar("_Item")
 
-_MOST_STEPS_FOR_PAIRS = 10
+_MOST_STEPS_FOR_PAIRS, _MOST_CLIENTS_FOR_PAIRS = 10, 4
 # Past this many runs of bytes only the last is tried, which still finds a length that matters.
 _MOST_RUNS = 16
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
@@ -38,7 +48,11 @@ def shrink(
     """`margins` says how many bytes to spare at either end of a request."""
     shrinker = _Shrinker(case, holds, margins, max_trials)
     with suppress(Enough):
+        shrinker.drop_clients()
         shrinker.drop_steps()
+        if shrinker.drop_clients():  # what stood in the way may have gone
+            shrinker.drop_steps()
+        shrinker.tidy_connections()
         shrinker.drop_bytes()
         shrinker.drop_steps()
     return shrinker.best
@@ -64,6 +78,52 @@ class _Shrinker:
         if is_better := self._holds(case):
             self.best = case
         return is_better
+
+    def drop_clients(self) -> bool:
+        """Leave clients out, and give one client's steps to another. True if that helped."""
+        case = self.best
+        if count_connections(case) == 1:
+            return False
+        clients = clients_of_steps(case)
+
+        def keep(kept: Sequence[int]) -> bool:
+            return bool(kept) and self._adopt_clients(
+                [e if e in kept else None for e in clients], case
+            )
+
+        _drop_runs(range(count_connections(case)), keep)
+        while self._merge_two_clients():
+            continue
+        return self.best != case
+
+    def _merge_two_clients(self) -> bool:
+        case, count = self.best, count_connections(self.best)
+        clients = clients_of_steps(case)
+        return any(
+            self._adopt_clients(
+                [
+                    # The end of a connection that goes on is no longer needed.
+                    None if e in pair and type(step) is Disconnect else pair[0] if e in pair else e
+                    for e, step in zip(clients, case, strict=True)
+                ],
+                case,
+            )
+            for pair in (combinations(range(count), 2) if count <= _MOST_CLIENTS_FOR_PAIRS else ())
+        )
+
+    def _adopt_clients(self, clients: Sequence[int | None], steps: Case) -> bool:
+        case = rebuilt(clients, steps)
+        is_fewer = count_connections(case) < count_connections(self.best)
+        return is_fewer and all(e.connection < MAX_CONNECTIONS for e in case) and self._adopt(case)
+
+    def tidy_connections(self) -> None:
+        """Number them without gaps, and keep a reset or a half-close only if it is needed."""
+        if len(numbers := sorted({0, *(e.connection for e in self.best)})) <= numbers[-1]:
+            self._adopt([step.on(numbers.index(step.connection)) for step in self.best])
+        for index, step in enumerate(self.best):
+            if type(step) is Disconnect and step.how is not Closing.CLOSE:
+                case = self.best
+                self._adopt([*case[:index], Disconnect(step.connection), *case[index + 1 :]])
 
     def drop_steps(self) -> None:
         while True:

@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence, Set
 from itertools import takewhile
 
-from backtalk._model.case import Message
+from backtalk._model.case import Closing, Message
 from backtalk._model.events import Finding, Kind
 from backtalk._model.outcome import (
+    CLOSING_LABELS,
+    CONNECT_LABEL,
     RECONNECT_LABEL,
     TRANSFER_LABEL,
     Ending,
@@ -113,9 +115,11 @@ def may_go_unanswered(protocol: Protocol, transport: Transport, outcome: Outcome
 def _is_reply_due(protocol: Protocol, exchanges: Sequence[Exchange]) -> bool:
     if protocol.encrypts:  # the exchanges are not what went over the wire
         return True
-    dialogue = protocol.start()
-    for each in exchanges:
-        if each.label == RECONNECT_LABEL:
+    dialogue, last = protocol.start(), exchanges[-1]
+    if last.label in (CLOSING_LABELS[Closing.CLOSE], CLOSING_LABELS[Closing.RESET]):
+        return False
+    for each in (each for each in exchanges if each.connection == last.connection):
+        if each.label in (RECONNECT_LABEL, CONNECT_LABEL):
             dialogue = protocol.start()
         elif each.sent and each.label != TRANSFER_LABEL:
             dialogue.send(Message.of(each.sent))

@@ -127,7 +127,12 @@ def _conversation_json(recording: Recording) -> dict[str, object]:
         "port": recording.port,
         "messages": [request.hex() for request in requests_in(recording.turns)],
         "turns": [
-            {"from": "client" if turn.from_client else "server", "data": turn.data.hex()}
+            {
+                "from": "client" if turn.from_client or turn.event else "server",
+                "data": turn.data.hex(),
+                **({"connection": turn.connection + 1} if turn.connection else {}),
+                **({"event": turn.event} if turn.event else {}),
+            }
             for turn in recording.turns
         ],
     }

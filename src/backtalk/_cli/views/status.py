@@ -20,7 +20,7 @@ from backtalk._cli.views.console import (
     status_fields,
 )
 from backtalk._commands.status import Overview, shrinkage
-from backtalk._model.case import Reconnect
+from backtalk._model.case import count_connections
 from backtalk._model.events import Finding, Status
 from backtalk._model.outcome import SKIPPED_LABEL, TRANSFER_LABEL, Exchange
 from backtalk._model.settings.options import settings_of
@@ -176,6 +176,7 @@ def finding_json(finding: Finding) -> dict[str, object]:
         "stack": list(map(str, finding.stack)),
         "frames": [frame._asdict() for frame in finding.stack],
         "messages": [request.hex() for request in finding.requests],
+        "connections": count_connections(finding.case),
     }
 
 
@@ -273,7 +274,7 @@ def _show_finding(finding: Finding, with_requests: bool) -> None:
     details = printable(", ".join(filter(None, (*place, context_of(finding), *build))))
     title = f"{finding.id:>3}  {printable(finding.title)}", "dim" if finding.ignored else "bold"
     out.print(Text.assemble(title, f"  ({details})" if details else ""))
-    connections = 1 + finding.case.count(Reconnect())
+    connections = count_connections(finding.case)
     size = counted(len(finding.requests), "request") + shrinkage(finding)
     if connections > 1:
         size += f" over {connections} connections"
@@ -283,7 +284,10 @@ def _show_finding(finding: Finding, with_requests: bool) -> None:
     )
     if with_requests:
         requests = [each for each in finding.exchanges[1:] if each.label != SKIPPED_LABEL]
-        out.print(f"     {printable(' > '.join(map(_in_brief, requests)))}", style="dim")
+        briefs = list(map(_in_brief, requests))
+        if any(each.connection for each in requests):
+            briefs = [f"[{e.connection + 1}] {b}" for e, b in zip(requests, briefs, strict=True)]
+        out.print(f"     {printable(' > '.join(briefs))}", style="dim")
 
 
 def _in_brief(request: Exchange) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from random import Random
 
-from backtalk._model.case import Case, Send, Transfer
+from backtalk._model.case import WITH_MESSAGE, Case, Send, Transfer
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Seed
@@ -46,7 +46,7 @@ class Material:
     ) -> None:
         """`compared` holds the tokens that CmpLog finds, and grows during the campaign."""
         self._protocol = protocol
-        self._seeds: list[Seed] = []
+        self._cases: list[Case] = []
         # Mutants crowd the corpus, so requests known to be well-formed are also kept apart,
         self._known_requests: dict[Case, None] = {}
         self.well_formed: list[Case] = []
@@ -62,21 +62,23 @@ class Material:
             self.learn(protocol.case_of([sample]))
 
     def add(self, seed: Seed) -> None:
-        if not seed.case:
+        # Only messages are lent, as the case that borrows them has its own connections.
+        case = tuple(step.on(0) for step in seed.case if type(step) in WITH_MESSAGE)
+        if not case:
             return
-        self._seeds.append(seed)
+        self._cases.append(case)
         if new_states := {state for states in seed.replies for state in states} - self._states:
             self._states |= new_states
             waiting, self._premature = self._premature, []
             for request in waiting:
                 self._offer(request)
         if seed.initial:
-            self.learn(seed.case)
-        elif seed.has_new_edges and _longest_message(end := seed.case[-3:]) <= 4 * _ORDINARY_BYTES:
+            self.learn(case)
+        elif seed.has_new_edges and _longest_message(end := case[-3:]) <= 4 * _ORDINARY_BYTES:
             self._fruitful.append(end)
             self._fruitful_words.add(*self._words_of(end[-1].message.with_defaults()))
         if seed.heard and self._protocol.is_text:
-            said = b"".join(step.message.with_defaults() for step in seed.case).lower()
+            said = b"".join(step.message.with_defaults() for step in case).lower()
             words = _REPLY_WORD.findall(seed.heard)
             self._heard.add(*(word for word in words if word.lower() not in said))
 
@@ -120,13 +122,13 @@ class Material:
 
     def run_of_steps(self, rng: Random, most: int) -> Case:
         """Successive steps of some seed. Empty only if no seed has any."""
-        if not self._seeds:
+        if not self._cases:
             return ()
         # Take the smaller of two runs: huge requests are slow, and would spread through the corpus.
         return min(self._any_run(rng, most), self._any_run(rng, most), key=_longest_message)
 
     def _any_run(self, rng: Random, most: int) -> Case:
-        case = self._seeds[below(rng, len(self._seeds))].case
+        case = self._cases[below(rng, len(self._cases))]
         start = below(rng, len(case))
         last = min(len(case) - 1, start + below(rng, most))
         return case[start:last] + request_at(case, last)

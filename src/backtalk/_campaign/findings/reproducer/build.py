@@ -26,8 +26,8 @@ _SIGNS: dict[str, str] = {Kind.EXIT: player.DOWN, Kind.STATE: player.BAD_REPLY}
 _TIME_TO_DIE_S = 0.3
 _UNTRIED = "It has not been tried."
 _FAILED = (
-    "A plain client did not bring the fault about. It may take TLS, a value that is computed from"
-    " a live one, or exact timing."
+    "A plain client did not bring the fault about. It may take encryption, a value that is"
+    " computed from a live one, or exact timing."
 )
 
 
@@ -35,10 +35,10 @@ def with_echoes_only(case: Case, runs: Sequence[Sequence[Exchange]]) -> Case:
     """`runs` are the exchanges of this case on fresh servers. The first gives the values."""
     first, *others = runs
     steps = tuple(
-        Send(_as_sent(step.message, exchange.sent)) if type(step) is Send else step
+        step.with_message(_as_sent(step.message, exchange.sent)) if type(step) is Send else step
         for step, exchange in zip(case, first[1:], strict=False)
     )
-    recorded, *live = ([each.received for each in run] for run in (first, *others))
+    recorded, *live = ([b"".join(each.replies) for each in run] for run in (first, *others))
     return learn(steps, recorded, live).case
 
 
@@ -139,7 +139,7 @@ def _obstacle(server: Server, finding: Finding, exchanges: Sequence[Exchange]) -
     # Exchanges hold the plain text, and only a trial would show whether that is what was sent.
     may_encrypt = server.target.remote and protocol.encrypts
     if may_encrypt or protocol.is_in_tls or not said.isdisjoint(protocol.tls_upgrades):
-        return "The conversation is in TLS."
+        return "The conversation is encrypted."
     if server.determinism_settings.intersection(finding.needs):
         return "The fault needs the randomness or the clock that backtalk gives the server."
     return ""

@@ -8,6 +8,7 @@ import ipaddress
 import re
 import select
 import socket
+import struct
 import sys
 import time
 from collections.abc import Callable
@@ -29,19 +30,45 @@ class Client:
         self.main: socket.socket | None = None
         self.listeners: list[socket.socket] = []
         self.channels: list[socket.socket] = []
+        self.clients = [self]
+        """All of them, oldest first."""
         self.replies: list[bytes] = []
+        """Those of all clients, in order."""
+        self.place = 0
+        """Where in `replies` this client's latest is."""
         self.expected = self.last_sender = 0
         self.bad_reply = b""
         """Set where the fault shows in the last reply, which then begins like this."""
 
     def connect(self) -> None:
-        """Begin a conversation, as a new client."""
+        """Close all connections, and begin a conversation as a new client."""
         if self.replies:
-            self.close()
-            self.udp_port -= bool(self.udp_port)
-            time.sleep(PAUSE_S)
+            self._leave(self.clients)
+            self.udp_port = self._next_udp_port()
+            self.clients.sort(key=lambda each: each is self)
         self.main = self._open()
+        self._begin_reply()
+
+    def another(self) -> Client:
+        """A new client, whose connection is open beside the others."""
+        new = Client(self.host, self.port, self.path, self._next_udp_port(), self.reconnects)
+        new.clients, new.replies = self.clients, self.replies
+        self.clients.append(new)
+        new._begin_reply()
+        with contextlib.suppress(OSError):
+            new.main = new._open()
+        return new
+
+    def _next_udp_port(self) -> int:
+        return max(0, min(each.udp_port for each in self.clients) - 1)
+
+    def _begin_reply(self) -> None:
+        self.place = len(self.replies)
         self.replies.append(b"")
+
+    @property
+    def reply(self) -> bytes:
+        return self.replies[self.place]
 
     def _open(self) -> socket.socket:
         new = socket.socket(self.family, self.kind)
@@ -58,7 +85,7 @@ class Client:
             self.main = self._open()
         if self.main is None:
             return
-        self.replies.append(b"")
+        self._begin_reply()
         with contextlib.suppress(OSError):
             if self.udp_port and not self.path:
                 port = self.last_sender if to_last_sender else 0
@@ -71,9 +98,14 @@ class Client:
         self.expected = size or len(like)
         deadline = time.monotonic() + PATIENCE_S
         while self.main and time.monotonic() < deadline:
-            got = len(self.replies[-1])
+            got = len(self.reply)
             if not self._read(PAUSE_S if got >= self.expected else 0.5 if got else PATIENCE_S):
                 return
+
+    def expect_push(self, like: bytes, size: int = 0) -> None:
+        """Wait for what another client's step makes the server send to this one."""
+        self._begin_reply()
+        self.expect(like, size)
 
     def issued(self, pattern: bytes, default: bytes, age: int = 0) -> bytes:
         """A value from the replies so far, passing over the `age` latest matches."""
@@ -98,7 +130,7 @@ class Client:
             self.channels.append(socket.create_connection(address, PATIENCE_S))
 
     def upload(self, data: bytes) -> None:
-        self.replies.append(b"")
+        self._begin_reply()
         with contextlib.suppress(OSError, IndexError):
             self.channels[-1].sendall(data)
             self.channels[-1].shutdown(socket.SHUT_WR)
@@ -114,7 +146,7 @@ class Client:
             with contextlib.suppress(OSError):
                 data, sender = each.recvfrom(1 << 16)
             if each not in self.channels:
-                self.replies[-1] += data
+                self.replies[self.place] += data
                 self.last_sender = sender[1] if isinstance(sender, tuple) else 0
             if not (data or self.udp_port):
                 self.main = None if each is self.main else self.main
@@ -125,7 +157,27 @@ class Client:
     def close(self) -> None:
         for each in (*self.channels, *self.listeners, *filter(None, [self.main])):
             each.close()
+        time.sleep(PAUSE_S if self.main else 0)
         self.main, self.listeners, self.channels = None, [], []
+
+    def half_close(self) -> None:
+        """Send no more, and go on reading."""
+        self._begin_reply()
+        if self.main and not self.udp_port:
+            with contextlib.suppress(OSError):
+                self.main.shutdown(socket.SHUT_WR)
+
+    def reset(self) -> None:
+        if self.main:
+            self.main.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.close()
+
+    @staticmethod
+    def _leave(clients: list[Client]) -> None:
+        for each in clients:
+            if each.main and len(each.clients) > 1:
+                each._read(0)  # closing on unread bytes would reset the connection
+            each.close()
 
     def is_up(self) -> bool:
         if self.udp_port and not self.path:  # asking the kernel, as a datagram might do harm
@@ -142,14 +194,16 @@ class Client:
 
     def symptom(self, time_to_die_s: float) -> str:
         """What ails the server after the last request, if anything."""
+        # It may serve one client at a time, or have this one wait for another's lock.
+        self._leave(self.clients[: self.clients.index(self)])
         deadline = time.monotonic() + (0 if self.bad_reply else PATIENCE_S)
-        while self.main and len(self.replies[-1]) <= self.expected and time.monotonic() < deadline:
+        while self.main and len(self.reply) <= self.expected and time.monotonic() < deadline:
             if not self._read(PAUSE_S) and self.udp_port and not self.is_up():
                 break
-        symptom = "" if len(self.replies[-1]) > self.expected else SILENT if self.main else HUNG_UP
+        symptom = "" if len(self.reply) > self.expected else SILENT if self.main else HUNG_UP
         if self.bad_reply:
-            symptom = BAD_REPLY if self.replies[-1].startswith(self.bad_reply) else ""
-        self.close()
+            symptom = BAD_REPLY if self.reply.startswith(self.bad_reply) else ""
+        self._leave(self.clients)
         deadline = time.monotonic() + time_to_die_s
         while self.is_up():
             if time.monotonic() > deadline:
@@ -158,19 +212,26 @@ class Client:
         return DOWN
 
 
-def play(conversation: Callable[[Client], None], client: Client, time_to_die_s: float) -> str:
-    """Raises OSError if there is no server to begin with."""
+def play(
+    conversation: Callable[[Client], Client | None], client: Client, time_to_die_s: float
+) -> str:
+    """Raises OSError if there is no server to begin with.
+
+    A conversation of several clients returns the one that took the last step.
+    """
     if client.udp_port and not client.is_up():
         raise ConnectionRefusedError("nothing listens there")
     try:
-        conversation(client)
+        client = conversation(client) or client
     except OSError:
         if not client.replies:
             raise
     return client.symptom(time_to_die_s)
 
 
-def main(conversation: Callable[[Client], None], client: Client, title: str, sign: str) -> None:
+def main(
+    conversation: Callable[[Client], Client | None], client: Client, title: str, sign: str
+) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     if client.path:
         parser.add_argument("path", nargs="?", default=client.path, help="the server's socket")

@@ -6,15 +6,39 @@ from collections.abc import Iterator, Sequence
 
 from backtalk._campaign.findings.reproducer import player
 from backtalk._model import case as segment_module
-from backtalk._model.case import Case, Close, Echo, Length, Message, Open, Reconnect, Segment, Send
+from backtalk._model.case import (
+    Case,
+    Close,
+    Closing,
+    Connect,
+    Disconnect,
+    Echo,
+    Length,
+    Message,
+    Open,
+    Reconnect,
+    Segment,
+    Send,
+    Step,
+    Transfer,
+)
 from backtalk._model.outcome import SKIPPED_LABEL, Exchange
-from backtalk._model.protocol import Dial, Dialogue, Listen, Protocol
+from backtalk._model.protocol import Dial, Listen, Protocol
 from backtalk._model.settings.target import Transport
 from backtalk._target.client.connection import Address, is_loopback
 from backtalk._target.executors.local_player import UDP_PORT
 
 _SIGNS = {getattr(player, name): name for name in ("DOWN", "HUNG_UP", "SILENT", "BAD_REPLY")}
-_OPTIONAL_METHODS = "issued", "listen", "dial", "upload"
+_OPTIONAL_METHODS = (
+    "issued",
+    "listen",
+    "dial",
+    "upload",
+    "another",
+    "expect_push",
+    "half_close",
+    "reset",
+)
 _WIDTH, _ROW_BYTES, _SHOWN_BYTES = 100, 48, 60
 _RUN = re.compile(rb"(.)\1{23,}", re.S)
 _ROW = re.compile(rb"[^\n]{0,%d}\n|[^\n]{1,%d}" % (_ROW_BYTES, _ROW_BYTES))
@@ -50,40 +74,45 @@ class Script:
     def __init__(self, protocol: Protocol, case: Case, exchanges: Sequence[Exchange]) -> None:
         """`case` has echoes as its only references."""
         self._protocol = protocol
-        self._dialogue: Dialogue = protocol.start()
-        self._has_lengths = False
-        self._lines = ["client.connect()", *self._reply(exchanges[0])]
+        self._dialogues = {0: protocol.start()}
+        """By connection, for each that the script has opened."""
+        self._number = 0
+        """The connection of the latest step."""
+        self._has_lengths = self._has_closed = False
+        self._lines = ["client.connect()", *self._reply(0, exchanges[0].received)]
         for step, exchange in zip(case, exchanges[1:], strict=False):
             if exchange.label == SKIPPED_LABEL:
                 continue
-            if type(step) is Reconnect:
-                self._dialogue = protocol.start()
-                self._lines.append("client.connect()")
-            elif type(step) is Send:
-                self._lines += self._request(step.message, exchange.sent)
-            elif self._dialogue.awaits_upload:
-                self._lines += _call("client.upload", [" + ".join(_literals(exchange.sent))])
-            else:
+            if type(step) is Transfer and not self._dialogues[step.connection].awaits_upload:
                 continue
-            self._lines += self._reply(exchange)
+            self._number = step.connection
+            self._has_closed = type(step) is Disconnect and step.how is not Closing.HALF_CLOSE
+            self._lines += self._step(step, exchange.sent)
+            if not self._has_closed:
+                self._lines += self._reply(self._number, exchange.received)
+            for number, received in exchange.pushed:
+                self._lines += self._reply(number, received, "expect_push")
 
     def fail_on_reply(self, start: bytes) -> None:
-        self._lines.append(f"client.bad_reply = {start!r}")
+        self._lines.append(f"{_name(self._number)}.bad_reply = {start!r}")
 
     @property
     def ends_with_a_reply_due(self) -> bool:
-        return self._dialogue.awaits_reply
+        return self._dialogues[self._number].awaits_reply and not self._has_closed
 
     def source(self, title: str, address: Address, sign: str) -> str:
-        steps = "\n".join(f"    {line}" for line in self._lines)
+        is_several = any(".another(" in line for line in self._lines)
+        lines = self._lines + [f"return {_name(self._number)}"] * is_several
+        steps = "\n".join(f"    {line}" for line in lines)
         imports, library = _split(inspect.getsource(player))
         for name in _OPTIONAL_METHODS:
-            if f"client.{name}(" not in steps:
+            if f".{name}(" not in steps:
                 library = library.replace(
                     inspect.getsource(getattr(player.Client, name)) + "\n", ""
                 )
         if self._has_lengths:
-            more, lengths = _split(inspect.getsource(segment_module))
+            segments = inspect.getsource(segment_module).partition("\n\nclass _Step")[0]
+            more, lengths = _split(segments)
             imports += [line for line in more if line not in imports]
             library += f"\n\n{lengths}"
         client = {
@@ -102,35 +131,59 @@ class Script:
             sign=_SIGNS[sign],
         )
 
+    def _step(self, step: Step, sent: bytes) -> Iterator[str]:
+        name = _name(step.connection)
+        if type(step) is Reconnect:
+            self._dialogues = {0: self._protocol.start()}
+            yield "client.connect()"
+        elif type(step) is Connect:
+            if step.connection in self._dialogues:
+                yield f"{name}.close()"
+            self._dialogues[step.connection] = self._protocol.start()
+            yield f"{name} = client.another()"
+        elif type(step) is Disconnect:
+            yield f"{name}.{step.how.name.lower()}()"
+        elif type(step) is Send:
+            yield from self._request(step.message, sent)
+        else:
+            yield from _call(f"{name}.upload", [" + ".join(_literals(sent))])
+
     def _request(self, message: Message, sent: bytes) -> Iterator[str]:
-        self._dialogue.send(Message.of(sent))
-        yield from self._side_channels(b"")
+        dialogue = self._dialogues[self._number]
+        dialogue.send(Message.of(sent))
+        yield from self._side_channels(self._number, b"")
         segments = message.segments if message.has_echoes else (sent,)
         parts = [part for segment in segments for part in _expressions(segment)]
         if any(type(each) in (Length, Open, Close) for each in segments):
             self._has_lengths = True
             yield from _call("parts = ", parts, "[]")
             parts = ["*resolve(parts, {})"]
-        flags = ["to_last_sender=True"] * self._dialogue.answers_last_sender
-        yield from _call("client.send", [*parts, *flags])
+        flags = ["to_last_sender=True"] * dialogue.answers_last_sender
+        yield from _call(f"{_name(self._number)}.send", [*parts, *flags])
 
-    def _reply(self, exchange: Exchange) -> Iterator[str]:
-        reply = exchange.received
+    def _reply(self, number: int, reply: bytes, method: str = "expect") -> Iterator[str]:
         size = [f"size={len(reply)}"] * (len(reply) > _SHOWN_BYTES)
-        yield from _call("client.expect", [repr(reply[:_SHOWN_BYTES]), *size] if reply else [])
+        arguments = [repr(reply[:_SHOWN_BYTES]), *size] if reply else []
+        yield from _call(f"{_name(number)}.{method}", arguments)
         if reply:
-            self._dialogue.receive(reply)
-        yield from self._side_channels(reply)
+            self._dialogues[number].receive(reply)
+        yield from self._side_channels(number, reply)
 
-    def _side_channels(self, reply: bytes) -> Iterator[str]:
-        for request in self._dialogue.side_requests:
+    def _side_channels(self, number: int, reply: bytes) -> Iterator[str]:
+        name, requests = _name(number), self._dialogues[number].side_requests
+        for request in requests:
             if isinstance(request, Dial):
-                yield f"client.dial({_live_port(request.port, reply)})"
+                yield f"{name}.dial({_live_port(request.port, reply)})"
             elif (
                 isinstance(request, Listen) and is_loopback(request.host) and request.port < 1 << 16
             ):
-                yield f"client.listen({request.host!a}, {request.port:d})"
-        self._dialogue.side_requests.clear()
+                yield f"{name}.listen({request.host!a}, {request.port:d})"
+        requests.clear()
+
+
+def _name(connection: int) -> str:
+    """Counted from 1, as in a transcript."""
+    return f"client{connection + 1:d}" if connection else "client"
 
 
 def _live_port(port: int, reply: bytes) -> str:

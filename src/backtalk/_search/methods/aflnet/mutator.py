@@ -4,7 +4,17 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from random import Random
 
-from backtalk._model.case import Case, Echo, Message, Reconnect, Reference, Send, Step, resolve
+from backtalk._model.case import (
+    WITH_MESSAGE,
+    Case,
+    Echo,
+    Message,
+    Reference,
+    Send,
+    Step,
+    connection_at,
+    resolve,
+)
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Choice, Seed
 from backtalk._model.settings.target import Transport
@@ -19,7 +29,7 @@ _CONTEXT_BYTES = 8
 def region_of(choice: Choice) -> tuple[int, int]:
     """M2's bounds: by default the next request, and the unanswered ones that follow it."""
     case, replies, start = choice.seed.case, choice.seed.replies, choice.start
-    while start < len(case) and type(case[start]) is Reconnect:
+    while start < len(case) and type(case[start]) not in WITH_MESSAGE:
         start += 1
     end = start + 1
     if choice.end is not None:
@@ -28,8 +38,12 @@ def region_of(choice: Choice) -> tuple[int, int]:
         while end + 1 < len(replies) and not replies[end + 1]:
             end += 1
     # One stream of bytes cannot span two connections.
-    alike = takewhile(lambda step: type(step) is type(case[start]), case[start:end])
+    alike = takewhile(lambda step: _kind_of(step) == _kind_of(case[start]), case[start:end])
     return start, start + len(list(alike))
+
+
+def _kind_of(step: Step) -> tuple[type[Step], int]:
+    return type(step), step.connection
 
 
 class RegionMutator:
@@ -49,10 +63,10 @@ class RegionMutator:
 
     def mutate(self, choice: Choice, rng: Random) -> Case:
         case, (start, end) = choice.seed.case, region_of(choice)
-        kind: type[Step] = type(case[start]) if start < end else Send
+        like = case[start] if start < end else Send(Message(()), connection_at(case, start))
         sources = [step.message for step in case[start:end]]
         parts = self._havoc(sources, rng)
-        if kind is not Send:
+        if type(like) is not Send:
             pieces = [b"".join(parts)]
         elif self._is_stream:
             pieces = self._protocol.frame(bytes(parts[0]))
@@ -61,7 +75,7 @@ class RegionMutator:
                 pieces[last:] = [b"".join(pieces[last:])]
         else:
             pieces = [bytes(part[:MAX_DATAGRAM]) for part in parts]
-        mutants = tuple(kind(_with_references(piece, sources)) for piece in pieces)
+        mutants = tuple(like.with_message(_with_references(piece, sources)) for piece in pieces)
         return case[:start] + mutants + case[end : choice.stop]
 
     def _havoc(self, sources: list[Message], rng: Random) -> list[bytearray]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
-from backtalk._model.case import Case, Message, Send, Transfer
+from backtalk._model.case import Case, Message, Send, Step, Transfer, connection_at
 from backtalk._model.roles import Choice, Seed
 from backtalk._protocols.describe.description import value_of
 from backtalk._protocols.describe.request import MutableField, Request
@@ -77,6 +77,12 @@ def _with_tokens(data: bytes, tokens: Sequence[bytes]) -> Iterator[bytes]:
             yield (data[:start] + token + data[start:])[:MAX_BYTES]
 
 
+def _on(choice: Choice, *steps: Step) -> Iterator[Step]:
+    """On the connection whose turn it is, if a user's seed has several."""
+    connection = connection_at(choice.seed.case, choice.start)
+    return (step.on(connection) for step in steps)
+
+
 class SpfuzzMutator:
     def __init__(
         self, weights: Weights, sequences: CorrectSequences, tokens: Sequence[bytes]
@@ -110,7 +116,7 @@ class SpfuzzMutator:
         level = level or self._weights.level(request, rng)
         self.last_mutation = level.value
         if level is Level.SEQUENCE:
-            return (*prefix, Send(message), *uploads, *rest)
+            return (*prefix, *_on(choice, Send(message), *uploads), *rest)
         slots = [slot for slot in request.slots if slot.is_head == (level is Level.HEAD)]
         slot = rng.choice(slots)
         if level is Level.HEAD:
@@ -119,7 +125,7 @@ class SpfuzzMutator:
             if slot.key not in self._cycles:
                 self._cycles[slot.key] = self._cycle(slot, Random(rng.random()))
             message = put(request, message, slot, next(self._cycles[slot.key]), rng)
-        return (*prefix, Send(message), *uploads)
+        return (*prefix, *_on(choice, Send(message), *uploads))
 
     def save(self) -> bytes:
         return json.dumps(sorted((key, value.hex()) for key, value in self._staged)).encode()
