@@ -93,7 +93,8 @@ def imported(file, output, transport=None):
     """Through transcripts and back, with the warnings."""
     notices, wanted = [], Wanted(port=PORT, transport=transport)
     import_conversations([file], output, wanted, notices.append)
-    found = sorted(list(each.turns) for each in read_recordings(output, Wanted(), notices.append))
+    recordings = read_recordings(output, Wanted(), notices.append)
+    found = sorted([turn[:2] for turn in each.turns] for each in recordings)
     return found, " ".join(notice.text for notice in notices if notice.warning)
 
 
