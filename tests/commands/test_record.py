@@ -48,7 +48,7 @@ def test_dig_with_dnsmasq(tmp_path):
     client = "dig -r -p 9000 @127.0.0.1 www.example.org example.org MX"
     recordings, traffic = recorded(datagram_servers.dnsmasq_dns(tmp_path), client, udp=True)
     assert [each.protocol for each in recordings] == ["dns", "dns"]
-    assert [list(each.turns) for each in recordings] == traffic.conversations()
+    assert [[t[:2] for t in each.turns] for each in recordings] == traffic.conversations()
     assert traffic.client_output.count("NOERROR") == 2
 
 
@@ -56,6 +56,6 @@ def test_curl_with_atftpd_which_answers_from_another_port(tmp_path):
     client = "curl -sS -o got.txt tftp://127.0.0.1:9000/file.txt"
     (recording,), traffic = recorded(datagram_servers.atftpd(tmp_path), client, udp=True)
     assert (tmp_path / "got.txt").read_bytes() == datagram_servers.TFTP_FILE
-    assert [list(recording.turns)] == traffic.conversations()
+    assert [[turn[:2] for turn in recording.turns]] == traffic.conversations()
     (captured,) = read_recordings(traffic.capture, Wanted(port=69), lambda notice: None)
     assert (recording.protocol, recording.turns) == ("tftp", captured.turns)

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 
 from backtalk._campaign.jobs.inspect_server import RehearsalJob
 from backtalk._model.case import Case, Send, Transfer
+from backtalk._model.connections import replies_of
 from backtalk._model.events import Notice
 from backtalk._model.outcome import Ending
 from backtalk._model.protocol import Protocol
@@ -121,7 +122,7 @@ def _noting(target: Target, **facts: object) -> Target:
 
 def _rehearse(target: Target, cases: Sequence[Case]) -> list[Run]:
     outcomes = run_job(target, RehearsalJob(cases), lambda event: None) if cases else []
-    return [[Reply(e.sent, b"".join(e.replies)) for e in run.exchanges] for run in outcomes]
+    return [[Reply(e.sent, b"".join(replies_of(e))) for e in run.exchanges] for run in outcomes]
 
 
 def _groups(runs: list[Run], size: int) -> list[list[Run]]:

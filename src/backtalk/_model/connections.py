@@ -3,6 +3,12 @@
 from collections.abc import Sequence
 
 from backtalk._model.case import OPENING, Case, Closing, Connect, Disconnect, Reconnect, Step
+from backtalk._model.outcome import Exchange
+
+
+def replies_of(exchange: Exchange) -> list[bytes]:
+    """What each client received, beginning with the one whose step it is."""
+    return [exchange.received, *(push.received for push in exchange.pushed)]
 
 
 def clients_of_steps(case: Sequence[Step]) -> list[int | None]:

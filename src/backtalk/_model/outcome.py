@@ -114,11 +114,6 @@ class Exchange(NamedTuple):
     connection: int = 0
     pushed: tuple[Push, ...] = ()
 
-    @property
-    def replies(self) -> list[bytes]:
-        """What each client received, beginning with the one whose step it is."""
-        return [self.received, *(push.received for push in self.pushed)]
-
 
 class Operands(IntEnum):
     """In the order of native/shared.h."""

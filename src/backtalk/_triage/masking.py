@@ -16,6 +16,7 @@ from itertools import accumulate, takewhile
 from operator import eq
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
+from backtalk._model.connections import replies_of
 from backtalk._model.credentials import URL_PASSWORD, Span, matches
 from backtalk._model.events import Finding
 from backtalk._model.outcome import Exchange, Outcome
@@ -128,7 +129,7 @@ class Mask:
                 remains |= _with_neighbours(form, self._remains_in(form))
         for each, in_request in zip(exchanges, hidden, strict=True):
             remains |= _with_neighbours(each.sent, in_request)
-            for reply in each.replies:
+            for reply in replies_of(each):
                 found.update(reply[start:end] for start, end in protocol.issued_credentials(reply))
         mask = copy(self) if found == self._secrets else Mask(protocol, found)
         mask._remains = remains

@@ -17,6 +17,7 @@ from backtalk._model.case import (
     Step,
     Transfer,
 )
+from backtalk._model.connections import replies_of
 from backtalk._model.outcome import CLOSING_LABELS, CONNECT_LABEL, Push, State
 from backtalk._target.client.client import Client
 
@@ -98,7 +99,7 @@ class Clients:
     def _filled(self, message: Message) -> Message:
         """An echo looks at all clients' replies. A reference that has no value takes another's."""
         if message.has_echoes:
-            message = message.with_echoes([r for each in self._exchanges for r in each.replies])
+            message = message.with_echoes([r for e in self._exchanges for r in replies_of(e)])
         if Reference not in map(type, message.segments):
             return message
         issued: dict[str, bytes] = {}

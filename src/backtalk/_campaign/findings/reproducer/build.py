@@ -9,6 +9,7 @@ from backtalk._campaign.findings.faults import FAULTS, describe_all, is_same_fau
 from backtalk._campaign.findings.reproducer import player
 from backtalk._campaign.findings.reproducer.source import Script
 from backtalk._model.case import Case, Close, Echo, Length, Message, Open, Reference, Segment, Send
+from backtalk._model.connections import replies_of
 from backtalk._model.events import Finding, Kind, Reproducer
 from backtalk._model.outcome import Exchange, Outcome
 from backtalk._protocols.echoes import learn
@@ -38,7 +39,7 @@ def with_echoes_only(case: Case, runs: Sequence[Sequence[Exchange]]) -> Case:
         step.with_message(_as_sent(step.message, exchange.sent)) if type(step) is Send else step
         for step, exchange in zip(case, first[1:], strict=False)
     )
-    recorded, *live = ([b"".join(each.replies) for each in run] for run in (first, *others))
+    recorded, *live = ([b"".join(replies_of(each)) for each in run] for run in (first, *others))
     return learn(steps, recorded, live).case
 
 
