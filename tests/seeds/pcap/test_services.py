@@ -58,7 +58,7 @@ def test_what_is_asked_for_and_absent_is_an_error(tmp_path):
             Reading(tmp_path, talk(80, HTTP), **wanted)
     with pytest.raises(SetupError, match="no requests over udp"):
         Reading(tmp_path, talk(80, HTTP), transport=Transport.UDP)
-    with pytest.raises(SetupError, match="link type 105, which is not read"):
+    with pytest.raises(SetupError, match="does not read: 1 with link type 105"):
         Reading(tmp_path, pcap([b"wireless"], 105))
 
 

@@ -1,5 +1,6 @@
 """Reading a capture: one pass to see what it holds, and one to gather the chosen conversations."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO
 
@@ -8,6 +9,7 @@ from backtalk._model.events import Notice
 from backtalk._model.protocol import Protocol
 from backtalk._model.recording import NothingWanted, Recording, Wanted
 from backtalk._model.settings.target import Transport
+from backtalk._model.text import counted
 from backtalk._seeds.pcap import tcp, udp
 from backtalk._seeds.pcap.containers import Container
 from backtalk._seeds.pcap.conversations import CapturedConversation, oriented, salvaged
@@ -19,6 +21,7 @@ MAX_WANTED_PACKETS = 1_000_000
 MAX_CONVERSATIONS = 100_000
 
 _MOST_WARNINGS = 5
+_MOST_KINDS = 6
 
 
 class Collector:
@@ -127,10 +130,15 @@ class Capture:
             warnings[_MOST_WARNINGS:] = [f"{self._name} has {more:,} more such flaws."]
         for text in (*self._flaws(), *warnings):
             self._notify(Notice(text, warning=True))
+        if (chatter := self._decoder.chatter) and not self._decoder.unread:
+            text = (
+                f"{self._name}: left out {counted(chatter.total(), 'packet')} of the network's own"
+            )
+            self._notify(Notice(f"{text}: {_kinds(chatter)}."))
         return recordings
 
     def _packets(self) -> Iterator[Packet]:
-        self._decoder = Decoder()
+        self._decoder = Decoder(self._wanted.port)
         return self._decoder.packets(self._container)
 
     def _gather(
@@ -192,15 +200,22 @@ class Capture:
         decoder, flaws = self._decoder, []
         if self._container.damage:
             flaws.append(f"{self._name} {self._container.damage}; only what is whole is used.")
-        for link_type, count in decoder.unknown_links.most_common(1):
+        if decoder.unread:
+            unread = decoder.unread + decoder.chatter
+            packets = counted(unread.total(), "packet")
             flaws.append(
-                f"{self._name} has {count:,} packets of link type {link_type}, which is not read."
+                f"{self._name} has {packets} that backtalk does not read: {_kinds(unread)}."
             )
         if count := decoder.cut_in_headers:
             flaws.append(f"A short snap length cut the headers of {count:,} of its packets.")
         if count := decoder.headless_datagrams:
-            flaws.append(f"{self._name} lacks the first fragment of {count:,} UDP datagrams.")
+            flaws.append(f"{self._name} lacks the first fragment of {count:,} packets.")
         return flaws
+
+
+def _kinds(counts: Counter[str]) -> str:
+    text = ", ".join(f"{count:,} with {kind}" for kind, count in counts.most_common(_MOST_KINDS))
+    return f"{text} and others" if len(counts) > _MOST_KINDS else text
 
 
 def _guess(name: str, port: int) -> str:

@@ -26,7 +26,9 @@ _BOMB_RECORDS = 50_000
 _NANOSECOND_MAGIC = pcap.TCPDUMP_MAGIC_NANO, pcap.PMUDPCT_MAGIC_NANO
 _SMALLEST_BLOCK_BYTES = 12
 _SUFFIX_OF_ORDER = {b"\x1a\x2b\x3c\x4d": "", b"\x4d\x3c\x2b\x1a": "LE"}
-_PACKET_BLOCKS = {pcapng.PCAPNG_BT_EPB: "EnhancedPacketBlock", pcapng.PCAPNG_BT_PB: "PacketBlock"}
+_PACKET_BLOCKS = {pcapng.PCAPNG_BT_EPB: "8x5I", pcapng.PCAPNG_BT_PB: "8xHxx4I"}
+"""The layouts of the interface, the time's two halves, and the lengths as kept and as sent."""
+_PACKET_START = 28
 
 
 class CapturedFrame(NamedTuple):
@@ -48,7 +50,7 @@ class _Damage(Exception):
     """Nothing after this point can be read."""
 
 
-def header_of(layout: type[dpkt.Packet], data: bytes) -> Any:  # noqa: ANN401
+def _header_of(layout: type[dpkt.Packet], data: bytes) -> Any:  # noqa: ANN401
     """The fixed fields, and the rest as `.data`. Raises `struct.error` if they are not all there.
 
     dpkt's constructors would go on to decode whatever is nested inside, to any depth.
@@ -65,19 +67,20 @@ class Container:
         self._file, self._name = file, name
         self._stream: IO[bytes] | gzip.GzipFile = file
         self._bytes_read = self._records = self._frames = 0
+        self._size = file.seek(0, os.SEEK_END)
         self._is_at_end = False
         self.damage = ""
         """Why the last iteration ended early."""
 
     def __iter__(self) -> Iterator[CapturedFrame]:
-        if self._file.seek(0, os.SEEK_END) > MAX_CAPTURE_BYTES:
+        if self._size > MAX_CAPTURE_BYTES:
             raise self._too_large()
         self._file.seek(0)
         compressed = self._file.read(2) == GZIP_MAGIC
         self._file.seek(0)
         self._stream = gzip.GzipFile(fileobj=self._file, mode="rb") if compressed else self._file
         self._bytes_read = self._records = self._frames = 0
-        self._is_at_end = False
+        self._is_at_end, self.damage = False, ""
         try:
             magic = self._read_all(4)
             for frame in self._pcapng() if magic == PCAPNG_MAGIC else self._pcap(magic):
@@ -90,6 +93,15 @@ class Container:
         except (struct.error, zlib.error, gzip.BadGzipFile):
             self.damage = f"is damaged after packet {self._frames:,}"
 
+    @property
+    def frames_read(self) -> int:
+        return self._frames
+
+    @property
+    def share_read(self) -> float:
+        """How much of the file the last iteration has gone through."""
+        return self._file.tell() / self._size
+
     def _pcap(self, magic: bytes) -> Iterator[CapturedFrame]:
         number = int.from_bytes(magic)
         record_layout = pcap.MAGIC_TO_PKT_HDR[number]
@@ -97,13 +109,13 @@ class Container:
         # The upper bits say whether frames end in a checksum.
         link_type = layout(magic + self._read_all(layout.__hdr_len__ - 4)).linktype & 0xFFFF
         tick_s = 1e-9 if number in _NANOSECOND_MAGIC else 1e-6
+        fields = struct.Struct(">4I" if magic[0] == 0xA1 else "<4I").unpack_from
         while head := self._next_record(record_layout.__hdr_len__):
-            record = header_of(record_layout, head)
-            if not record.caplen and not record.len:
+            seconds, ticks, kept, length = fields(head)
+            if not kept and not length:
                 raise _Damage("holds an empty record")
-            data = self._read(self._checked(record.caplen))
-            time_s = record.tv_sec + record.tv_usec * tick_s
-            yield CapturedFrame(time_s, 0, link_type, data, max(record.len, record.caplen))
+            data = self._read(self._checked(kept))
+            yield CapturedFrame(seconds + ticks * tick_s, 0, link_type, data, max(length, kept))
 
     def _pcapng(self) -> Iterator[CapturedFrame]:
         interfaces: list[_Interface] = []
@@ -117,16 +129,14 @@ class Container:
                     raise _Damage(f"declares more than {_MAX_INTERFACES:,} interfaces")
                 interfaces.append(_interface(block, suffix, order))
             elif kind in _PACKET_BLOCKS:
-                layout = getattr(pcapng, _PACKET_BLOCKS[kind] + suffix)
-                record, start = header_of(layout, block), layout.__hdr_len__ - 4
-                interface = _declared(interfaces, record.iface_id)
-                ticks = record.ts_high << 32 | record.ts_low
-                time_s = interface.offset_s + ticks * interface.tick_s
-                if not self._is_at_end and start + record.caplen > len(block) - 4:
+                layout = order + _PACKET_BLOCKS[kind]
+                number, high, low, kept, length = struct.unpack_from(layout, block)
+                interface = _declared(interfaces, number)
+                time_s = interface.offset_s + (high << 32 | low) * interface.tick_s
+                if not self._is_at_end and _PACKET_START + kept > len(block) - 4:
                     raise _Damage("is damaged")
-                data = block[start : start + record.caplen]
-                length = max(record.pkt_len, record.caplen)
-                yield CapturedFrame(time_s, record.iface_id, interface.link_type, data, length)
+                data = block[_PACKET_START : _PACKET_START + kept]
+                yield CapturedFrame(time_s, number, interface.link_type, data, max(length, kept))
             elif kind == pcapng.PCAPNG_BT_SPB:
                 interface = _declared(interfaces, 0)
                 (length,) = struct.unpack_from(order + "I", block, 8)
@@ -157,8 +167,10 @@ class Container:
         self._records += 1
         if self._stream is not self._file:
             self._refuse_bomb()
-        first = b"" if self._is_at_end else self._read(1, may_end=True)
-        return first and first + self._read_all(head_length - 1)
+        head = b"" if self._is_at_end else self._read(head_length, may_end=True)
+        if 0 < len(head) < head_length:
+            raise _Damage("is cut short")
+        return head
 
     def _read(self, length: int, may_end: bool = False) -> bytes:
         try:
@@ -206,7 +218,7 @@ def _declared(interfaces: list[_Interface], number: int) -> _Interface:
 
 def _interface(block: bytes, suffix: str, order: str) -> _Interface:
     layout = getattr(pcapng, "InterfaceDescriptionBlock" + suffix)
-    header, position = header_of(layout, block), layout.__hdr_len__ - 4
+    header, position = _header_of(layout, block), layout.__hdr_len__ - 4
     tick_s, offset_s = 1e-6, 0
     while position + 8 <= len(block):
         code, length = struct.unpack_from(order + "HH", block, position)

@@ -1,120 +1,28 @@
-"""From frames to TCP segments and UDP datagrams, with IP fragments put together."""
+"""From frames to TCP segments and UDP datagrams, wherever those are nested.
+
+Headers are read with `struct`, as dpkt's classes take several times as long.
+"""
 
 import struct
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from ipaddress import ip_address
 from itertools import count
 from typing import NamedTuple
 
-from dpkt import arp, ethernet, ip, ip6, sll, sll2, tcp, udp
+from dpkt import arp, ip
 
 from backtalk._model.settings.target import Transport
-from backtalk._seeds.pcap.containers import CapturedFrame, header_of
+from backtalk._seeds.pcap import links
+from backtalk._seeds.pcap.containers import CapturedFrame
+from backtalk._seeds.pcap.fragments import Fragments, IpPayload
+from backtalk._seeds.pcap.links import MALFORMED, MAX_NESTED_HEADERS, Unread
 
-_MAX_PENDING = 128
-_MAX_DATAGRAM_BYTES = 1 << 16
-_LIFETIME_S = 60
-_ARRIVED = b"\1"
-
-_ETHERNET, _COOKED, _COOKED_2 = 1, 113, 276
-# Before the IP header, whose first byte tells its version: BSD's loopbacks, and raw IP's numbers.
-_PLAIN_HEADER_BYTES = {0: 4, 108: 4, 12: 0, 14: 0, 101: 0, 228: 0, 229: 0}
-_VLAN_TYPES = ethernet.ETH_TYPE_8021Q, ethernet.ETH_TYPE_8021AD, ethernet.ETH_TYPE_QINQ1
-_MAX_NESTED_HEADERS = 8
-_IP6_OPTIONS = ip.IP_PROTO_HOPOPTS, ip.IP_PROTO_ROUTING, ip.IP_PROTO_DSTOPTS
-_TRANSPORTS = {ip.IP_PROTO_TCP: Transport.TCP, ip.IP_PROTO_UDP: Transport.UDP}
-
-
-class IpPayload(NamedTuple):
-    time_s: float
-    vantage: int
-    source: bytes
-    destination: bytes
-    protocol: int
-    data: bytes
-    missing: int
-    id: int
-    offset: int
-    has_more: bool
-
-
-class _Datagram:
-    def __init__(self, first_seen: IpPayload, is_repeat: bool) -> None:
-        self.first_seen = first_seen
-        self.is_repeat = is_repeat
-        """A datagram with this id was just completed, so these fragments may be duplicates."""
-        self._data, self._arrived = bytearray(), bytearray()
-        self._length: int | None = None
-
-    def contradicts(self, fragment: IpPayload) -> bool:
-        """Whether the fragment belongs to another datagram that reuses this id."""
-        start, end = fragment.offset, fragment.offset + len(fragment.data)
-        if abs(fragment.time_s - self.first_seen.time_s) > _LIFETIME_S:
-            return True
-        is_filled = self._arrived.count(_ARRIVED, start, end) == end - start
-        return self.is_repeat and is_filled and self._data[start:end] != fragment.data
-
-    def add(self, fragment: IpPayload) -> None:
-        start, end = fragment.offset, fragment.offset + len(fragment.data)
-        growth = bytes(max(0, end - len(self._data)))
-        self._data += growth
-        self._arrived += growth
-        if self._arrived.find(0, start, end) >= 0:
-            self._data[start:end] = fragment.data
-            self._arrived[start:end] = _ARRIVED * (end - start)
-        if not fragment.has_more:
-            self._length = end + fragment.missing
-
-    @property
-    def _whole_bytes(self) -> int:
-        hole = self._arrived.find(0)
-        return len(self._arrived) if hole < 0 else hole
-
-    @property
-    def is_complete(self) -> bool:
-        return self._length is not None and self._whole_bytes >= self._length
-
-    def payload(self) -> IpPayload:
-        """The data up to the first hole. Its offset is not 0 if the first fragment is missing."""
-        data = bytes(self._data[: self._whole_bytes][: self._length])
-        missing = (self._length or len(self._data) + 1) - len(data)
-        return self.first_seen._replace(data=data, missing=missing, offset=int(not data))
-
-
-class Fragments:
-    def __init__(self) -> None:
-        self._pending = OrderedDict[object, _Datagram]()
-        self._completed = OrderedDict[object, None]()
-
-    def add(self, payload: IpPayload) -> Iterator[IpPayload]:
-        """Yield the datagram that this completes, and any that are given up as incomplete."""
-        if not payload.offset and not payload.has_more:
-            yield payload
-            return
-        if payload.offset + len(payload.data) > _MAX_DATAGRAM_BYTES:
-            return
-        key = payload.source, payload.destination, payload.protocol, payload.id
-        if key in self._pending and self._pending[key].contradicts(payload):
-            yield from self._give_up(key)
-        if key not in self._pending:
-            self._pending[key] = _Datagram(payload, key in self._completed)
-        self._pending[key].add(payload)
-        if self._pending[key].is_complete:
-            yield self._pending.pop(key).payload()
-            self._completed[key] = None
-        if len(self._pending) > _MAX_PENDING:
-            yield from self._give_up(next(iter(self._pending)))
-        if len(self._completed) > _MAX_PENDING:
-            self._completed.popitem(last=False)
-
-    def unfinished(self) -> Iterator[IpPayload]:
-        for key in list(self._pending):
-            yield from self._give_up(key)
-
-    def _give_up(self, key: object) -> Iterator[IpPayload]:
-        if not (datagram := self._pending.pop(key)).is_repeat:
-            yield datagram.payload()
+_IP4, _IP6 = struct.Struct(">BxHHHBBxx4s4s"), struct.Struct(">4xHBB16s16s")
+_IP6_FRAGMENT, _OPTION = struct.Struct(">BxHI"), struct.Struct(">BB")
+_TCP, _UDP = struct.Struct(">HHIIBB6x"), struct.Struct(">HHHxx")
+_OPTIONS = ip.IP_PROTO_HOPOPTS, ip.IP_PROTO_ROUTING, ip.IP_PROTO_DSTOPTS, ip.IP_PROTO_AH
+_COOKED_ETHERNET = arp.ARP_HRD_ETH.to_bytes(2)
 
 
 class Endpoint(NamedTuple):
@@ -151,126 +59,162 @@ class Packet(NamedTuple):
 class Decoder:
     """Decodes frames, and counts those that it cannot read, to warn the user of them."""
 
-    def __init__(self) -> None:
-        self.unknown_links = Counter[int]()
+    def __init__(self, own_port: int | None = None) -> None:
+        """Datagrams to `own_port` are the server's, even if that is a tunnel's port."""
+        self.unread, self.chatter = Counter[str](), Counter[str]()
         self.cut_in_headers = 0
         self.headless_datagrams = 0
+        self._tunnel_ports = links.TUNNEL_PORTS - {own_port}
+        self._fragments = Fragments()
         self._sightings = count()
 
     def packets(self, frames: Iterable[CapturedFrame]) -> Iterator[Packet]:
-        fragments = Fragments()
+        found: list[Packet] = []
         for frame in frames:
+            missing = frame.wire_length - len(frame.data)
             try:
-                if payload := self._ip_payload(frame):
-                    for whole in fragments.add(payload):
-                        yield from self._packet(whole)
-            except struct.error:
-                self.cut_in_headers += len(frame.data) < frame.wire_length
-        for rest in fragments.unfinished():
-            yield from self._packet(rest)
+                data = links.in_frame(frame.link_type, frame.data)
+                vantage = self._vantage(frame, data)
+                self._take(_ip_payload(data, missing, frame.time_s, vantage), found)
+            except (Unread, struct.error) as error:
+                self._count(error, missing)
+            yield from found
+            found.clear()
+        for rest in self._fragments.unfinished():
+            self._open_reassembled(rest, found)
+        yield from found
 
-    def _ip_payload(self, frame: CapturedFrame) -> IpPayload | None:
-        if frame.link_type in _PLAIN_HEADER_BYTES:
-            data = frame.data[_PLAIN_HEADER_BYTES[frame.link_type] :]
-        elif frame.link_type in (_ETHERNET, _COOKED, _COOKED_2):
-            data = _after_link_header(frame)
-        else:
-            self.unknown_links[frame.link_type] += 1
-            return None
-        if not data or data[0] >> 4 not in (4, 6):
-            return None
-        vantage = hash((frame.interface, frame.data[: -len(data)]))
+    def _vantage(self, frame: CapturedFrame, ip_packet: bytes) -> int:
+        vantage = hash((frame.interface, frame.data[: -len(ip_packet)]))
         # This header does not name the interface, so a bridge and its port look the same.
-        if frame.link_type == _COOKED and header_of(sll.SLL, frame.data).hrd == arp.ARP_HRD_ETH:
-            vantage = hash((next(self._sightings), vantage))
-        return (_ipv4 if data[0] >> 4 == 4 else _ipv6)(data, frame, vantage)
+        if frame.link_type == links.COOKED and frame.data.startswith(_COOKED_ETHERNET, 2):
+            return hash((next(self._sightings), vantage))
+        return vantage
 
-    def _packet(self, payload: IpPayload) -> Iterator[Packet]:
+    def _count(self, error: Unread | struct.error, missing: int) -> None:
+        if isinstance(error, Unread):
+            (self.chatter if error.is_chatter else self.unread)[error.kind] += 1
+        elif missing:
+            self.cut_in_headers += 1
+        else:
+            self.unread[MALFORMED] += 1
+
+    def _take(self, payload: IpPayload, found: list[Packet], depth: int = 0) -> None:
+        if payload.offset or payload.has_more:
+            for whole in self._fragments.add(payload):
+                self._open_reassembled(whole, found, depth)
+        else:
+            self._open(payload, found, depth)
+
+    def _open_reassembled(self, payload: IpPayload, found: list[Packet], depth: int = 0) -> None:
         if payload.offset:
-            self.headless_datagrams += payload.protocol == ip.IP_PROTO_UDP
+            self.headless_datagrams += 1
             return
         try:
-            protocol, body = _after_options(payload.protocol, payload.data)
-            if protocol not in _TRANSPORTS:
-                return
-            header = header_of(tcp.TCP if protocol == ip.IP_PROTO_TCP else udp.UDP, body)
-        except struct.error:
-            self.cut_in_headers += bool(payload.missing)
-            return
-        numbers: tuple[int, ...] = ()
-        start, length = header.__hdr_len__, len(body) + payload.missing
+            self._open(payload, found, depth)
+        except (Unread, struct.error) as error:
+            self._count(error, payload.missing)
+
+    def _open(self, payload: IpPayload, found: list[Packet], depth: int) -> None:
+        protocol, body = _after_options(payload.protocol, payload.data)
         if protocol == ip.IP_PROTO_TCP:
-            start, numbers = header.off * 4, (header.seq, header.ack, header.flags)
-        elif header.ulen:
-            length = header.ulen
-        if header.__hdr_len__ <= start <= length:
-            data = body[start:length]
-            yield Packet(
-                payload.time_s,
-                _TRANSPORTS[protocol],
-                Endpoint(payload.source, header.sport),
-                Endpoint(payload.destination, header.dport),
-                data,
-                length - start - len(data),
-                payload.id,
-                payload.vantage,
-                *numbers,
-            )
+            found.append(_segment(payload, body))
+            return
+        if protocol == ip.IP_PROTO_UDP:
+            packet = _datagram(payload, body)
+            port = packet.destination.port
+            inner = links.in_udp_tunnel(port, packet.data) if port in self._tunnel_ports else None
+            if inner is None:
+                found.append(packet)
+                return
+        else:
+            inner = links.in_ip_tunnel(protocol, body)
+        if depth == MAX_NESTED_HEADERS:
+            raise Unread(MALFORMED)
+        vantage = hash((payload.vantage, payload.source, payload.destination))
+        self._take(_ip_payload(inner, payload.missing, payload.time_s, vantage), found, depth + 1)
 
 
-def _after_link_header(frame: CapturedFrame) -> bytes:
-    """The bytes after the link header. Empty unless they are IP."""
-    if frame.link_type == _ETHERNET:
-        header = header_of(ethernet.Ethernet, frame.data)
-        kind = header.type
-    else:
-        header = header_of(sll.SLL if frame.link_type == _COOKED else sll2.SLL2, frame.data)
-        kind = header.ethtype
-    for _ in range(_MAX_NESTED_HEADERS):
-        if kind not in _VLAN_TYPES:
-            break
-        header = header_of(ethernet.VLANtag8021Q, header.data)
-        kind = header.type
-    return header.data if kind in (ethernet.ETH_TYPE_IP, ethernet.ETH_TYPE_IP6) else b""
+def _segment(payload: IpPayload, body: bytes) -> Packet:
+    source, destination, seq, ack, words, flags = _TCP.unpack_from(body)
+    start, length = (words >> 4) * 4, len(body) + payload.missing
+    if not _TCP.size <= start <= length:
+        raise Unread(MALFORMED)
+    data = body[start:]
+    return Packet(
+        payload.time_s,
+        Transport.TCP,
+        Endpoint(payload.source, source),
+        Endpoint(payload.destination, destination),
+        data,
+        length - start - len(data),
+        payload.id,
+        payload.vantage,
+        seq,
+        ack,
+        flags,
+    )
 
 
-def _body(data: bytes, start: int, declared_end: int, frame: CapturedFrame) -> tuple[bytes, int]:
+def _datagram(payload: IpPayload, body: bytes) -> Packet:
+    source, destination, length = _UDP.unpack_from(body)
+    length = length or len(body) + payload.missing
+    if length < _UDP.size:
+        raise Unread(MALFORMED)
+    data = body[_UDP.size : length]
+    return Packet(
+        payload.time_s,
+        Transport.UDP,
+        Endpoint(payload.source, source),
+        Endpoint(payload.destination, destination),
+        data,
+        length - _UDP.size - len(data),
+        payload.id,
+        payload.vantage,
+    )
+
+
+def _ip_payload(data: bytes, missing: int, time_s: float, vantage: int) -> IpPayload:
+    """`missing` is how many more bytes the packet had on the wire."""
+    if data and data[0] >> 4 == 6:
+        return _ipv6(data, missing, time_s, vantage)
+    first, end, id, place, ttl, protocol, source, destination = _IP4.unpack_from(data)
+    start = (first & 15) * 4
+    if first >> 4 != 4 or start < _IP4.size:
+        raise Unread(MALFORMED)
+    body, missing = _body(data, start, end, missing)
+    offset, has_more = (place & ip.IP_OFFMASK) * 8, bool(place & ip.IP_MF)
+    return IpPayload(
+        time_s, vantage + ttl, source, destination, protocol, body, missing, id, offset, has_more
+    )
+
+
+def _ipv6(data: bytes, missing: int, time_s: float, vantage: int) -> IpPayload:
+    length, protocol, hops, source, destination = _IP6.unpack_from(data)
+    body, missing = _body(data, _IP6.size, length and _IP6.size + length, missing)
+    protocol, body = _after_options(protocol, body)
+    id = place = 0
+    if protocol == ip.IP_PROTO_FRAGMENT:
+        protocol, place, id = _IP6_FRAGMENT.unpack_from(body)
+        body = body[_IP6_FRAGMENT.size :]
+    offset, has_more = place & ~7, bool(place & 1)
+    return IpPayload(
+        time_s, vantage + hops, source, destination, protocol, body, missing, id, offset, has_more
+    )
+
+
+def _body(data: bytes, start: int, declared_end: int, missing: int) -> tuple[bytes, int]:
     """The body without padding, and its missing bytes. Segmentation offload declares no end."""
-    end = declared_end or len(data) + frame.wire_length - len(frame.data)
+    end = declared_end or len(data) + missing
     body = data[start:end]
     return body, max(0, end - start - len(body))
 
 
-def _ipv4(data: bytes, frame: CapturedFrame, vantage: int) -> IpPayload | None:
-    header = header_of(ip.IP, data)
-    if header.p not in _TRANSPORTS or header.hl * 4 < header.__hdr_len__:
-        return None
-    body, missing = _body(data, header.hl * 4, header.len, frame)
-    return IpPayload(
-        *(frame.time_s, vantage + header.ttl, header.src, header.dst, header.p, body, missing),
-        *(header.id, header.offset * 8, bool(header.mf)),
-    )
-
-
-def _ipv6(data: bytes, frame: CapturedFrame, vantage: int) -> IpPayload:
-    header = header_of(ip6.IP6, data)
-    start = header.__hdr_len__
-    body, missing = _body(data, start, header.plen and start + header.plen, frame)
-    protocol, body = _after_options(header.nxt, body)
-    place = 0, 0, False
-    if protocol == ip.IP_PROTO_FRAGMENT:
-        fragment = header_of(ip6.IP6FragmentHeader, body)
-        protocol, body = fragment.nxt, fragment.data
-        place = fragment.id, fragment.frag_off * 8, bool(fragment.m_flag)
-    return IpPayload(
-        frame.time_s, vantage + header.hlim, header.src, header.dst, protocol, body, missing, *place
-    )
-
-
 def _after_options(protocol: int, body: bytes) -> tuple[int, bytes]:
-    for _ in range(_MAX_NESTED_HEADERS):
-        if protocol not in _IP6_OPTIONS:
+    for _ in range(MAX_NESTED_HEADERS):
+        if protocol not in _OPTIONS:
             break
-        header = header_of(ip6.IP6OptsHeader, body)
-        protocol, body = header.nxt, body[(header.len + 1) * 8 :]
+        following, length = _OPTION.unpack_from(body)
+        size = (length + 2) * 4 if protocol == ip.IP_PROTO_AH else (length + 1) * 8
+        protocol, body = following, body[size:]
     return protocol, body
