@@ -13,7 +13,7 @@ from backtalk._commands.seeds import read_conversations
 from backtalk._model.errors import SetupError
 from backtalk._model.recording import Wanted
 from backtalk._seeds.formats import read_recordings
-from backtalk._seeds.pcap import capture
+from backtalk._seeds.pcap import sampling
 from tests.support.captures import (
     CLIENT,
     DNS_QUERY,
@@ -23,6 +23,7 @@ from tests.support.captures import (
     datagram,
     ethernet,
     fragments,
+    ip,
     pcap,
     pcapng,
 )
@@ -38,6 +39,8 @@ SAMPLES = [
     pcap(MIXED),
     pcapng([(n % 2, ethernet(p) if n % 2 else p) for n, p in enumerate(MIXED)], [101, 1]),
     gzip.compress(pcap(MIXED), mtime=0),
+    pcap([ip("10.1.0.1", "10.1.0.2", 47, b"\0\0\x88\x47\0\1\1\x40" + each) for each in MIXED]),
+    pcap([datagram(CLIENT, ("10.1.0.2", 4789), b"\x08" + bytes(7) + ethernet(p)) for p in FTP]),
     b"# backtalk transcript\nprotocol: ftp\nport: 21\n< 220\\r\\n\n> USER \\x00\n|x 0d 0a # end\n",
     b"\6\0\0\0NOOP\r\n\3\0\0\0PWD",
 ]
@@ -116,9 +119,9 @@ def test_a_capture_over_the_size_limit_is_not_read(tmp_path):
         read_recordings(tmp_path, Wanted(), print)
 
 
-@pytest.mark.parametrize("limit", ["MAX_WANTED_BYTES", "MAX_WANTED_PACKETS", "MAX_CONVERSATIONS"])
+@pytest.mark.parametrize("limit", ["size", "packets", "conversations"])
 def test_too_much_wanted_traffic_is_refused(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(capture, limit, 1)
+    monkeypatch.setattr(sampling, "WHOLE", sampling.WHOLE._replace(**{limit: 1}))
     with pytest.raises(SetupError, match="over the limit"):
         Reading(tmp_path, MIXED, port=2121)
 

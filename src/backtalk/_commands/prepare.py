@@ -114,6 +114,7 @@ def _recordings(
         transport=target.transport,
         protocol=protocol_of(target) if target.protocol else None,
         live_port=cache(lambda: run_job(probe, GreetingJob(), lambda event: None).port),
+        is_sampled=True,
     )
     return [
         each for path in files for each in read_recordings(path, wanted, notify, only=files[path])

@@ -135,3 +135,61 @@ def test_between_equal_ports_the_protocol_shows_the_client(tmp_path):
     answer = DNS_QUERY[:2] + b"\x81" + DNS_QUERY[3:]
     packets = [datagram(server, client, answer), datagram(client, server, DNS_QUERY)]
     assert Reading(tmp_path, packets).scripts == [[b"<" + answer, b">" + DNS_QUERY]]
+
+
+def exchange(client, server, *script):
+    routes = {b">": (client, server), b"<": (server, client)}
+    return [datagram(*routes[each[:1]], each[1:]) for each in script]
+
+
+def sip(method):
+    return b"%b sip:a SIP/2.0\r\nCSeq: 1 %b\r\n\r\n" % (method, method)
+
+
+@pytest.mark.parametrize("wanted", [{}, {"protocol": "sip"}, {"port": 5060}])
+def test_a_server_that_asks_first_on_an_equal_port_is_still_the_server(tmp_path, wanted):
+    server, ok = ("10.0.0.9", 5060), b"SIP/2.0 200 OK\r\n\r\n"
+    call = [b"<" + sip(b"OPTIONS"), b">" + ok, b">" + sip(b"INVITE"), b"<" + ok, b">" + sip(b"ACK")]
+    ping = [b"<" + sip(b"OPTIONS"), b">" + ok, b">" + sip(b"REGISTER"), b"<" + ok]
+    packets = exchange(("10.0.0.1", 5060), server, *call)
+    packets += exchange(("10.0.0.2", 5060), server, *ping)
+    reading = Reading(tmp_path, packets, **wanted)
+    assert (reading.scripts, reading.warnings) == ([call, ping], "")
+
+
+def test_a_stray_reply_between_equal_ports_is_no_request(tmp_path):
+    server, answer = ("10.0.0.9", 53), b"<" + DNS_QUERY[:2] + b"\x81" + DNS_QUERY[3:]
+    packets = exchange(("10.0.0.1", 53), server, answer)
+    for host in ("10.0.0.2", "10.0.0.3"):
+        packets += exchange((host, 53), server, b">" + DNS_QUERY, answer)
+    assert Reading(tmp_path, packets).scripts == [[b">" + DNS_QUERY, answer]] * 2
+
+
+def test_an_answer_to_a_group_is_no_request(tmp_path):
+    group, answer = ("224.0.0.251", 5353), DNS_QUERY[:2] + b"\x84" + DNS_QUERY[3:]
+    packets = [datagram(("10.0.0.1", 5353), group, DNS_QUERY)]
+    packets += [datagram(("10.0.0.2", 5353), group, answer)]
+    assert Reading(tmp_path, packets).scripts == [[b">" + DNS_QUERY]]
+
+
+@pytest.mark.parametrize("ports", [(7000, 7000), (50000, 1500)])
+@pytest.mark.parametrize(
+    "script",
+    [
+        [b"<220 notes\r\n", b">NEW a\r\n", b"<200 ok\r\n"],
+        [b"<OK ready\n", b">FROB\n", b"<ERR what\n"],
+        [b"<+OK\r\n", b">UIDL\r\n", b"<+OK\r\n1 a\r\n.\r\n"],
+    ],
+)
+def test_a_server_that_speaks_first_is_told_by_its_statuses(tmp_path, script, ports):
+    client, server = ("10.0.0.1", ports[1]), ("10.0.0.2", ports[0])
+    for packets in (talk(ports[0], script, ports[1])[2:], exchange(client, server, *script)):
+        reading = Reading(tmp_path, packets)
+        assert (reading.scripts, reading.warnings) == ([script], "")
+
+
+def test_a_guess_between_equal_ports_names_the_address(tmp_path):
+    reading = Reading(tmp_path, exchange(("10.0.0.1", 7000), ("10.0.0.2", 7000), *UNKNOWN))
+    assert reading.scripts == [UNKNOWN]
+    assert "10.0.0.2:7000 is taken for it" in reading.warnings
+    assert "--port" not in reading.warnings

@@ -1,98 +1,26 @@
 """Reading a capture: one pass to see what it holds, and one to gather the chosen conversations."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from typing import IO
 
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
-from backtalk._model.protocol import Protocol
 from backtalk._model.recording import NothingWanted, Recording, Wanted
 from backtalk._model.settings.target import Transport
 from backtalk._model.text import counted
-from backtalk._seeds.pcap import tcp, udp
+from backtalk._seeds.pcap import sampling
+from backtalk._seeds.pcap.collector import Collector
 from backtalk._seeds.pcap.containers import Container
-from backtalk._seeds.pcap.conversations import CapturedConversation, oriented, salvaged
+from backtalk._seeds.pcap.conversations import CapturedConversation, salvaged
 from backtalk._seeds.pcap.packets import Decoder, Packet
 from backtalk._seeds.pcap.services import CapturedService, Survey, chosen, listed
 
-MAX_WANTED_BYTES = 256 << 20
-MAX_WANTED_PACKETS = 1_000_000
-MAX_CONVERSATIONS = 100_000
-
 _MOST_WARNINGS = 5
 _MOST_KINDS = 6
-
-
-class Collector:
-    def __init__(
-        self, ports: Collection[tuple[Transport, int]], protocol: Protocol | None, name: str
-    ) -> None:
-        self._protocol, self._name = protocol, name
-        self._ports = {kind: {port for each, port in ports if each is kind} for kind in Transport}
-        self._segments: dict[object, list[Packet]] = {}
-        self._flows = udp.UdpFlows(self._ports[Transport.UDP])
-        self.other_packets = 0
-
-    def conversations(self, packets: Iterable[Packet]) -> list[CapturedConversation]:
-        """The conversations on the wanted ports, in the order in which they began."""
-        size = count = 0
-        for packet in packets:
-            if not self._add(packet):
-                self.other_packets += 1
-                continue
-            size, count = size + len(packet.data), count + 1
-            if size > MAX_WANTED_BYTES:
-                raise self._too_much(f"{MAX_WANTED_BYTES >> 20} MiB")
-            if count > MAX_WANTED_PACKETS:
-                raise self._too_much(f"{MAX_WANTED_PACKETS:,} packets")
-            if len(self._segments) + len(self._flows.found) > MAX_CONVERSATIONS:
-                raise self._too_much(f"{MAX_CONVERSATIONS:,} conversations")
-        timed = [*self._connections(), *map(self._of_flow, self._flows.found.values())]
-        return [conversation for _, conversation in sorted(timed, key=lambda each: each[0])]
-
-    def _add(self, packet: Packet) -> bool:
-        if packet.transport is Transport.UDP:
-            return self._flows.add(packet)
-        ports = self._ports[Transport.TCP]
-        if packet.source.port not in ports and packet.destination.port not in ports:
-            return False
-        self._segments.setdefault(packet.ends, []).append(packet)
-        return True
-
-    def _too_much(self, limit: str) -> SetupError:
-        return SetupError(
-            f"The wanted traffic in {self._name} is over the limit of {limit}.",
-            "Keep a part of it: editcap -r FILE SMALLER 1-10000",
-        )
-
-    def _connections(self) -> Iterator[tuple[float, CapturedConversation]]:
-        ports = self._ports[Transport.TCP]
-        for segments in self._segments.values():
-            segments.sort(key=lambda packet: packet.time_s)
-            for packets in tcp.connections(segments):
-                first, client = packets[0], tcp.opener(packets)
-                way = CapturedConversation(
-                    Transport.TCP, first.source, first.destination, list(tcp.pieces(packets))
-                )
-                if client is None:
-                    way = oriented(way, self._protocol, ports)
-                elif client != way.client:
-                    way = way.swapped()
-                if way.server.port in ports:
-                    yield first.time_s, way
-
-    def _of_flow(self, flow: udp.UdpFlow) -> tuple[float, CapturedConversation]:
-        client, server, first = flow.client, flow.server, flow.datagrams[0][1]
-        pieces = [
-            tcp.Piece(client if from_client else server, packet.data, packet.missing)
-            for from_client, packet in udp.without_duplicates(flow.datagrams)
-        ]
-        conversation = CapturedConversation(Transport.UDP, client, server, pieces)
-        ports = self._ports[Transport.UDP]
-        if client.port in ports and udp.is_bootp_request(first) is None:
-            conversation = oriented(conversation, self._protocol, ports)
-        return first.time_s, conversation
+_CUTTING = "editcap -r FILE SMALLER 1-10000"
 
 
 class Capture:
@@ -103,23 +31,29 @@ class Capture:
         self._name, self._wanted, self._notify = name, wanted, notify
         spoken = wanted.protocol.transports if wanted.protocol else tuple(Transport)
         self._transports = (wanted.transport,) if wanted.transport else spoken
+        self._limits = sampling.SAMPLE if wanted.is_sampled else sampling.WHOLE
+        self._has_more = False
+        """A limit ended the last pass before the file's end."""
 
     def recordings(self) -> list[Recording]:
         """Raises `NothingWanted` rather than return none."""
+        if not self._wanted.is_sampled:
+            self._refuse_at_a_glance()
         conversations = self._on_given_port() or self._of_chosen_services()
         recordings, warnings = [], []
         for each in conversations:
             protocol = self._wanted.protocol
-            if self._container.damage or any(piece.lost for piece in each.pieces):
+            is_cut = each.is_cut or self._has_more or bool(self._container.damage)
+            if is_cut or any(piece.lost for piece in each.pieces):
                 protocol = protocol or next(iter(each.speaks()), None)
             if protocol and each.transport is not protocol.transport:
                 protocol = protocol.over(each.transport)
             name = f"{self._name} ({each})"
-            recording, losses = salvaged(each, name, protocol, bool(self._container.damage))
+            recording, losses = salvaged(each, name, protocol, is_cut)
             if any(turn.from_client for turn in recording.turns):
                 recordings.append(recording)
             if each.is_guessed:
-                warnings.append(_guess(name, each.server.port))
+                warnings.append(_guess_in(name, each))
             warnings += losses
         if not recordings:
             raise NothingWanted(
@@ -135,20 +69,71 @@ class Capture:
                 f"{self._name}: left out {counted(chatter.total(), 'packet')} of the network's own"
             )
             self._notify(Notice(f"{text}: {_kinds(chatter)}."))
-        return recordings
+        return self._sample(recordings, conversations) if self._wanted.is_sampled else recordings
+
+    def _sample(
+        self, recordings: list[Recording], conversations: Sequence[CapturedConversation]
+    ) -> list[Recording]:
+        taken, left_out = sampling.varied_sample(recordings)
+        steps = []
+        if self._has_more:
+            frames, share = self._container.frames_read, self._container.share_read
+            steps.append(f"read its first {frames:,} packets ({max(share, 0.01):.0%} of the file)")
+        if left_out:
+            steps.append(f"took {len(taken):,} varied conversations of {len(recordings):,}")
+        if count := sum(each.is_cut for each in conversations):
+            steps.append(f"kept only the start of {counted(count, 'very long conversation')}")
+        if steps:
+            text = (
+                f"{self._name} holds more than a campaign can use, so backtalk {', '.join(steps)}."
+            )
+            self._notify(Notice(f"{text} To choose for yourself, keep a part: {_CUTTING}", True))
+        return taken
 
     def _packets(self) -> Iterator[Packet]:
-        self._decoder = Decoder(self._wanted.port)
-        return self._decoder.packets(self._container)
+        self._decoder, self._has_more = Decoder(self._wanted.port), False
+        frames = iter(self._container)
+        yield from self._decoder.packets(islice(frames, self._limits.frames))
+        self._has_more = next(frames, None) is not None
 
     def _gather(
         self, ports: Collection[tuple[Transport, int]]
     ) -> tuple[list[CapturedConversation], int]:
         """The conversations in which the client sent something, and the count of other packets."""
-        collector = Collector(ports, self._wanted.protocol, self._name)
-        found = collector.conversations(self._packets())
-        asking = [each for each in found if any(p.sender == each.client for p in each.pieces)]
-        return asking, collector.other_packets
+        collector = Collector(ports, self._wanted.protocol, self._limits)
+        collector.take(self._packets())
+        if collector.is_over_limit and not self._wanted.is_sampled:
+            raise self._too_much("The")
+        self._has_more |= collector.is_over_limit
+        return collector.conversations(), collector.other_packets
+
+    def _refuse_at_a_glance(self) -> None:
+        """Reading all the way up to a limit can take a minute."""
+        wanted, limits = self._wanted, self._limits
+        # Counted first, as a small file need not be decoded, and nothing need be kept of it.
+        count = sum(1 for _ in islice(self._container, sampling.GLANCE_FRAMES))
+        if (share := self._container.share_read * sampling.GLANCE_MARGIN) >= 1:
+            return
+
+        def packets() -> Iterator[Packet]:
+            return Decoder(wanted.port).packets(islice(self._container, count))
+
+        ports = [(each, wanted.port) for each in self._transports if wanted.port]
+        if not ports:
+            services = Survey(wanted.protocol, limits.conversations).services(packets())
+            possible = [each for each in services if each.transport in self._transports]
+            with suppress(SetupError):  # the rest of the file may settle the choice
+                ports = [(e.transport, e.port) for e in chosen(possible, wanted, self._name)]
+        collector = Collector(ports, wanted.protocol, limits.times(share))
+        collector.take(packets())
+        if collector.is_over_limit:
+            raise self._too_much(f"Judged by its first {count:,} packets, the")
+
+    def _too_much(self, lead: str) -> SetupError:
+        return SetupError(
+            f"{lead} wanted traffic in {self._name} is over the limit of {self._limits}.",
+            f"Give the capture to `fuzz -i`, which takes a sample, or keep a part: {_CUTTING}",
+        )
 
     def _on_given_port(self) -> list[CapturedConversation]:
         if (port := self._wanted.port) is None:
@@ -163,7 +148,7 @@ class Capture:
 
     def _of_chosen_services(self) -> list[CapturedConversation]:
         wanted = self._wanted
-        services = Survey(wanted.protocol).services(self._packets())
+        services = Survey(wanted.protocol, self._limits.conversations).services(self._packets())
         possible = [each for each in services if each.transport in self._transports]
         taken = [] if wanted.only_this_port else chosen(possible, wanted, self._name)
         if not taken:
@@ -174,7 +159,8 @@ class Capture:
             text += f", as it has no requests to port {wanted.port}" if wanted.port else ""
             self._notify(Notice(f"{text}. Left out {listed(others)}." if others else f"{text}."))
         for each in taken:
-            if each.is_guessed:
+            # Between equal ports the port is right either way, and each conversation has a warning.
+            if each.is_guessed and not each.has_equal_ports:
                 self._notify(Notice(_guess(self._name, each.port), warning=True))
         return self._gather([(each.transport, each.port) for each in taken])[0]
 
@@ -185,6 +171,12 @@ class Capture:
         if wanted.only_this_port:
             kind.append(f"to port {wanted.port}")
         problem = [f"There are no {' '.join(kind)} in {self._name}.", *self._flaws()]
+        if self._has_more:
+            return NothingWanted(
+                f"There are no {' '.join(kind)} in the first {self._limits.frames:,} packets of"
+                f" {self._name}, and a campaign reads no more.",
+                "Take the server's traffic from all of it first: backtalk import FILE --port N",
+            )
         if services:
             return NothingWanted(
                 " ".join([*problem, f"It holds {listed(services)}."]),
@@ -216,6 +208,16 @@ class Capture:
 def _kinds(counts: Counter[str]) -> str:
     text = ", ".join(f"{count:,} with {kind}" for kind, count in counts.most_common(_MOST_KINDS))
     return f"{text} and others" if len(counts) > _MOST_KINDS else text
+
+
+def _guess_in(name: str, conversation: CapturedConversation) -> str:
+    if conversation.client.port != conversation.server.port:
+        return _guess(name, conversation.server.port)
+    return (
+        f"{name}: both sides use one port, and nothing that they say shows which is the server, so"
+        f" {conversation.server} is taken for it. If that is wrong, `backtalk import` the capture,"
+        " and swap > and < in the transcript."
+    )
 
 
 def _guess(name: str, port: int) -> str:

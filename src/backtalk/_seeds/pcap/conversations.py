@@ -1,5 +1,6 @@
 """One conversation in a capture: which side is the server, and what is left if packets are lost."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -7,13 +8,15 @@ from functools import cache
 from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Boundaries, Recording, Turn
 from backtalk._model.settings.target import Transport
-from backtalk._protocols.detect import recognise
+from backtalk._protocols.detect import count_recognised, recognise
 from backtalk._protocols.registry import BUILTIN_NAMES, builtin_protocol
 from backtalk._seeds.framing import joined, requests_in, whole_length
 from backtalk._seeds.pcap.packets import Endpoint
 from backtalk._seeds.pcap.tcp import Piece
+from backtalk._seeds.pcap.udp import is_group
 
 _FIRST_USER_PORT, _FIRST_EPHEMERAL_PORT = 1024, 32768
+_STATUS = re.compile(rb"[1-5]\d\d[ -]|(?:[+-]|\* )?(?:OK|ERR|ERROR)\b")
 
 _WHOLE_PACKETS = "Capture whole packets with `tcpdump -s 0`."
 
@@ -26,9 +29,17 @@ class CapturedConversation:
     pieces: Sequence[Piece]
     is_guessed: bool = False
     """Nothing but the port numbers or who spoke first says which is the server."""
+    is_cut: bool = False
+    """Its later packets were not read."""
+    began_s: float = 0
+    ended_s: float = 0
 
     def __str__(self) -> str:
         return f"{self.client} to {self.server}"
+
+    @property
+    def has_request(self) -> bool:
+        return any(piece.sender == self.client for piece in self.pieces)
 
     def swapped(self) -> "CapturedConversation":
         return replace(self, client=self.server, server=self.client)
@@ -52,22 +63,48 @@ def oriented(
     """Decide which side is the server, without a handshake. The first speaker comes as client."""
     both = conversation, conversation.swapped()
     own_ports = protocol.usual_ports if protocol else ()
-    for fits in (
+    for fit in (
         lambda way: way.server.port in server_ports,
-        lambda way: bool(protocol and way.speaks(protocol)),
+        lambda way: _fit_of_requests(way, protocol) if protocol else 0,
         lambda way: way.server.port in own_ports,
-        lambda way: bool(way.speaks()),
+        lambda way: _fit_of_requests(way, None),
+        _has_only_statuses,
         lambda way: way.server.port in _usual_ports(),
         lambda way: way.server.port < _FIRST_USER_PORT,
     ):
-        if len(fitting := list(filter(fits, both))) == 1:
-            return fitting[0]
+        one, other = map(fit, both)
+        if one != other:
+            return both[one < other]
     client, server = conversation.client.port, conversation.server.port
     if conversation.transport is Transport.TCP:
         return replace(both[client < server], is_guessed=True)
     if server < _FIRST_EPHEMERAL_PORT <= client:
         return conversation
     return replace(both[client < _FIRST_EPHEMERAL_PORT <= server], is_guessed=True)
+
+
+def _fit_of_requests(way: CapturedConversation, protocol: Protocol | None) -> int:
+    """A server may make requests too, as SIP's does, but its client makes more."""
+    recording = way.recording()
+    return max((1 + count_recognised(each, recording) for each in way.speaks(protocol)), default=0)
+
+
+def _has_only_statuses(way: CapturedConversation) -> bool:
+    replies = [turn.data for turn in way.recording().turns if turn.data and not turn.from_client]
+    return bool(replies) and all(map(_STATUS.match, replies))
+
+
+def settled(conversations: Sequence[CapturedConversation]) -> list[CapturedConversation]:
+    """Replace guesses by what the other conversations show of the same endpoints."""
+    servers = {each.server for each in conversations if not each.is_guessed}
+    result = []
+    for each in conversations:
+        if each.is_guessed and (each.client in servers) != (each.server in servers):
+            # Members answer to the group too, so what is no request there is taken for a reply.
+            is_backwards = each.client in servers or is_group(each.server)
+            each = replace(each.swapped() if is_backwards else each, is_guessed=False)
+        result.append(each)
+    return result
 
 
 @cache

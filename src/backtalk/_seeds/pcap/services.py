@@ -36,6 +36,7 @@ class CapturedService:
     has_answered: bool = False
     is_guessed: bool = True
     """Nothing showed which side is the server, so this port may be a client's."""
+    has_equal_ports: bool = False
 
     def __str__(self) -> str:
         count = counted(self.conversations, "conversation")
@@ -49,18 +50,24 @@ class _Flow:
     packets: list[Packet] = field(default_factory=list)
     is_reply_port: bool = False
     has_reply_elsewhere: bool = False
+    _finished: set[Endpoint] = field(default_factory=set)
 
     def add(self, packet: Packet) -> None:
+        if packet.source in self._finished:
+            return
         own = [each for each in self.packets if each.source == packet.source]
         room = _OPENING_BYTES - sum(len(each.data) for each in own)
         is_news = packet.data or (packet.flags & TH_SYN and not own)
-        if is_news and room > 0 and len(own) < _OPENING_PACKETS:
+        if room <= 0 or len(own) == _OPENING_PACKETS:
+            self._finished.add(packet.source)
+        elif is_news:
             self.packets.append(packet._replace(data=packet.data[:room], missing=0))
 
 
 class Survey:
-    def __init__(self, protocol: Protocol | None) -> None:
-        self._protocol = protocol
+    def __init__(self, protocol: Protocol | None, enough: int) -> None:
+        """It ends once a service that can be the user's has more than `enough` conversations."""
+        self._protocol, self._enough, self._has_enough = protocol, enough, False
         self._services: dict[tuple[Transport, int], CapturedService] = {}
         self._server_ports = defaultdict[Transport, set[int]](set)
         self._flows = OrderedDict[object, _Flow]()
@@ -71,6 +78,8 @@ class Survey:
         for packet in packets:
             if packet.data or packet.flags & TH_SYN:
                 self._add(packet)
+                if self._has_enough:
+                    break
         # A handshake settles the direction of other conversations with the same port.
         for flow in sorted(self._flows.values(), key=lambda flow: not tcp.opener(flow.packets)):
             self._judge(flow)
@@ -108,12 +117,17 @@ class Survey:
         service = self._services.get(key) or CapturedService(transport, port)
         service.conversations += 1
         service.has_answered |= flow.has_reply_elsewhere or len(speakers) > 1
+        service.has_equal_ports |= conversation.client.port == port
         service.is_guessed &= conversation.is_guessed
         if service.conversations <= _SAMPLES:
             if not service.protocol and (candidates := conversation.speaks()):
                 service.protocol = " or ".join(each.name for each in candidates)
             if self._protocol and not service.is_wanted_protocol:
                 service.is_wanted_protocol = bool(conversation.speaks(self._protocol))
+        if service.conversations > self._enough:
+            has_standard = self._protocol and self._protocol.usual_ports
+            is_possible = not (has_standard or _is_background(service))
+            self._has_enough |= service.is_wanted_protocol or is_possible
         is_usual = self._protocol and port in self._protocol.usual_ports
         is_known = service.protocol or service.is_wanted_protocol or is_usual
         if is_known or len(self._services) < _MAX_UNKNOWN_SERVICES:

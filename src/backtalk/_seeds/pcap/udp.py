@@ -27,7 +27,7 @@ class UdpFlow:
 def answers_from_another_port(request: Packet, packet: Packet) -> bool:
     return (
         packet.destination == request.source
-        and (packet.source.address == request.destination.address or _is_group(request.destination))
+        and (packet.source.address == request.destination.address or is_group(request.destination))
         and abs(packet.time_s - request.time_s) < _REPLY_WAIT_S
     )
 
@@ -39,7 +39,7 @@ def is_bootp_request(packet: Packet) -> bool | None:
     return None
 
 
-def _is_group(endpoint: Endpoint) -> bool:
+def is_group(endpoint: Endpoint) -> bool:
     """Broadcast, as far as that shows without a netmask, or multicast."""
     address = endpoint.address
     return address[0] == 0xFF or (len(address) == 4 and (address[0] >= 224 or address[3] == 0xFF))
@@ -61,14 +61,18 @@ class UdpFlows:
             return self._add_on_reply_port(packet)
         from_client = is_bootp_request(packet)
         is_bootp = from_client is not None
-        if from_client is None:
-            # Between two such ports, the first to speak stands for the client.
-            is_reply = source.port in self._ports and (destination, source.port) in self.found
-            from_client = destination.port in self._ports and not is_reply
+        key: object
+        if from_client is not None:
+            key = packet.data[_BOOTP_CLIENT]
+        elif source.port not in self._ports:
+            key, from_client = (source, destination.port), True
+        elif destination.port not in self._ports:
+            key, from_client = (destination, source.port), False
+        else:
+            key, from_client = self._between_server_ports(packet)
         client, server = (source, destination) if from_client else (destination, source)
-        key = packet.data[_BOOTP_CLIENT] if is_bootp else (client, server.port)
         flow = self.found.get(key)
-        if flow is None and not is_bootp and _is_group(client):
+        if flow is None and not is_bootp and is_group(client):
             flow = self._latest_by_client_port.get(client.port)
         if flow is None:
             flow = self.found[key] = UdpFlow(client, server)
@@ -76,6 +80,17 @@ class UdpFlows:
         flow.unanswered = packet if from_client else None
         self._latest_by_client[client] = self._latest_by_client_port[client.port] = flow
         return True
+
+    def _between_server_ports(self, packet: Packet) -> tuple[object, bool]:
+        """The first to speak stands for the client here, until what they say is looked at."""
+        source, destination = packet.source, packet.destination
+        # Whoever has asked a group may be answered by any host.
+        if (destination, source.port) in self.found:
+            return (destination, source.port), False
+        if is_group(destination) or (source, destination.port) in self.found:
+            return (source, destination.port), True
+        flow = self.found.get(packet.ends)
+        return packet.ends, flow is None or flow.client == source
 
     def _add_on_reply_port(self, packet: Packet) -> bool:
         if flow := self._latest_by_client.get(packet.destination):
