@@ -154,3 +154,13 @@ def test_a_callbacks_failure_does_not_stop_the_conversation():
     failing = SCRIPT.replace("return node.render().upper()", "raise BoofuzzFailure(message='no')")
     description = load(failing)
     assert converse(description, "answer", "quit")[-1] == description.render("quit")
+
+
+def test_a_size_may_lie_inside_the_encoded_block_that_it_measures():
+    script = """
+s_initialize("frame")
+with s_block("all", encoder=lambda data: bytes(byte ^ 1 for byte in data)):
+    s_size("all", length=1)
+    s_string("ab")
+"""
+    assert load(script).render("frame") == bytes.fromhex("02 60 63")

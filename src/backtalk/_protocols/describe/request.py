@@ -84,6 +84,8 @@ class Request:
             for each in within
             if is_computed(each)
             and not (each is node and covers_itself and name not in _reads(node))
+            # A block around the field is drafted, with zeros in the field's place.
+            and not (covers_itself and isinstance(each, Block) and _holds(each, node))
             and not (measures and each is not node and isinstance(each, Field) and each.size)
         ]
 
@@ -140,6 +142,10 @@ def walk(node: Node) -> Iterator[Node]:
     yield node
     for child in node.children if isinstance(node, Block) else ():
         yield from walk(child)
+
+
+def _holds(block: Block, node: Node) -> bool:
+    return any(each is node for each in walk(block))
 
 
 def is_computed(node: Node) -> bool:

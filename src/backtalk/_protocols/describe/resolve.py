@@ -49,6 +49,9 @@ class Sending:
         self._blocks: dict[str, Block] = {}
         self._parts: dict[int, bytes] = {}
         self._encoded: dict[str, bytes] = {}
+        self._unfinished: list[int] = []
+        """The segments that are being computed, and are zeros until then."""
+        self._drafts: set[tuple[str, int]] = set()
         for index, segment in enumerate(message.segments):
             if type(segment) is Open:
                 self._starts[segment.field] = index
@@ -122,6 +125,7 @@ class Sending:
         if index in self._parts:
             return self._parts[index]
         value = segment.default if isinstance(segment, Reference | Echo) else b""
+        self._unfinished.append(index)
         if type(segment) is Length:
             self._parts[index] = bytes(segment.width)
             value = segment.encode(len(self._span(segment.field, only_size=True)))
@@ -129,6 +133,7 @@ class Sending:
             self._parts[index] = bytes(node.size or len(value))
             computed = call_for_bytes(node.source.compute, self, self._described.key(node.name))
             value = value if computed is None else computed
+        self._unfinished.remove(index)
         self._parts[index] = value
         return value
 
@@ -140,13 +145,32 @@ class Sending:
         block = self._blocks.get(key)
         if block is None:
             return self._join(key, only_size)
+        start, end = self._starts.get(key, 0), self._ends.get(key, 0)
+        if any(start < index < end for index in self._unfinished):
+            return self._draft(key, only_size)
         if key not in self._encoded:
             self._encoded[key] = b""
-            if not block.when or _call(block.when[1], self.field(block.when[0]), key):
-                data = self._join(key, only_size=False)
-                encoded = call_for_bytes(block.encoder, data, key) if block.encoder else None
-                self._encoded[key] = data if encoded is None else encoded
+            self._encoded[key] = self._encode(key, only_size=False)
         return self._encoded[key]
+
+    def _draft(self, key: str, only_size: bool) -> bytes:
+        """A block as a size or checksum inside it sees it. In a mutant, it may lie in itself."""
+        attempt = key, len(self._unfinished)
+        if attempt in self._drafts:
+            return b""
+        self._drafts.add(attempt)
+        try:
+            return self._encode(key, only_size)
+        finally:
+            self._drafts.remove(attempt)
+
+    def _encode(self, key: str, only_size: bool) -> bytes:
+        block = self._blocks[key]
+        if block.when and not _call(block.when[1], self.field(block.when[0]), key):
+            return b""
+        data = self._join(key, only_size)
+        encoded = call_for_bytes(block.encoder, data, key) if block.encoder else None
+        return data if encoded is None else encoded
 
     def _join(self, key: str, only_size: bool) -> bytes:
         parts = []
