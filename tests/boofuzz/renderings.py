@@ -4,6 +4,7 @@ import base64  # noqa: F401
 import json
 
 from backtalk.boofuzz import *  # noqa: F403
+from backtalk.boofuzz import constants, helpers  # noqa: F401
 
 BODY = "s_block_start('b'); s_string('Some text'); s_word(7); s_block_end()"
 ALGORITHMS = "crc32", "adler32", "md5", "sha1", "ipv4"
@@ -47,6 +48,20 @@ s_block_start('b'); s_size('b', length=2, inclusive=True); s_static('abc'); s_bl
 s_block_start('b'); s_static('abcd'); s_checksum('b', 'ipv4', endian='>'); s_block_end()
 s_block_start('b'); s_static('abcd'); s_checksum('b'); s_size('b'); s_block_end()
 s_size('b'); s_block_start('b', encoder=base64.b64encode); s_string('text'); s_block_end()
+with s_block('b', encoder=flipped): s_size('b', length=1); s_string('ab')
+with s_block('b', encoder=base64.b64encode): s_size('b', length=2); s_string('text')
+with s_block('b', encoder=flipped): s_checksum('b'); s_size('b', math=abs); s_static('a')
+with s_block('b', encoder=flipped): s_size('b'); s_static('a'); s_checksum('b')
+with s_block('a'), s_block('b', encoder=base64.b64encode): s_size('a'); s_static('abc')
+with s_aligned(4, name='b'): s_size('b', length=1); s_static('abcd')
+s_word(helpers.crc16('text')); s_word(helpers.crc16('text', 7)); s_dword(helpers.crc32(b'a'))
+s_word(helpers.ipv4_checksum(b'odd')); s_word(helpers.udp_checksum(b'a', b'1234', b'5678'))
+s_static(helpers.ip_str_to_bytes('10.0.0.1')); s_static(helpers.str_to_bytes('é'))
+s_static(helpers.calculate_four_byte_padding('a')); s_static(helpers.hex_to_hexstr(b'ab'))
+s_static(helpers.uuid_str_to_bin(helpers.uuid_bin_to_str(bytes(range(16)))))
+s_word(constants.DEFAULT_WEB_UI_PORT); s_word(ip_constants.UDP_MAX_PAYLOAD_IPV4_THEORETICAL)
+s_static('a'); request = list(REQUESTS.values())[-1]
+request = blocks.Request('r', children=[primitives.Word('w', 1, endian=constants.BIG_ENDIAN)])
 s_group('g', ['x', 'y']); s_block_start('b', group='g'); s_string('text'); s_block_end()
 s_block_start('a'); s_size('.x'); s_string('one', name='x'); s_block_end(); s_static('!', 'x')
 with s_block('outer'), s_block('inner'): s_static('in')
@@ -89,6 +104,10 @@ request = Request('r', [Aligned('a', 3, children=[Static('s', 'a')]), Checksum('
         for test in tests
     ),
 ]
+
+
+def flipped(data):
+    return bytes(byte ^ 1 for byte in data)
 
 
 def rendered(line):

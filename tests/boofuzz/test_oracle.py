@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -35,3 +36,20 @@ def test_each_primitive_and_block_renders_as_in_boofuzz(tmp_path):
     assert not [each for each in theirs.values() if each.startswith("error")]
     different = {line: (theirs[line], ours[line]) for line in theirs if theirs[line] != ours[line]}
     assert different == {line: tuple(map(repr, pair)) for line, pair in DIFFERENCES.items()}
+
+
+def test_the_submodules_that_scripts_use_have_boofuzzs_names(tmp_path):
+    if not BOOFUZZ.exists():
+        pytest.skip("run testbed/boofuzz.sh first")
+    listing = """
+import inspect, json, sys, boofuzz
+homes = [(getattr(getattr(boofuzz, name), "__module__", ""), name) for name in boofuzz.__all__]
+homes += [("boofuzz.exception", name) for name, _ in inspect.getmembers(boofuzz.exception, callable)
+          if name[0].isupper()]
+homes += [("boofuzz", name) for name in boofuzz.__all__]
+print(json.dumps([each for each in homes if each[0].startswith("boofuzz")]))
+"""
+    homes = renderings(BOOFUZZ, listing, tmp_path)
+    assert len(homes) > 100
+    for module, name in homes:
+        assert hasattr(import_module(f"backtalk.{module}"), name), (module, name)

@@ -1,5 +1,6 @@
 """Scripts as boofuzz's users write them, given to --spec."""
 
+import shutil
 import socket
 import subprocess
 import sys
@@ -7,8 +8,9 @@ import sys
 import pytest
 
 from backtalk._model.errors import SetupError
-from backtalk._protocols.describe.load import run_program
+from backtalk._protocols.describe.load import load_description, run_program
 from backtalk._protocols.registry import builtin_protocol
+from backtalk._seeds.files import read_spec
 
 IMPORT = "from backtalk.boofuzz import *\n"
 SCRIPT = """
@@ -164,3 +166,71 @@ with s_block("all", encoder=lambda data: bytes(byte ^ 1 for byte in data)):
     s_string("ab")
 """
     assert load(script).render("frame") == bytes.fromhex("02 60 63")
+
+
+def test_the_usual_submodules_can_be_imported():
+    script = """
+from backtalk.boofuzz import connections, constants, helpers, monitors, sessions, utils
+from backtalk.boofuzz.blocks.request import Request
+from backtalk.boofuzz.constants import *
+from backtalk.boofuzz.exception import BoofuzzTargetConnectionReset
+from backtalk.boofuzz.monitors.base_monitor import BaseMonitor
+from backtalk.boofuzz.primitives import *
+from backtalk.boofuzz.utils.debugger_thread_simple import DebuggerThreadSimple
+import backtalk.boofuzz.primitives.string
+
+session = sessions.Session(target=sessions.Target(connections.TCPSocketConnection("::1", 1)))
+session.connect(Request("a", [Static("ip", helpers.ip_str_to_bytes("1.2.3.4") + bytes(1))]))
+"""
+    assert load(script).render("a") == b"\1\2\3\4\0"
+    for line in ("import backtalk.boofuzz.pgraph", "from backtalk.boofuzz.utils import scada"):
+        with pytest.raises(SetupError, match=r"line 2: .*(pgraph|scada).* does not support"):
+            load(line)
+
+
+NEIGHBOURS = {
+    "fuzz.py": f"{IMPORT}import json, defs, base.login\nfrom tests import WORD\n"
+    "session = Session()\nsession.connect(s_get('user'))\n"
+    "session.connect('user', base.login.request(WORD), defs.late)\nsession.fuzz()\n",
+    "defs.py": f"{IMPORT}s_initialize('user')\ns_string('USER a')\n"
+    "def late(*_, node, **__):\n    from base import tail\n    return node.render() + tail.END\n",
+    "base/login.py": f"{IMPORT}from .inner import VERB\n"
+    "def request(word):\n    return Request('pass', [String('s', VERB + word)])\n",
+    "base/inner/__init__.py": "from ..verbs import VERB\n",
+    "base/verbs.py": "VERB = 'PASS '\n",
+    "base/tail.py": "END = b'!'\n",
+    "tests.py": "WORD = 'b'\n",
+    "json.py": "raise SystemExit\n",
+    "unused.py": "SECRET = 1\n",
+}
+
+
+def saved(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return read_spec(folder / "fuzz.py")
+
+
+def test_neighbours_are_kept_with_the_script_and_seen_by_it_alone(tmp_path):
+    for folder in (tmp_path / "one", tmp_path / "other"):
+        files = saved(folder, NEIGHBOURS)
+        shutil.rmtree(folder)
+        assert converse(load_description(files), "user", "pass") == [b"USER a", b"PASS b!"]
+    assert len(files) == len(NEIGHBOURS) - 2
+    assert not {"defs", "base"} & sys.modules.keys()
+    assert not hasattr(sys.modules["tests"], "WORD")
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("\n1 / 0", r"verbs\.py, line 2: ZeroDivisionError"),
+        ("\n\nVERB = (", r"verbs\.py, line 3: SyntaxError"),
+        ("import base.gone", r"verbs\.py, line 1: .* named 'base\.gone'.* script's folder"),
+        ("from boofuzz import *", r"verbs\.py, line 1: this imports boofuzz"),
+    ],
+)
+def test_a_mistake_in_a_neighbour_is_located_there(tmp_path, text, problem):
+    with pytest.raises(SetupError, match=problem):
+        load_description(saved(tmp_path, NEIGHBOURS | {"base/verbs.py": text}))

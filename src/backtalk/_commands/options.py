@@ -30,7 +30,7 @@ from backtalk._model.settings.search import VARIANTS, Search
 from backtalk._model.settings.target import Inputs, Limits, Remote, Target
 from backtalk._model.settings.workers import AUTO_JOBS, ClusterSettings, Command, WorkerSettings
 from backtalk._protocols.registry import DESCRIBED
-from backtalk._seeds.files import name_and_source, read_text
+from backtalk._seeds.files import name_and_source, read_spec
 
 _ENDPOINT = re.compile(r"(?:\[([\w:.%-]+)\]|([\w.-]+)):(\d{1,5})", re.A)
 
@@ -178,7 +178,7 @@ def _refuse_conflicts(values: Given) -> None:
 
 def _read_specs(values: Given) -> tuple[tuple[str, str], ...]:
     paths = dict.fromkeys(values.get("specs", ()))
-    return tuple((str(path), read_text(path, "--spec")) for path in paths)
+    return tuple(file for path in paths for file in read_spec(path))
 
 
 def _shared_paths(values: Given) -> tuple[Path, ...]:

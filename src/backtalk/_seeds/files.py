@@ -12,6 +12,8 @@ from typing import IO, Any
 import webencodings
 
 from backtalk._model.errors import SetupError
+from backtalk._protocols.describe.load import is_program
+from backtalk._protocols.describe.neighbours import find_neighbours, stored_name
 from backtalk._protocols.registry import ALIASES
 
 MAX_FILE_BYTES = 16 << 20
@@ -138,6 +140,20 @@ def name_and_source(given: str) -> tuple[str, str]:
     if given.lower().endswith(".py"):
         return f"{Path(given).stem}.py", read_text(Path(given), "-p")
     return ALIASES.get(given.lower(), given.lower()), ""
+
+
+def read_spec(path: Path) -> list[tuple[str, str]]:
+    """The name and text of a description's file, and of each module beside it that it imports."""
+
+    def read(relative: str) -> str | None:
+        file = folder / relative
+        # A script may well be named after a library that it imports.
+        is_other = os.path.isfile(file) and not file.samefile(path)
+        return read_text(file, "--spec") if is_other else None
+
+    name, text, folder = str(path), read_text(path, "--spec"), path.resolve().parent
+    modules = find_neighbours(text, read) if is_program(name, text) else {}
+    return [(name, text), *((stored_name(name, each), modules[each]) for each in modules)]
 
 
 def read_toml(file: Path) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from backtalk.boofuzz._tree import (
     paths_in,
     unsupported,
 )
+from backtalk.boofuzz.helpers import udp_checksum
 
 __all__ = ["Aligned", "Block", "Checksum", "Mirror", "Repeat", "Request", "Size"]
 
@@ -198,9 +199,8 @@ class Checksum(Element):
 
     def _of_datagram(self, of: str, addresses: list[str]) -> Field:
         def compute(context: Context) -> bytes:
-            data = context.field(of)
-            header = b"".join(map(context.field, addresses)) + b"\0\x11" + len(data).to_bytes(2)
-            return digest_named("ipv4")(header + data)[:: self._step]
+            checksum = udp_checksum(context.field(of), *map(context.field, addresses))
+            return checksum.to_bytes(2)[:: self._step]
 
         return derived.computed(compute, reads=(of, *addresses), size=2)
 

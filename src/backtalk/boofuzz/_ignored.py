@@ -25,6 +25,7 @@ __all__ = [
     "IFuzzLoggerBackend",
     "ISerialLike",
     "ITargetConnection",
+    "MustImplementException",
     "NETCONFConnection",
     "NetworkMonitor",
     "ProcessMonitor",
@@ -36,20 +37,16 @@ __all__ = [
     "SSLSocketConnection",
     "SerialConnection",
     "SerialConnectionLowLevel",
+    "SizerNotUtilizedError",
     "SocketConnection",
+    "SullyRuntimeError",
     "TCPSocketConnection",
     "Target",
     "TimeRepeater",
     "UDPSocketConnection",
     "UnixSocketConnection",
-    "blocks",
-    "exception",
-    "ip_constants",
-    "legos",
     "main_helper",
     "open_test_run",
-    "pedrpc",
-    "primitives",
     "s_hex_dump",
     "s_lego",
     "s_num_mutations",
@@ -79,17 +76,16 @@ class BoofuzzFailure(ValueError):
         super().__init__(message)
 
 
-class _Internals:
-    def __init__(self, name: str) -> None:
-        self._name = name
+class SullyRuntimeError(Exception):
+    """Scripts catch this and the next two. Nothing raises them."""
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise unsupported(
-            f"{self._name}.{name}",
-            "Use only the names that `from backtalk.boofuzz import *` gives.",
-        )
+
+class SizerNotUtilizedError(Exception):
+    pass
+
+
+class MustImplementException(Exception):
+    pass
 
 
 def _refused(name: str, fix: str) -> type:
@@ -107,7 +103,6 @@ BaseMonitor = CallbackMonitor = NetworkMonitor = ProcessMonitor = ProcessMonitor
 FuzzLogger = FuzzLoggerCsv = FuzzLoggerCurses = FuzzLoggerText = Ignored
 IFuzzLogger = IFuzzLoggerBackend = CountRepeater = TimeRepeater = Ignored
 EventHook = ProtocolSession = Repeater = s_hex_dump = Ignored
-pedrpc = Ignored()
 DEFAULT_PROCMON_PORT = 26002
 
 _ONLY_SOCKETS = "backtalk fuzzes servers on TCP, UDP and Unix sockets."
@@ -126,6 +121,3 @@ s_lego = _refused("s_lego", "Write the lego as a block, with s_size for its leng
 s_num_mutations = _refused("s_num_mutations", "Remove it: mutation goes on until --time is up.")
 main_helper = _refused("main_helper", "Make a Session, connect its requests and call fuzz().")
 open_test_run = _refused("open_test_run", "See a campaign with `backtalk status`.")
-blocks, exception, ip_constants, legos, primitives = map(
-    _Internals, ("blocks", "exception", "ip_constants", "legos", "primitives")
-)

@@ -4,7 +4,7 @@
 
 import re
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from backtalk.boofuzz._tree import BIG_ENDIAN, Element, Scope
 
 # fmt: off
 __all__ = [
+    "REQUESTS",
     "s_aligned", "s_bigword", "s_binary", "s_bit", "s_bit_field", "s_bits", "s_block",
     "s_block_end", "s_block_start", "s_byte", "s_bytes", "s_char", "s_checksum", "s_cstring",
     "s_delim", "s_double", "s_dunno", "s_dword", "s_float", "s_from_file", "s_get", "s_group",
@@ -67,6 +68,22 @@ def main_namespace() -> dict[str, Any]:
 def script() -> Script:
     current: Script = main_namespace().setdefault("__backtalk_script__", Script())
     return current
+
+
+class _Requests(Mapping[str, blocks.Request]):
+    """Those of the script that is running."""
+
+    def __getitem__(self, name: str) -> blocks.Request:
+        return script().requests[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(script().requests)
+
+    def __len__(self) -> int:
+        return len(script().requests)
+
+
+REQUESTS = _Requests()
 
 
 def _adding(function: str, kind: Callable[..., Element], order: str) -> Callable[..., None]:

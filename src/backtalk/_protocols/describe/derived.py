@@ -35,11 +35,11 @@ def _crc_table(polynomial: int) -> list[int]:
     return table
 
 
-def _reflected_crc(polynomial: int, start: int, size: int, data: bytes) -> bytes:
-    table, crc = _crc_table(polynomial), start
+def reflected_crc(polynomial: int, crc: int, data: bytes) -> int:
+    table = _crc_table(polynomial)
     for byte in data:
         crc = table[(crc ^ byte) & 0xFF] ^ crc >> 8
-    return (crc ^ start).to_bytes(size)
+    return crc
 
 
 def _internet(data: bytes) -> bytes:
@@ -54,8 +54,8 @@ def _hash(name: str, data: bytes) -> bytes:
 
 NUMERIC: dict[str, Digest] = {
     "crc32": lambda data: zlib.crc32(data).to_bytes(4),
-    "crc32c": partial(_reflected_crc, 0x82F63B78, 0xFFFFFFFF, 4),
-    "crc16": partial(_reflected_crc, 0xA001, 0, 2),
+    "crc32c": lambda data: (reflected_crc(0x82F63B78, 0xFFFFFFFF, data) ^ 0xFFFFFFFF).to_bytes(4),
+    "crc16": lambda data: reflected_crc(0xA001, 0, data).to_bytes(2),
     "adler32": lambda data: zlib.adler32(data).to_bytes(4),
     "ipv4": _internet,
     "sum8": lambda data: bytes([sum(data) & 0xFF]),
