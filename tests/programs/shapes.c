@@ -253,6 +253,11 @@ static int await_either(int epoll, int client)
     struct pollfd both[] = {{client, POLLIN, 0}, {listener, POLLIN, 0}};
     struct epoll_event event;
     fd_set set;
+    if (has("nested")) { /* as where a library hands its epoll set to the program's loop */
+        FD_ZERO(&set);
+        FD_SET(epoll, &set);
+        select(epoll + 1, &set, NULL, NULL, NULL);
+    }
     if (has("poll"))
         return poll(both, 2, -1), both[0].revents ? client : listener;
     if (!has("select"))

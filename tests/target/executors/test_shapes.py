@@ -50,6 +50,7 @@ def assert_fuzzable(target, executor, kind="crash"):
     [
         *[(shape, "snapshot", {}) for shape in ("blocking", "select", "poll", "epoll")],
         ("epoll edge", "snapshot", {}),
+        ("epoll nested", "snapshot", {}),
         ("forks stdio", "snapshot", {}),
         ("threads", "snapshot", {}),
         ("pool", "snapshot", {}),

@@ -66,9 +66,19 @@ def held_files(process: int, descriptors: list[Descriptor]) -> list[os.stat_resu
     return folders + [each.status for each in descriptors]
 
 
-def awaited_descriptors(task: int, call: BlockedCall) -> set[int]:
+def awaited_descriptors(task: int, call: BlockedCall, descriptors: list[Descriptor]) -> set[int]:
+    """With those inside epoll sets, since a library may give its set to the program's own loop."""
+    awaited = _given_descriptors(task, call)
+    unread = {each.fd for each in descriptors if each.name == _EPOLL}
+    while sets := unread & awaited:
+        unread -= sets
+        awaited |= {int(item[0]) for fd in sets for item in _EPOLL_ITEM.findall(_details(task, fd))}
+    return awaited
+
+
+def _given_descriptors(task: int, call: BlockedCall) -> set[int]:
     first, second = call.arguments[:2]
-    if call.number in syscalls.ON_ONE_DESCRIPTOR:
+    if call.number in syscalls.ON_ONE_DESCRIPTOR or call.number in syscalls.EPOLL_WAITS:
         return {first}
     if call.number in syscalls.POLLS:
         polled = _read_memory(task, first, 8 * min(second, _MAX_POLLED))
@@ -77,8 +87,6 @@ def awaited_descriptors(task: int, call: BlockedCall) -> set[int]:
         count = min(first, _MAX_POLLED)
         bits = int.from_bytes(_read_memory(task, second, (count + 7) // 8), "little")
         return {fd for fd in range(count) if bits >> fd & 1}
-    if call.number in syscalls.EPOLL_WAITS:
-        return {int(item[0]) for item in _EPOLL_ITEM.findall(_details(task, first))}
     return set()
 
 

@@ -245,6 +245,6 @@ def find_waiter(processes: dict[int, list[Task]], inodes: Collection[int]) -> Wa
             fds = {each.fd for each in descriptors if each.socket_inode in inodes}
             for task in threads if fds else ():
                 call = task.blocked_call()
-                if call and (awaited := fds & awaited_descriptors(task.id, call)):
+                if call and (awaited := fds & awaited_descriptors(task.id, call, descriptors)):
                     return Waiter(process, task, call, min(awaited), descriptors)
     return None
