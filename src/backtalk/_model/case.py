@@ -60,6 +60,8 @@ class Form(StrEnum):
     """Of a string in HTTP/2's headers that has no Huffman code."""
     WEBSOCKET = "websocket"
     """Of the payload of a masked frame."""
+    COAP = "coap"
+    """The header of a CoAP option. It also holds the option's delta, which is the `width`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,9 @@ class Length:
                 return bytes([max(0, value)]) if value < 127 else b"\x7f" + _varint(value - 127, 1)
             case Form.WEBSOCKET:
                 return _websocket(value % (1 << 64))
+            case Form.COAP:
+                (high, delta), (low, size_bytes) = _nibble(width), _nibble(max(0, value))
+                return bytes([high << 4 | low]) + delta + size_bytes
 
 
 def _ber(value: int, width: int) -> bytes:
@@ -109,6 +114,15 @@ def _websocket(value: int) -> bytes:
     if value < 126:
         return bytes([0x80 | value])
     return b"\xfe" + value.to_bytes(2) if value < 1 << 16 else b"\xff" + value.to_bytes(8)
+
+
+def _nibble(value: int) -> tuple[int, bytes]:
+    """CoAP's four bits for a number, and the bytes that extend them."""
+    if value < 13:
+        return value, b""
+    if value < 269:
+        return 13, bytes([value - 13])
+    return 14, min(value - 269, 0xFFFF).to_bytes(2, "big")
 
 
 Segment = bytes | Reference | Echo | Open | Close | Length

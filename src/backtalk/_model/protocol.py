@@ -107,6 +107,8 @@ class Protocol(ABC):
     uses_login = False
     """Its dialogue answers the server's challenges with `login`."""
     login: Login | None = None
+    login_module = ""
+    """The name of a module that a reproducer gets a copy of, to `answer` challenges with."""
     tls_upgrades: Set[tuple[str, State]] = frozenset()
     """Each a request's label and its reply's state, after which the connection turns to TLS."""
     encrypts = False

@@ -18,7 +18,9 @@ from backtalk._protocols.describe.fields import (
 )
 
 Text = str | bytes
-FormName = Form | Literal["big", "little", "decimal", "hex", "ber", "varint", "hpack", "websocket"]
+FormName = (
+    Form | Literal["big", "little", "decimal", "hex", "ber", "varint", "hpack", "websocket", "coap"]
+)
 HeadName = HeadClass | Literal["length", "marker", "version", "command"]
 
 

@@ -92,6 +92,11 @@ class Number:
                 return int.from_bytes(data[:1]) + Number(form=Form.VARINT).decode(data[1:])
             case Form.WEBSOCKET:
                 return int.from_bytes(data[1:]) if data[1:] else int.from_bytes(data) & 0x7F
+            case Form.COAP:
+                nibble = int.from_bytes(data[:1]) & 15
+                if nibble < 13:
+                    return nibble
+                return 13 + data[-1] if nibble == 13 else 269 + int.from_bytes(data[-2:])
 
 
 @dataclass(frozen=True)

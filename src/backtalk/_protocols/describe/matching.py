@@ -32,6 +32,15 @@ _NUMBERS = {
     Form.BER: re.compile(rb"[\0-\x7f]|\x81.|\x82..|\x83...|\x84....", re.S),
     Form.HPACK: re.compile(rb"[\0-\x7e]|\x7f[\x80-\xff]{0,9}[\0-\x7f]"),
     Form.WEBSOCKET: re.compile(rb"[\x80-\xfd]|\xfe..|\xff.{8}", re.S),
+    # Each of the two nibbles is extended by a byte if it is 13, and by two if it is 14.
+    Form.COAP: re.compile(
+        b"|".join(
+            rb"\x%02x.{%d}" % (high << 4 | low, max(0, high - 12) + max(0, low - 12))
+            for high in range(15)
+            for low in range(15)
+        ),
+        re.S,
+    ),
 }
 
 
