@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 
 from backtalk._campaign.findings.faults import FAULTS
 from backtalk._model.case import Case
+from backtalk._model.connections import half_closed
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
 from backtalk._model.outcome import (
+    CONNECTION_LABELS,
     GREETING_LABEL,
-    RECONNECT_LABEL,
+    SKIPPED_LABEL,
     TRANSFER_LABEL,
     Exchange,
     Outcome,
@@ -18,6 +20,7 @@ from backtalk._model.outcome import (
     Verdict,
 )
 from backtalk._model.protocol import Protocol
+from backtalk._model.settings.target import Transport
 from backtalk._protocols.detect import recognise
 from backtalk._protocols.registry import DESCRIBED
 from backtalk._protocols.tls_client.names import ALERT, CLIENT_HELLO, NOT_TLS
@@ -215,7 +218,8 @@ def _refused_login(protocol: Protocol, length: int, outcome: Outcome) -> Exchang
 
     if outcome.verdict is not Verdict.OK:
         return None
-    steps = [step for step in outcome.exchanges[1:] if step.label != TRANSFER_LABEL]
+    no_requests = TRANSFER_LABEL, SKIPPED_LABEL, *CONNECTION_LABELS
+    steps = [step for step in outcome.exchanges[1:] if step.label not in no_requests]
     if protocol.login_labels:
         # A client may well be turned down once, or challenged, before it gets in.
         logins = [step for step in steps if step.label in protocol.login_labels]
@@ -245,6 +249,10 @@ class Calibrated:
 
 def calibrate(server: Server, seeds: list[Entry], notify: Callable[[Notice], None]) -> Calibrated:
     protocol, outcomes = server.protocol, _play_sample(server, seeds)
+    if not answers(outcomes) and _answers_after_half_close(server, outcomes, _sample(seeds)):
+        notify(Notice("The server answers only after a half-close, so each case ends with one."))
+        seeds = [replace(seed, case=half_closed(seed.case)) for seed in seeds]
+        outcomes = _play_sample(server, seeds)
     respelt = [replace(seed, case=protocol.respell(seed.case)) for seed in seeds]
     requests = sum(outcome.steps_run for outcome in outcomes)
     if respelt != seeds and accepted(protocol, outcomes) < requests:
@@ -258,6 +266,21 @@ def calibrate(server: Server, seeds: list[Entry], notify: Callable[[Notice], Non
         notify(notice)
     played = list(zip(_sample(seeds), outcomes, strict=True))
     return Calibrated(seeds, played, _labels(protocol, seeds), server.sandbox_refusal())
+
+
+def _answers_after_half_close(
+    server: Server, outcomes: Sequence[Outcome], cases: Sequence[Case]
+) -> bool:
+    """One seed is tried, as each of its requests is waited for in vain."""
+    waiting = [
+        case
+        for case, outcome in zip(cases, outcomes, strict=True)
+        if outcome.verdict is Verdict.OK and not outcome.is_final
+    ]
+    if server.address.transport is Transport.UDP or not waiting:
+        return False
+    with server.learning(server.target.timeout_s):
+        return bool(answers([server.play(half_closed(min(waiting, key=len)))]))
 
 
 def seed_notices(
@@ -282,4 +305,4 @@ def _play_sample(server: Server, seeds: list[Entry]) -> list[Outcome]:
 def _labels(protocol: Protocol, seeds: list[Entry]) -> frozenset[str]:
     cases = [*(seed.case for seed in seeds), protocol.case_of(protocol.sample_requests)]
     labels = {protocol.start().send(step.message)[0] for case in cases for step in case}
-    return frozenset({*labels, GREETING_LABEL, TRANSFER_LABEL, RECONNECT_LABEL})
+    return frozenset({*labels, GREETING_LABEL, TRANSFER_LABEL, *CONNECTION_LABELS})

@@ -6,8 +6,9 @@ from time import perf_counter, perf_counter_ns
 from typing import NamedTuple
 
 from backtalk._model.case import Case
+from backtalk._model.connections import ends_half_closed, half_closed
 from backtalk._model.outcome import Outcome
-from backtalk._model.roles import Choice
+from backtalk._model.roles import PROBE, Choice
 from backtalk._search.feedback.statistics import SearchCounters
 from backtalk._search.methods.build import Parts
 
@@ -100,9 +101,12 @@ def mutants_of(
     parts: Parts, choice: Choice, count: int, rng: Random, counters: SearchCounters
 ) -> Iterator[Mutant]:
     """At least `count` mutants, unless a filter drops nearly all."""
+    # Most edits cut a case short, and some servers answer only once the client has finished.
+    half_closes = ends_half_closed(choice.seed.case)
 
     def mutant() -> Mutant:
-        return Mutant(parts.mutator.mutate(choice, rng), parts.mutator.last_mutation)
+        case, mutation = parts.mutator.mutate(choice, rng), parts.mutator.last_mutation
+        return Mutant(half_closed(case) if half_closes and mutation != PROBE else case, mutation)
 
     if parts.filter is None:
         for made in range(0, count, _BATCH):

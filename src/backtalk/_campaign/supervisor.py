@@ -8,9 +8,11 @@ from dataclasses import replace
 from backtalk._campaign.calibrate import Calibrated, shown
 from backtalk._campaign.findings.faults import FAULTS, Fault, History
 from backtalk._model.case import Case
+from backtalk._model.connections import ends_half_closed
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Finding, Kind, Notice
 from backtalk._model.outcome import (
+    CONNECTION_LABELS,
     TRANSFER_LABEL,
     Ending,
     Outcome,
@@ -42,6 +44,7 @@ class _Notices:
         self._labels = calibrated.labels
         self._notify = notify
         self._said: set[object] = set()
+        self._half_closes = all(ends_half_closed(case) for case, _ in calibrated.played)
         # A server that serves one client and exits is meant to.
         endings = {outcome.ending for _, outcome in calibrated.played}
         self._usual = endings if endings == {Ending.EXITED} else set()
@@ -56,6 +59,11 @@ class _Notices:
         if ending in _ENDING_NOTICES and ending not in self._usual and ending not in self._said:
             last, exits = outcome.exchanges[-1], ending is Ending.EXITED
             if not exits and (last.label == TRANSFER_LABEL or not last.sent):
+                return
+            # A server may serve only one client, or one at a time.
+            if any(e.label in CONNECTION_LABELS for e in ([last] if exits else outcome.exchanges)):
+                return
+            if ending is Ending.SILENT and self._half_closes:
                 return
             # An earlier request that is unfinished may have swallowed this one.
             earlier = outcome.exchanges[1:-1]

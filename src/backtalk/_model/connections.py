@@ -33,6 +33,20 @@ def each_alone(case: Case) -> list[Case]:
     return [tuple(steps) for client, steps in alone.items() if client is not None]
 
 
+def one_at_a_time(case: Case) -> Case:
+    """Each client leaves before the next comes, unless one goes on after that."""
+    clients = clients_of_steps(case)
+    known = [each for each in clients if each is not None]
+    if len(known) < len(clients) or known != sorted(known):
+        return case
+    steps: list[Step] = []
+    for step in case:
+        if type(step) in OPENING and steps[-1:] == [Disconnect()]:
+            steps.pop()
+        steps.append(Reconnect() if type(step) in OPENING else step.on(0))
+    return tuple(steps)
+
+
 def open_connections(case: Sequence[Step]) -> list[int]:
     """Those on which a client may still send after these steps, oldest first."""
     numbers = [0]
@@ -47,6 +61,13 @@ def open_connections(case: Sequence[Step]) -> list[int]:
 
 def ends_half_closed(case: Case) -> bool:
     return bool(case) and type(last := case[-1]) is Disconnect and last.how is Closing.HALF_CLOSE
+
+
+def half_closed(case: Case) -> Case:
+    """For a server that answers only once the client has finished."""
+    if not case or type(case[-1]) is Disconnect:
+        return case
+    return *case, Disconnect(case[-1].connection, Closing.HALF_CLOSE)
 
 
 def rebuilt(clients: Sequence[int | None], steps: Sequence[Step]) -> Case:

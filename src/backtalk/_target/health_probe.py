@@ -1,14 +1,24 @@
 """Telling a healthy server from a wedged one, by its replies to the starts of seeds."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from backtalk._model.case import Case
-from backtalk._model.outcome import Exchange, Outcome, State, Verdict
+from backtalk._model.connections import ends_half_closed
+from backtalk._model.outcome import (
+    CONNECT_LABEL,
+    RECONNECT_LABEL,
+    Exchange,
+    Outcome,
+    State,
+    Verdict,
+)
 from backtalk._model.protocol import Protocol
 
 _MAX_PROBES = 3
 _PROBE_STEPS = 2
+_OPENINGS = CONNECT_LABEL, RECONNECT_LABEL
 _UNIFORM_CASES = 16
 _LONGEST_GAP_IF_ODD, _LONGEST_GAP = 64, 500
 # A forked server seldom wedges, and each probe costs it two snapshots.
@@ -34,8 +44,11 @@ def probes_from(protocol: Protocol, played: Sequence[tuple[Case, Outcome]]) -> l
     probes: dict[Case, Probe] = {}
     for case, outcome in played:
         steps = outcome.exchanges[1 : None if outcome.verdict is Verdict.OK else -1]
+        steps = list(takewhile(lambda each: each.label not in _OPENINGS, steps))
         logins = [n for n, each in enumerate(steps, 1) if each.label in protocol.login_labels]
         length = max(logins, default=min(_PROBE_STEPS, len(steps)))
+        if ends_half_closed(case[: len(steps)]) and not any(e.states for e in steps[:-1]):
+            length = len(steps)
         score = health_score(protocol, outcome.exchanges[: length + 1])
         probes.setdefault(case[:length], Probe(case[:length], score, bool(logins)))
     ranked = sorted(probes.values(), key=lambda probe: probe.healthy_score, reverse=True)
