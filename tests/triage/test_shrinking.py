@@ -2,8 +2,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtalk._model.case import Close, Echo, Form, Length, Message, Open, Reference, Send
+from backtalk._model.connections import each_alone
 from backtalk._triage.shrinking import Enough, shrink
 from tests.support import PROTOCOLS, case
+from tests.support.clients import steps as clients
 
 MARGINS = PROTOCOLS["lines"].margins
 
@@ -59,3 +61,36 @@ def test_it_keeps_to_its_bound_and_to_what_it_has_gained():
     assert shrink(whole, holds, MARGINS, 2) == whole[:32]
     assert len(trials) == 2
     assert shrink(whole, tiring, MARGINS, 600) == whole[:16]
+
+
+def test_clients_go_first_and_one_takes_over_the_steps_of_another():
+    whole = clients("0 A", "1 open", "1 X", "2 open", "2 B", "2 reset", "3 open", "3 Y", "0 C")
+
+    def holds(steps):
+        return {b"A\r\n", b"B\r\n", b"C\r\n"} <= set(texts(steps))
+
+    assert shrink(whole, holds, MARGINS, 600) == case("A", "B", "C")
+
+
+def test_clients_overlap_only_if_they_must():
+    whole = clients("0 A", "0 X", "1 open", "2 open", "2 B", "0 C", "1 Y")
+
+    def needs(*conversations):
+        wanted = [case(*each) for each in conversations]
+        return lambda steps: all(
+            any(
+                [step for step in alone if step in sum(wanted, ())] == list(each)
+                for alone in each_alone(steps)
+            )
+            for each in wanted
+        )
+
+    assert shrink(whole, needs("A", "B"), MARGINS, 600) == clients("0 A", "reconnect", "0 B")
+    assert shrink(whole, needs("AC", "B"), MARGINS, 600) == clients("0 A", "1 open", "1 B", "0 C")
+
+
+def test_a_close_at_the_end_stays_and_is_made_a_plain_one():
+    shrunk = shrink(
+        clients("0 A", "0 B", "0 reset"), lambda steps: case("A")[0] in steps, MARGINS, 99
+    )
+    assert shrunk == clients("0 A", "0 close")

@@ -3,11 +3,28 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from backtalk._model.outcome import RECONNECT_LABEL, SKIPPED_LABEL, TRANSFER_LABEL, Exchange
+from backtalk._model.case import Closing
+from backtalk._model.outcome import (
+    CLOSING_LABELS,
+    CONNECT_LABEL,
+    CONNECTION_LABELS,
+    RECONNECT_LABEL,
+    SKIPPED_LABEL,
+    TRANSFER_LABEL,
+    Exchange,
+)
 from backtalk._model.text import counted, printable
 from backtalk._triage.titles import listed_states
 
 _SNIFFED_BYTES = 32
+_ALONE = "the client"
+_REMARKS = {
+    RECONNECT_LABEL: "(a new connection)",
+    CONNECT_LABEL: "({} connects)",
+    CLOSING_LABELS[Closing.CLOSE]: "({} closes its connection)",
+    CLOSING_LABELS[Closing.HALF_CLOSE]: "({} half-closes its connection)",
+    CLOSING_LABELS[Closing.RESET]: "({} resets its connection)",
+}
 
 
 class Line(NamedTuple):
@@ -33,27 +50,42 @@ PAGE = DOCUMENT._replace(hex_bytes=512, has_dumps=True)
 def conversation_lines(
     exchanges: Sequence[Exchange], limits: MessageLimits = DOCUMENT
 ) -> Iterator[Line]:
+    """Where several connections are open at once, each line has its client's number."""
+    is_numbered = any(each.connection for each in exchanges)
+
+    def name(connection: int) -> str:
+        return str(connection + 1) if is_numbered else ""
+
     for index, exchange in enumerate(exchanges):
-        is_request = index and exchange.label != RECONNECT_LABEL
         if exchange.label == SKIPPED_LABEL:
             continue
-        if exchange.label == TRANSFER_LABEL:
-            yield Line("request", f"> ({counted(len(exchange.sent), 'byte')} of data)")
+        client, label = name(exchange.connection), exchange.label
+        is_request = index and label not in CONNECTION_LABELS
+        if label == TRANSFER_LABEL:
+            yield Line("request", f"{client}> ({counted(len(exchange.sent), 'byte')} of data)")
         elif is_request and not exchange.sent:
-            yield Line("request", "> (no bytes)")
+            yield Line("request", f"{client}> (no bytes)")
         elif is_request:
-            for row in _rows(exchange.sent, exchange.label, limits):
-                yield Line("request", f"> {row}")
-            yield from _dump(exchange.sent, limits)
+            yield from _message("request", f"{client}>", exchange.sent, label, limits)
         elif index:
-            yield Line("remark", "(a new connection)")
+            yield Line("remark", _REMARKS[label].format(f"client {client}" if client else _ALONE))
+        # The states of what was pushed come first.
+        meaning = listed_states(exchange.states[-1:] if exchange.pushed else exchange.states)
         if exchange.received:
-            meaning = listed_states(exchange.states) or "(no whole reply)"
-            for row in _rows(exchange.received, meaning, limits):
-                yield Line("reply", f"< {row}")
-            yield from _dump(exchange.received, limits)
+            meaning = meaning or "(no whole reply)"
+            yield from _message("reply", f"{client}<", exchange.received, meaning, limits)
         elif is_request:
-            yield Line("remark", "< (no reply)")
+            yield Line("remark", f"{client}< (no reply)")
+        for connection, received in exchange.pushed:
+            yield from _message("reply", f"{name(connection)}<", received, "(pushed)", limits)
+
+
+def _message(
+    role: Literal["request", "reply"], mark: str, data: bytes, meaning: str, limits: MessageLimits
+) -> Iterator[Line]:
+    for row in _rows(data, meaning, limits):
+        yield Line(role, f"{mark} {row}")
+    yield from _dump(data, limits)
 
 
 def _is_binary(data: bytes) -> bool:

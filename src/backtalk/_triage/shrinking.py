@@ -20,7 +20,7 @@ from backtalk._model.case import (
     Step,
     count_connections,
 )
-from backtalk._model.connections import clients_of_steps, rebuilt
+from backtalk._model.connections import clients_of_steps, one_at_a_time, rebuilt
 
 Margins = Callable[[bytes], tuple[int, int]]
 _Item = TypeVar("_Item")
@@ -117,18 +117,20 @@ class _Shrinker:
         return is_fewer and all(e.connection < MAX_CONNECTIONS for e in case) and self._adopt(case)
 
     def tidy_connections(self) -> None:
-        """Number them without gaps, and keep a reset or a half-close only if it is needed."""
+        """Number them without gaps. Keep a reset, a half-close or an overlap only if needed."""
         if len(numbers := sorted({0, *(e.connection for e in self.best)})) <= numbers[-1]:
             self._adopt([step.on(numbers.index(step.connection)) for step in self.best])
         for index, step in enumerate(self.best):
             if type(step) is Disconnect and step.how is not Closing.CLOSE:
                 case = self.best
                 self._adopt([*case[:index], Disconnect(step.connection), *case[index + 1 :]])
+        if (in_turn := one_at_a_time(self.best)) != self.best:
+            self._adopt(in_turn)
 
     def drop_steps(self) -> None:
         while True:
             before = self.best
-            _drop_runs(before, self._adopt)
+            _drop_runs(before, self._adopt_steps)
             if self.best == before and not self._drop_pair():
                 return
 
@@ -137,8 +139,14 @@ class _Shrinker:
         case = self.best
         pairs = combinations(range(len(case)), 2) if len(case) <= _MOST_STEPS_FOR_PAIRS else ()
         return any(
-            self._adopt([step for n, step in enumerate(case) if n not in pair]) for pair in pairs
+            self._adopt_steps([step for n, step in enumerate(case) if n not in pair])
+            for pair in pairs
         )
+
+    def _adopt_steps(self, steps: Sequence[Step]) -> bool:
+        """A close at the end stays. The client would hang up anyway, but no report would say so."""
+        ends_with_close = [Disconnect in map(type, each[-1:]) for each in (self.best, steps)]
+        return ends_with_close != [True, False] and self._adopt(steps)
 
     def drop_bytes(self) -> None:
         # From the end, so that where the bound cuts it short, the request that fails is done.

@@ -3,13 +3,12 @@
 import re
 import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
 
 from tests.support import PROGRAMS, backtalk, backtalk_json, compile_program
+from tests.support.reproducers import reproduce
 
 pytestmark = pytest.mark.live
 
@@ -27,13 +26,6 @@ WAYS = [
     [*LOGIN, "RESET", "UNDO 99"],
 ]
 FEWEST = {"SIGSEGV in read_item": 2, "SIGFPE in mean": 2, "failed assertion in undo": 3}
-# A network of its own, whose processes all end with the shell.
-OFFLINE = "unshare --user --map-root-user --net --pid --mount-proc --kill-child sh -ec"
-WITH_SERVER = """
-PATH=$PATH:/usr/sbin:/sbin; ip link set lo up
-if [ "$1" ]; then "$1" & until grep -q ':1092 ' /proc/net/tcp; do sleep 0.01; done; fi
-"$0" -I -S reproduce.py
-"""
 
 
 @pytest.fixture(scope="module")
@@ -54,11 +46,6 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def found(folder):
     return {each["title"]: each for each in backtalk_json("findings", folder / "out")}
-
-
-def reproduce(finding_folder, server):
-    command = [*OFFLINE.split(), WITH_SERVER, sys.executable, server]
-    return subprocess.run(command, cwd=finding_folder, capture_output=True, text=True, timeout=100)
 
 
 def test_three_faults_are_three_findings_of_the_fewest_messages(folder, found):

@@ -10,6 +10,7 @@ from backtalk._model.case import Send
 from backtalk._protocols.tls_client.tunnel import Tunnel
 from testbed.examples import STOCK
 from tests.support import PROGRAMS, backtalk, run_cases, target_for
+from tests.support.clients import steps
 from tests.support.tls_peer import HANDSHAKES, REQUEST, Peer, described, talk
 
 pytestmark = pytest.mark.live
@@ -87,3 +88,12 @@ def test_check_says_that_the_handshake_failed(
     assert said in text
     assert ("The TLS handshake failed" in text) == (demand != "nothing")
     assert "Give -p" not in text
+
+
+def test_each_connection_has_its_own_tls(folders, tmp_path):
+    server = "-S", str(PROGRAMS / "tls_lines.py"), str(folders["P-256"]), "upgrade", "nothing", "+"
+    target = target_for(sys.executable, tmp_path, *server, protocol="smtp", tracing=False)
+    talk = steps("0 STARTTLS", "1 open", "1 NOOP", "0 NOOP", "1 STARTTLS", "0 NOOP", "1 NOOP")
+    (outcome,) = run_cases(target, "restart", [talk])
+    assert outcome.path == ["220", "220", "220", "250", "250", "220", "250", "250"]
+    assert len({line.split()[1] for line in outcome.key_log}) == 2

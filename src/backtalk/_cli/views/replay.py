@@ -9,7 +9,7 @@ from backtalk._cli.views.status import show_fields
 from backtalk._commands.check import CheckReport, PlayedSeed
 from backtalk._commands.replay import TERMINAL, FixStatus, Regression, Replayed, conversation_lines
 from backtalk._model.events import Finding
-from backtalk._model.outcome import Ending, Exchange, Verdict
+from backtalk._model.outcome import CONNECTION_LABELS, Ending, Exchange, Verdict
 from backtalk._model.settings.target import Transport
 from backtalk._model.text import counted, output_lines, printable
 from backtalk._triage.titles import listed_states
@@ -63,6 +63,8 @@ def _evidence(finding: Finding, replayed: Replayed) -> str:
     text = f"{cases}, {replayed.tries} runs{' in all' * bool(finding.variants)}, no fault"
     if finding.probe is None:
         last = replayed.outcome.exchanges[-1]
+        if last.label in CONNECTION_LABELS:
+            return printable(text)
         if last.received:
             text += ". The faulty request is now answered"
             text += f" ({listed_states(last.states)})" if last.states else ""
