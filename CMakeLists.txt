@@ -14,6 +14,7 @@ add_compile_options(-Wall -Wextra $<$<BOOL:${BACKTALK_WERROR}>:-Werror>)
 include_directories(native native/preload)
 
 add_library(backtalk-map SHARED native/map.c)
+add_library(backtalk-client SHARED native/client/exchange.c)
 
 file(GLOB preload_sources CONFIGURE_DEPENDS native/preload/*/*.c)
 add_library(backtalk-preload SHARED ${preload_sources})
@@ -50,7 +51,7 @@ target_compile_options(notes-server PRIVATE -O0 -g -UNDEBUG -fstack-protector-st
   -ffile-prefix-map=${CMAKE_SOURCE_DIR}/native/demo/= -ffile-prefix-map=${CMAKE_BINARY_DIR}=.)
 target_link_libraries(notes-server PRIVATE backtalk-runtime)
 
-install(TARGETS backtalk-map backtalk-preload backtalk-ids backtalk-runtime backtalk-go
-  backtalk-go-start notes-server DESTINATION backtalk/_bin)
+install(TARGETS backtalk-map backtalk-client backtalk-preload backtalk-ids backtalk-runtime
+  backtalk-go backtalk-go-start notes-server DESTINATION backtalk/_bin)
 install(FILES native/runtime.go native/demo/notes-server.c DESTINATION backtalk/_bin)
 install(DIRECTORY native/demo/seeds/ DESTINATION backtalk/_bin/notes-seeds)

@@ -26,6 +26,21 @@ EXPORT size_t collect_features(const uint64_t *map, size_t size, uint32_t *out)
     return count;
 }
 
+/* Each edge that `earlier` has a count for gets that count back. */
+EXPORT void put_back_counts(uint8_t *restrict map, const uint8_t *restrict earlier, size_t size)
+{
+    for (size_t edge = 0; edge < size; edge++)
+        map[edge] = earlier[edge] ? earlier[edge] : map[edge];
+}
+
+EXPORT void add_counts(uint8_t *restrict map, const uint8_t *restrict more, size_t size)
+{
+    for (size_t edge = 0; edge < size; edge++) {
+        uint8_t room = (uint8_t)~map[edge];
+        map[edge] += more[edge] < room ? more[edge] : room;
+    }
+}
+
 /* `seen` holds one byte for each edge, and one bit in it for each bucket. */
 EXPORT int has_unseen_feature(const uint32_t *features, size_t count, const uint8_t *seen,
                               size_t seen_size)

@@ -43,6 +43,13 @@ def test_the_planted_faults_are_found_and_reproduce(tmp_path):
     assert status.stability == 1
 
 
+def test_a_fault_in_the_teardown_is_found_though_no_new_edge_leads_to_it(tmp_path):
+    program = compile_program(tmp_path / "parting", PROGRAMS / "parting.c")
+    seeds = [Entry(1, case("NAME guest"))]
+    status, _, findings = campaign(target_for(program, tmp_path), seeds, execs=5000, findings=1)
+    assert (status.executor, list(findings)) == ("snapshot", ["SIGSEGV in say_goodbye"])
+
+
 def test_a_campaign_repeats_itself(tmp_path):
     (status, first, _), (_, second, _) = demo(tmp_path, execs=1200), demo(tmp_path, execs=1200)
     assert status.fuzzing_execs == 1200

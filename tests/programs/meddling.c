@@ -3,6 +3,8 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -127,6 +129,27 @@ static int toggle_unknown(void)
     return persona & SHORT_INODE;
 }
 
+static void meddle_with_connection(const char *request, FILE *reply)
+{
+    int fd = fileno(reply), no_delay = 0, low_water = 0;
+    struct sockaddr_in peer;
+    if (IS("PEER")) {
+        getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
+        getsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &no_delay, &(socklen_t){sizeof(int)});
+        getsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &low_water, &(socklen_t){sizeof(int)});
+        fprintf(reply, "%d %d %d %x", peer.sin_port, no_delay, low_water, fcntl(fd, F_GETFL));
+    } else if (IS("TUNE")) {
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+        setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){2}, sizeof(int));
+        fcntl(fd, F_SETFL, O_APPEND);
+    } else if (IS("DEAFEN") || IS("HANG_UP")) {
+        shutdown(fd, IS("DEAFEN") ? SHUT_RD : SHUT_WR);
+    } else if (IS("UNREAD")) {
+        fputs("\r\n", reply), fflush(reply);
+        poll(&(struct pollfd){fd, POLLRDHUP, 0}, 1, -1);
+    }
+}
+
 static void say_goodbye(void)
 {
     printf("goodbye");
@@ -146,6 +169,7 @@ static void answer(const char *request, const char *argument, FILE *reply)
         pthread_exit(NULL);
     else if (IS("UNKNOWN") && toggle_unknown())
         *argument ? abort() : (void)fputs("changed\r\n500 indeed", reply);
+    meddle_with_connection(request, reply);
     change_memory(request);
     if (change_process(request) < 0)
         fputs("failed", reply);

@@ -10,6 +10,7 @@
 #define IS(name) (!strcoll(request, name))
 
 static void answer(const char *request, const char *argument, FILE *reply);
+static void (*on_leaving)(void);
 
 static int serve(int port)
 {
@@ -28,6 +29,8 @@ static int serve(int port)
             answer(request ? request : "", argument ? argument : "", out);
             fputs("\r\n", out);
         }
+        if (on_leaving)
+            on_leaving();
         fclose(in);
         fclose(out);
     }

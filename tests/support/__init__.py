@@ -92,15 +92,18 @@ def _run_cases(server, kind, cases, prefix, protocol):
         executor = ReconnectExecutor(server)
     else:
         executor = ForkExecutor(server)
-    if kind == "snapshot":
+    if is_snapshot := kind in ("snapshot", "plain", "mutants"):
         executor = SnapshotExecutor(executor)
+        executor.is_native &= kind != "plain"
+        server.may_skip_teardown = kind == "mutants"
     outcomes = [executor.run(each, prefix) for each in cases]
     # Or a snapshot executor that only ever fell back on whole forks would pass for sound.
-    assert kind != "snapshot" or executor.cases_resumed == len(cases), executor.obstacle
+    assert not is_snapshot or executor.cases_resumed == len(cases), executor.obstacle
     return outcomes
 
 
 def run_cases(target, kind, cases, prefix=0, protocol=None):
+    """Two kinds are variants of `snapshot`: "plain" has no C, and "mutants" may skip teardowns."""
     return in_worker(target, _run_cases, kind, cases, prefix, protocol)
 
 

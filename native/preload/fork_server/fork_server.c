@@ -22,13 +22,13 @@
 
 #include "coverage/traps.h"
 #include "faults/faults.h"
+#include "fork_server/resting.h"
 #include "fork_server/restore.h"
-#include "fork_server/rewind.h"
 
 /* glibc reserves this signal for pthread_cancel, so no program can block, ignore or reset it. */
 #define WORKER_SIGNAL 32
 #define MAX_REPAIRS 4096
-/* As si_errno, beside the orders about leaks. */
+/* As si_errno, beside the orders about leaks. A value with it says to keep the connection. */
 #define END_CASE 3
 
 #if defined(__x86_64__)
@@ -110,14 +110,35 @@ static void report(int channel, int32_t first, int32_t second)
     syscall(SYS_write, channel, (int32_t[]){first, second}, 2 * sizeof(int32_t));
 }
 
-/* The child reports (its id, an errno) once it is ready, for each case that it runs. */
+/* Returns 0, or an errno. */
+static int take_new_client(int listener, uint16_t client_port)
+{
+    int connection = listener < 0 ? -1 : accept_client(listener, client_port);
+    if (listener >= 0 && connection < 0)
+        return errno;
+    return restore_descriptors(plan.repairs, plan.repair_count, connection);
+}
+
+/* All is put back before the rest, as the worker sends its next request right behind its order. */
+static struct order rest_with_connection(void)
+{
+    if (restore_descriptors(plan.repairs, plan.repair_count, take_kept_connection()))
+        syscall(SYS_exit_group, 0);
+    return rest(RESTING_WITH_CONNECTION);
+}
+
+/* The child reports (its id, an errno) once it is ready, for each case but those of ORDER_GO_ON. */
 static void begin_case(struct link link, struct order order, int error)
 {
     int keeps_link = order.may_rewind && set_rewind_point(&link, plan.highest_fd, &order);
-    if (!error)
-        error = restore_state(plan.repairs, plan.repair_count, link.listener, order.client_port);
+    if (order.may_rewind == ORDER_TAKE_KEPT)
+        order = rest_with_connection();
+    if (!error && order.may_rewind != ORDER_GO_ON)
+        error = take_new_client(link.listener, order.client_port);
+    start_timers(plan.repairs, plan.repair_count);
     restore_determinism();
-    report(link.channel, getpid(), error);
+    if (order.may_rewind != ORDER_GO_ON)
+        report(link.channel, getpid(), error);
     if (!keeps_link)
         close_link(&link);
 }
@@ -131,6 +152,8 @@ static void serve_forks(struct link link)
         struct order order;
         if (syscall(SYS_read, link.channel, &order, sizeof order) != sizeof order)
             syscall(SYS_exit_group, 0);
+        if (order.may_rewind == ORDER_GO_ON) /* for a child that has since been killed */
+            continue;
         if (order.may_rewind && link.parent_memory < 0)
             link.parent_memory = (int)syscall(SYS_openat, link.proc, "self/mem", O_RDONLY);
         int error = restore_shared_maps();
@@ -175,7 +198,11 @@ static void start_fork_server(ucontext_t *context)
 static void on_worker_signal(int number, siginfo_t *info, void *context)
 {
     if (info->si_code == SI_QUEUE && info->si_errno == END_CASE) {
-        try_to_rewind(0);
+        int connection;
+        if (info->si_ptr && can_keep_connection(&connection))
+            try_to_rewind_under(connection);
+        else
+            try_to_rewind(0);
         syscall(SYS_exit_group, 0);
     }
     if (info->si_code == SI_QUEUE && info->si_errno) { /* about leaks; the wait then goes on */

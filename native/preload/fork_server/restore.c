@@ -3,13 +3,16 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/timerfd.h>
@@ -20,19 +23,21 @@
 
 #define MAX_LEFTOVERS 4096
 
-/* The options that change what a server's reads and writes do, and are zero by default. */
+/* The options that change what a server's reads and writes do. */
 static struct {
-    int level, name;
+    int level, name, is_set;
     socklen_t size;
     char value[sizeof(struct timeval)];
 } options[] = {
     {.level = SOL_SOCKET, .name = SO_RCVTIMEO},  {.level = SOL_SOCKET, .name = SO_SNDTIMEO},
     {.level = SOL_SOCKET, .name = SO_OOBINLINE}, {.level = SOL_SOCKET, .name = SO_LINGER},
     {.level = SOL_SOCKET, .name = SO_KEEPALIVE}, {.level = IPPROTO_TCP, .name = TCP_NODELAY},
+    {.level = SOL_SOCKET, .name = SO_RCVLOWAT},  {.level = IPPROTO_TCP, .name = TCP_CORK},
 };
 
 static struct itimerval alarms[3];
-static int connection_flags;
+static int connection_flags, connection_fd;
+static ino_t connection_inode;
 
 static int is_readable(int fd)
 {
@@ -44,17 +49,19 @@ static int is_readable(int fd)
 static void record_connection(int fd)
 {
     static const char unset[sizeof options[0].value];
+    connection_fd = fd;
     connection_flags = fcntl(fd, F_GETFL);
     for (size_t i = 0; i < COUNT(options); i++) {
         options[i].size = sizeof options[i].value;
-        if (getsockopt(fd, options[i].level, options[i].name, options[i].value, &options[i].size) ||
-            !memcmp(options[i].value, unset, options[i].size))
+        if (getsockopt(fd, options[i].level, options[i].name, options[i].value, &options[i].size))
             options[i].size = 0;
+        options[i].is_set = memcmp(options[i].value, unset, options[i].size) != 0;
     }
 }
 
 void record_state(struct repair *repairs, int count)
 {
+    connection_fd = -1;
     for (size_t i = 0; i < COUNT(alarms); i++)
         syscall(SYS_setitimer, i, &(struct itimerval){0}, &alarms[i]);
     for (struct repair *repair = repairs; repair < repairs + count; repair++) {
@@ -88,16 +95,43 @@ static int accept_from(int listener, uint16_t port)
     return -1;
 }
 
-static int accept_client(int listener, uint16_t port)
+static void set_up_connection(int fd, int is_new)
 {
-    int fd = accept_from(listener, port);
-    if (fd < 0)
-        return -1;
-    fcntl(fd, F_SETFL, connection_flags);
+    syscall(SYS_fcntl, fd, F_SETFL, connection_flags);
     for (size_t i = 0; i < COUNT(options); i++)
-        if (options[i].size)
-            setsockopt(fd, options[i].level, options[i].name, options[i].value, options[i].size);
+        if (is_new ? options[i].is_set : options[i].size > 0)
+            syscall(SYS_setsockopt, fd, options[i].level, options[i].name, options[i].value,
+                    options[i].size);
+}
+
+int accept_client(int listener, uint16_t client_port)
+{
+    int fd = accept_from(listener, client_port);
+    if (fd >= 0)
+        set_up_connection(fd, 1);
     return fd;
+}
+
+static ino_t inode_of(int fd)
+{
+    struct stat status;
+    return raw_syscall(SYS_fstat, fd, (long)&status, 0, 0) || !S_ISSOCK(status.st_mode)
+               ? 0
+               : status.st_ino;
+}
+
+int can_keep_connection(int *connection)
+{
+    if ((*connection = connection_fd) < 0)
+        return 1;
+    if (inode_of(connection_fd) != connection_inode)
+        return 0;
+    /* First, as a low-water mark would hide unread bytes. */
+    set_up_connection(connection_fd, 0);
+    struct pollfd state = {.fd = connection_fd, .events = POLLIN | POLLPRI | POLLRDHUP};
+    int unsent = 0;
+    return syscall(SYS_ppoll, &state, 1, &(struct timespec){0}, NULL, 0) == 0 &&
+           syscall(SYS_ioctl, connection_fd, SIOCOUTQ, &unsent) == 0 && !unsent;
 }
 
 /* Drops the datagrams and errors that an earlier case left, and the peer that it connected to. */
@@ -151,11 +185,6 @@ static int apply(const struct repair *repair, int connection)
             if (syscall(SYS_read, repair->fd, &scratch, sizeof scratch) <= 0)
                 break;
         return 0;
-    case REPAIR_TIMER: /* past our own hook, which would move the fixed clock's due time */
-        return (int)syscall(SYS_timerfd_settime, repair->fd, 0,
-                            &(struct itimerspec){.it_value = from_ns((int64_t)repair->a),
-                                                 .it_interval = from_ns((int64_t)repair->b)},
-                            NULL);
     case REPAIR_CONNECTION:
         return dup3(connection, repair->fd, repair->a ? O_CLOEXEC : 0);
     case REPAIR_EPOLL:
@@ -172,20 +201,30 @@ static int apply(const struct repair *repair, int connection)
     }
 }
 
-int restore_state(const struct repair *repairs, int count, int listener, uint16_t client_port)
+int restore_descriptors(const struct repair *repairs, int count, int connection)
 {
-    int connection = listener < 0 ? -1 : accept_client(listener, client_port);
-    if (listener >= 0 && connection < 0)
-        return errno;
     for (int i = 0; i < count; i++)
         if (apply(&repairs[i], connection) < 0)
             return errno;
-    if (connection >= 0)
+    if (connection >= 0) {
+        connection_inode = inode_of(connection);
         syscall(SYS_close, connection);
+    }
+    return 0;
+}
+
+void start_timers(const struct repair *repairs, int count)
+{
+    /* Past our own hook, which would move the fixed clock's due time. */
+    for (const struct repair *repair = repairs; repair < repairs + count; repair++)
+        if (repair->kind == REPAIR_TIMER)
+            syscall(SYS_timerfd_settime, repair->fd, 0,
+                    &(struct itimerspec){.it_value = from_ns((int64_t)repair->a),
+                                         .it_interval = from_ns((int64_t)repair->b)},
+                    NULL);
     for (size_t i = 0; i < COUNT(alarms); i++)
         if (timerisset(&alarms[i].it_value))
             syscall(SYS_setitimer, i, &alarms[i], NULL);
-    return 0;
 }
 
 static struct determinism at_start;

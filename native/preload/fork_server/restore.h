@@ -36,6 +36,16 @@ int restore_shared_maps(void);
 void record_determinism(void);
 void restore_determinism(void);
 
-/* In each child. `listener` holds the client's new connection, if there is a REPAIR_CONNECTION.
+/* In each child: the client's new connection, set up as the first one was. -1 sets errno. */
+int accept_client(int listener, uint16_t client_port);
+
+/* Whether the next case can take over the connection that `restore_descriptors` was given: it is
+ * still open both ways, and holds no bytes. If so, it is set up anew, and put in `*connection`. */
+int can_keep_connection(int *connection);
+
+/* In each child. `connection` is for REPAIR_CONNECTION, and is closed; -1 if there is none.
  * Returns 0, or an errno. */
-int restore_state(const struct repair *repairs, int count, int listener, uint16_t client_port);
+int restore_descriptors(const struct repair *repairs, int count, int connection);
+
+/* Last before the case begins. */
+void start_timers(const struct repair *repairs, int count);

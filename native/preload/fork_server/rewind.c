@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "coverage/counters.h"
-#include "fork_server/rewind.h"
+#include "fork_server/resting.h"
 
 /* glibc keeps the values of later keys in allocated memory, which a signal handler cannot get. */
 #define KEYS_IN_PLACE 32
@@ -20,11 +20,11 @@
 static struct rewinder {
     ucontext_t rewind_point, on_own_stack;
     struct order order;
-    int is_recorded, status;
+    int is_recorded, status, keeps_connection, has_connection;
     char stack[64 << 10];
 } *rewinder;
 static long owner;
-static int channel;
+static int channel, kept_connection;
 static pthread_key_t thread_end;
 
 static void run_on_own_stack(void (*function)(void))
@@ -40,13 +40,22 @@ static void record(void)
     setcontext(&rewinder->rewind_point);
 }
 
+struct order rest(int how)
+{
+    struct order order;
+    shared_memory()->resting = how;
+    if (syscall(SYS_read, channel, &order, sizeof order) != sizeof order)
+        syscall(SYS_exit_group, 0);
+    return order;
+}
+
 static void rewind_and_rest(void)
 {
     if (!restore_process() || !restore_pages())
         syscall(SYS_exit_group, rewinder->status);
-    shared_memory()->resting = 1 | (rewinder->status & 0xff) << 8;
-    if (syscall(SYS_read, channel, &rewinder->order, sizeof(struct order)) != sizeof(struct order))
-        syscall(SYS_exit_group, 0);
+    rewinder->order = rewinder->keeps_connection ? (struct order){.may_rewind = ORDER_TAKE_KEPT}
+                                                 : rest(RESTING | (rewinder->status & 0xff) << 8);
+    rewinder->keeps_connection = 0;
     setcontext(&rewinder->rewind_point);
 }
 
@@ -61,6 +70,26 @@ void try_to_rewind(int status)
     if (rewinder->is_recorded > 0 && process_is_restorable())
         run_on_own_stack(rewind_and_rest);
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+}
+
+void try_to_rewind_under(int connection)
+{
+    if (!owner || owner != syscall(SYS_getpid))
+        return;
+    rewinder->has_connection = connection >= 0;
+    rewinder->keeps_connection =
+        connection < 0 || syscall(SYS_dup3, connection, kept_connection, O_CLOEXEC) >= 0;
+    try_to_rewind(0);
+}
+
+int take_kept_connection(void)
+{
+    if (!rewinder->has_connection)
+        return -1;
+    int connection = (int)syscall(SYS_dup, kept_connection);
+    /* Or the client would not see the server close it. */
+    syscall(SYS_dup3, channel, kept_connection, O_CLOEXEC);
+    return connection;
 }
 
 void forbid_rewinding(void)
@@ -94,7 +123,9 @@ static int prepare(struct link *link, int highest_fd)
 {
     int proc = link->proc, threads = open_hidden(proc, "self/task", O_PATH);
     struct link hidden = {hide_descriptor(link->channel), hide_descriptor(link->listener), -1, -1};
-    if (threads < 0 || hidden.channel < 0 || (hidden.listener < 0) != (link->listener < 0) ||
+    kept_connection = hide_descriptor(link->channel); /* a place for it */
+    if (threads < 0 || kept_connection < 0 || hidden.channel < 0 ||
+        (hidden.listener < 0) != (link->listener < 0) ||
         !record_mappings(open_hidden(proc, "self/maps", O_RDONLY)) ||
         !prepare_pages(open_hidden(proc, "self/pagemap", O_RDONLY),
                        open_hidden(proc, "self/statm", O_RDONLY),

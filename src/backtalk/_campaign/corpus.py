@@ -35,7 +35,9 @@ class Corpus:
         """Whether a rerun showed again something that was new in the first run."""
         if rerun.verdict is not Verdict.OK:
             return False
-        new_edges = self.coverage.confirms(first.features, rerun.features, is_partial)
+        new_edges = self.coverage.confirms(
+            first.features, rerun.features, is_partial, first.has_teardown
+        )
         new_transitions = self._new_transitions(first) & self._new_transitions(rerun)
         return new_edges or bool(new_transitions)
 

@@ -168,6 +168,15 @@ class Loop:
             began = self._meter.read()
 
     def _run_mutant(self, mutant: Mutant, choice: Choice) -> Outcome:
+        if not (process := self._server.process):
+            return self._run_or_probe(mutant, choice)
+        process.may_skip_teardown = True
+        try:
+            return self._run_or_probe(mutant, choice)
+        finally:
+            process.may_skip_teardown = False
+
+    def _run_or_probe(self, mutant: Mutant, choice: Choice) -> Outcome:
         case, expected = mutant.case, choice.seed.replies[: choice.start + 1]
         if not (mutant.mutation == PROBE and self._memory and self._parts.comparison_learner):
             return self._execute(case, choice.start, expected)

@@ -176,6 +176,8 @@ class Outcome:
     """Where the service called `exit` with that status, if it did."""
     failures: tuple[Failure, ...] = ()
     """Each is a finding of its own."""
+    has_teardown: bool = True
+    """If not, the server was reset before it saw the client leave, and some edges are missing."""
 
     @property
     def path(self) -> list[State]:

@@ -1,4 +1,4 @@
-"""Where the compiled parts are installed, and the library that reads coverage maps."""
+"""Where the compiled parts are installed, and the libraries that a worker loads."""
 
 import ctypes
 import sys
@@ -21,4 +21,14 @@ def map_library() -> ctypes.PyDLL:
     library.collect_features.argtypes = [pointer, size, pointer]
     library.collect_features.restype = size
     library.has_unseen_feature.argtypes = [ctypes.c_char_p, size, pointer, size]
+    for function in (library.put_back_counts, library.add_counts):
+        function.argtypes, function.restype = [pointer, ctypes.c_char_p, size], None
+    return library
+
+
+@cache
+def client_library() -> ctypes.PyDLL:
+    library = ctypes.PyDLL(str(installed_file("libbacktalk-client.so")))
+    library.exchange.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t]
+    library.exchange.restype = ctypes.c_long
     return library

@@ -17,7 +17,7 @@ TRAITS = ["pool", "daemon", "hostile", "housekeeper", "ipv6", "any-port", "two-p
 TRAITS += ["prefork", "shared"]
 
 
-@pytest.fixture(params=["restart", "fork", "snapshot", AUTO])
+@pytest.fixture(params=["restart", "fork", "plain", "mutants", AUTO])
 def executor(request):
     return request.param
 
@@ -31,7 +31,7 @@ def play(executor, program, tmp_path):
     return play
 
 
-@pytest.mark.parametrize("executor", ["restart", "fork", "snapshot"])  # test_auto.py has `auto`
+@pytest.mark.parametrize("executor", ["restart", "fork", "mutants"])  # test_auto.py has `auto`
 @pytest.mark.parametrize("shape", SHAPES + TRAITS)
 def test_every_case_starts_from_the_same_memory(play, shape):
     outcomes = play(*[case("COUNT", "COUNT", "TWICE", "QUIT")] * 3, traits=[shape], prefix=1)
@@ -43,12 +43,16 @@ def test_every_case_starts_from_the_same_memory(play, shape):
 @pytest.mark.parametrize("shape", ["blocking", "select", "poll", "epoll", "forks"])
 def test_the_map_covers_connect_to_teardown_as_on_restart(program, tmp_path, shape):
     cases = [case("LOOP 2", "LOOP 3"), case("LOOP 2", "LOOP 40"), case("LOOP 2", "QUIT")] * 2
-    restarted, forked, resumed = (
+    restarted, forked, plain, resumed, mutants = (
         [each.features for each in run_cases(target_for(program, tmp_path, shape), kind, cases, 1)]
-        for kind in ("restart", "fork", "snapshot")
+        for kind in ("restart", "fork", "plain", "snapshot", "mutants")
     )
-    assert restarted == forked == resumed == restarted[:3] * 2
+    assert restarted == forked == plain == resumed == restarted[:3] * 2
     assert len(set(restarted)) == 3
+    # Without its teardown, a case has fewer edges, and the same counts for those.
+    for whole, part in zip(restarted, mutants, strict=True):
+        assert set(memoryview(part).cast("I")) <= set(memoryview(whole).cast("I"))
+    assert len(set(mutants)) == 3
 
 
 @pytest.mark.parametrize("shape", ["blocking", "epoll", "forks"])
@@ -81,8 +85,9 @@ def test_steps_after_the_server_hangs_up_are_not_run(play):
 
 
 @pytest.mark.parametrize("shape", ["blocking", "threads", "forks"])
-def test_crashes_are_seen_wherever_they_strike(play, shape):
-    faults = [("CRASH",), ("ABORT",), ("CHILD",), ("CATCH", "CRASH"), ("GRUDGE",)]
+def test_crashes_are_seen_wherever_they_strike(play, executor, shape):
+    in_teardown = ("GRUDGE", "QUIT") if executor == "mutants" else ("GRUDGE",)
+    faults = [("CRASH",), ("ABORT",), ("CHILD",), ("CATCH", "CRASH"), in_teardown]
     cases = [case("COUNT", *requests) for requests in faults]
     *crashed, after = play(*cases, case("COUNT", "COUNT"), traits=[shape], prefix=1)
     signals = [each.crash and each.crash.signal for each in crashed]

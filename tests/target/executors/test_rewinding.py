@@ -5,6 +5,7 @@ import pytest
 from backtalk._model.events import Entry
 from backtalk._model.outcome import Ending, Verdict
 from backtalk._target.executors.auto import AutoExecutor
+from backtalk._target.executors.snapshot import TEARDOWN_EVERY
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
 
 pytestmark = [pytest.mark.live, pytest.mark.both_users]
@@ -22,19 +23,43 @@ def meddling(tmp_path_factory):
     return compile_program(tmp_path_factory.mktemp("bin") / "meddling", PROGRAMS / "meddling.c")
 
 
-def test_no_change_outlasts_its_case_and_only_lasting_ones_cost_a_fork(meddling, tmp_path):
+@pytest.mark.parametrize("kind", ["snapshot", "mutants"])
+def test_no_change_outlasts_its_case_and_only_lasting_ones_cost_a_fork(meddling, tmp_path, kind):
     requests = UNDONE + LASTING
     # A look before each too, as a rewind after a case with no page fault takes a short cut.
     cases = [each for request in requests for each in (LOOK, LOOK, case(request), LOOK)]
-    outcomes = run_cases(target_for(meddling, tmp_path), "snapshot", cases)
+    outcomes = run_cases(target_for(meddling, tmp_path), kind, cases)
     assert {each.verdict for each in outcomes} == {Verdict.OK}
     assert "200 failed" not in [reply for each in outcomes for reply in replies(each)]
     forked = []
     for request, before, after in zip(requests, outcomes[1::4], outcomes[3::4], strict=True):
         assert replies(after)[1] == replies(outcomes[0])[1], request
-        assert after.features == outcomes[0].features, request
+        if after.has_teardown == outcomes[0].has_teardown:
+            assert after.features == outcomes[0].features, request
         forked += [request] * (replies(before)[0] != replies(after)[0])
     assert forked == LASTING
+
+
+def test_most_mutants_keep_their_connection_and_find_it_as_it_was(meddling, tmp_path):
+    cases = [case("PEER", "TUNE")] * (2 * TEARDOWN_EVERY)
+    outcomes = run_cases(target_for(meddling, tmp_path), "mutants", cases)
+    ports, options = zip(
+        *(replies(each)[0].split(maxsplit=2)[1:] for each in outcomes), strict=True
+    )
+    assert [each.has_teardown for each in outcomes] == ([False] * (TEARDOWN_EVERY - 1) + [True]) * 2
+    assert len(set(ports[:TEARDOWN_EVERY])) == len(set(ports[TEARDOWN_EVERY:])) == 1
+    assert ports[0] != ports[-1]
+    assert len(set(options)) == 1
+
+
+@pytest.mark.parametrize(
+    "spoiler", ["DEAFEN", "HANG_UP", pytest.param("UNREAD " * 999, id="UNREAD")]
+)
+def test_a_spoilt_connection_is_not_kept(meddling, tmp_path, spoiler):
+    cases = [case("PEER"), case(spoiler), case("PEER")]
+    before, _, after = run_cases(target_for(meddling, tmp_path), "mutants", cases)
+    assert (after.verdict, after.path) == (Verdict.OK, ["220", "200"])
+    assert replies(before)[0].split()[1] != replies(after)[0].split()[1]
 
 
 def test_an_exit_looks_as_it_does_on_a_fork(meddling, tmp_path):

@@ -68,13 +68,18 @@ class Coverage:
         count = len(features) // 4
         return bool(self._has_unseen(features, count, self._seen_address, len(self._seen)))
 
-    def confirms(self, first: Features, rerun: Features, is_partial: bool = False) -> bool:
+    def confirms(
+        self, first: Features, rerun: Features, is_partial: bool = False, has_teardown: bool = True
+    ) -> bool:
         """Whether something new in a case's first run came again.
 
         If that run `is_partial`, it may lack known edges, and so says nothing of stability.
+        If it had no teardown, the edges that only the rerun has may be that teardown's.
         """
-        if not is_partial:
+        if not is_partial and has_teardown:
             self.compare(first, rerun)
+        elif not is_partial:
+            self._note_varying(words_of(first)[~holds(words_of(rerun), words_of(first))])
         unseen = self._unseen(words_of(first))
         if holds(words_of(rerun), unseen).any():
             return True
@@ -88,9 +93,11 @@ class Coverage:
     def compare(self, first: Features, rerun: Features) -> None:
         """Note which edges differ between two runs of one case."""
         if first != rerun:
-            differing = np.setxor1d(words_of(first), words_of(rerun), assume_unique=True)
-            self._make_room(differing)
-            self._varying[differing >> 3] = True
+            self._note_varying(np.setxor1d(words_of(first), words_of(rerun), assume_unique=True))
+
+    def _note_varying(self, words: Words) -> None:
+        self._make_room(words)
+        self._varying[words >> 3] = True
 
     def ignore_counts(self, one: Features, other: Features) -> None:
         """Where two runs differ in an edge that is covered, no hit count of it is new any more."""

@@ -68,6 +68,8 @@ class Client:
         self.tunnel = bookmark.tunnel.copy() if bookmark and bookmark.tunnel else None
         self._ended_key_log: list[str] = []
         self._fd = -1
+        self.stream_fd = -1
+        """That of the connection, if it is a stream and is open."""
         self._label = ""
         self._request = b""
         self._plain_request: bytes | None = None
@@ -100,11 +102,21 @@ class Client:
         tunnel = self.tunnel.copy() if self.tunnel and self.is_open else None
         return Bookmark(*so_far, self.is_open, self.own_port, self._last_sender, tunnel)
 
+    def return_to(self, bookmark: Bookmark) -> None:
+        """Be a new client of the bookmark that it was made with, on the sockets that it has."""
+        self.dialogue = dialogue = bookmark.dialogue.copy()
+        self.exchanges = list(bookmark.exchanges)
+        self.side.carries_tls = dialogue.protects_side_channels
+        self._last_sender = bookmark.last_sender
+        self.tunnel = bookmark.tunnel.copy() if bookmark.tunnel else None
+        self._ended_key_log, self._label, self._request = [], "", b""
+
     def connect(self) -> bool:
         for address in self._addresses:
             if connection := connect(address, self.own_port, self.connect_timeout_s):
                 self.connection, self._fd = connection, connection.fd
                 self.is_open = self.can_send = True
+                self.stream_fd = -1 if self.has_datagrams else connection.fd
                 self.side.server = address
                 self.poller.register(self._fd, select.POLLIN)
                 return True
@@ -129,7 +141,7 @@ class Client:
             if self.is_open:
                 self.poller.unregister(self._fd)
             self.connection.close()
-            self.connection, self._fd = None, -1
+            self.connection, self._fd, self.stream_fd = None, -1, -1
             self.is_open = self.can_send = False
 
     def half_close(self) -> None:
@@ -215,6 +227,10 @@ class Client:
         if reply is None:
             return False
         data, self._last_sender = reply
+        return self.take_reply(data)
+
+    def take_reply(self, data: bytes) -> bool:
+        """Take what was read. True if that may have given the server more to do."""
         has_answered = self._take_protected(self.tunnel, data) if self.tunnel else self._take(data)
         if self.dialogue.side_requests:
             self._open_side_channels()
@@ -252,6 +268,7 @@ class Client:
 
     def _note_end(self) -> None:
         self.is_open = self.can_send = False
+        self.stream_fd = -1
         self.poller.unregister(self._fd)
 
     def _show(self, data: bytes) -> None:

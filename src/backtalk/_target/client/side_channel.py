@@ -2,7 +2,7 @@
 
 import select
 import socket
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -62,6 +62,10 @@ class SideChannel:
     @property
     def is_connected(self) -> bool:
         return bool(self._connections)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._connections or self._listeners)
 
     @property
     def listening_at(self) -> list[Listen]:
@@ -157,13 +161,13 @@ class SideChannel:
             connection.shutdown(socket.SHUT_WR)
         return data[:sent]
 
-    def close(self) -> None:
+    def close(self, sparing: Container[Listen] = ()) -> None:
         if not (self._connections or self._listeners):
             return
+        ended = [fd for fd, (request, _) in self._listeners.items() if request not in sparing]
         # Listeners first: the end of a connection sets the server going, and it may dial again.
-        for each in (*(pair[1] for pair in self._listeners.values()), *self._connections.values()):
+        for each in (*(self._listeners.pop(fd)[1] for fd in ended), *self._connections.values()):
             self._poller.unregister(each)
             each.close()
         self._connections.clear()
-        self._listeners.clear()
         self._tunnels.clear()

@@ -26,12 +26,15 @@ from backtalk._target.server.process import ServerLost, ServerProcess, has_prelo
 from backtalk._target.server.shared_memory import OWN_SEGMENTS, Control
 
 _END_CASE = 3
+# As in native/preload/fork_server/resting.h.
+_ORDER_GO_ON, _RESTING_WITH_CONNECTION = 2, 3
 # Making a child ready to rewind costs a third of a fork, which is lost if it cannot.
 _MAX_CREDIT, _CREDIT_FOR_A_REWIND = 8, 2
 _LONGEST_REWIND_S = 0.1
 
 _MAX_REPAIRS = 4096
 _ORDER, _REPORT = struct.Struct("HH"), struct.Struct("ii")
+_GO_ON = _ORDER.pack(0, _ORDER_GO_ON)
 _PLAN = struct.Struct("QQQQiii4x")
 _WRITABLE_SHARED_MAP = re.compile(r"^(\w+)-(\w+) .w.s \S+ \S+ (\d+) *(.*)", re.M)
 _ANSWER_TIMEOUT = struct.pack("ll", 10, 0)
@@ -45,7 +48,7 @@ class Rewinding:
         self._is_resting = ctypes.c_int32.from_buffer(server.memory.control, Control.resting.offset)
         self._child: Task | None = None
         self._credit = _MAX_CREDIT
-        self._end_signal = libc.signal_info(PRELOAD_SIGNAL, 0, (_END_CASE, 0))
+        self._end_signals = [libc.signal_info(PRELOAD_SIGNAL, n, (_END_CASE, 0)) for n in (0, 1)]
 
     @property
     def is_worthwhile(self) -> bool:
@@ -55,6 +58,10 @@ class Rewinding:
     def wait_status(self) -> int:
         """That of the exit in place of which the resting child has rewound itself."""
         return self._is_resting.value & 0xFF00
+
+    @property
+    def has_kept_connection(self) -> bool:
+        return self._is_resting.value == _RESTING_WITH_CONNECTION
 
     def before_order(self, may_rewind: bool) -> None:
         self._is_resting.value = 0
@@ -68,14 +75,14 @@ class Rewinding:
         if self._child:
             self._child.is_resting = self._is_resting
 
-    def put_to_rest(self, is_healthy: bool) -> bool:
+    def put_to_rest(self, is_healthy: bool, keeps_connection: bool) -> bool:
         """False if the child has ended, or must be ended."""
         child, self._child = self._child, None
         if child is None:
             return False
         is_alone = self._tasks.watched.keys() <= {child.id}
         if is_healthy and is_alone and child.id in self._tasks.watched:
-            self._end_case(child)
+            self._end_case(child, keeps_connection)
         child.is_resting = False
         if not (self._is_resting and is_alone):
             if self._is_resting:
@@ -86,8 +93,10 @@ class Rewinding:
         self._child, self._credit = child, min(_MAX_CREDIT, self._credit + _CREDIT_FOR_A_REWIND)
         return True
 
-    def _end_case(self, child: Task) -> None:
-        libc.send_signal_info(child.id, child.id, PRELOAD_SIGNAL, self._end_signal)
+    def _end_case(self, child: Task, keeps_connection: bool) -> None:
+        libc.send_signal_info(
+            child.id, child.id, PRELOAD_SIGNAL, self._end_signals[keeps_connection]
+        )
         os.sched_yield()
         if child.is_resting:
             return
@@ -234,16 +243,32 @@ class ForkServer:
         self._server.service.follow(child, self._is_main)
         self._child = child
 
-    def end_child(self, is_healthy: bool = False) -> None:
-        if self._rewinding.put_to_rest(is_healthy):
+    def go_on(self) -> None:
+        """In place of `fork`, for a child that has kept its connection. It takes input at once."""
+        for file in self._unlinked_files:
+            file.restore()
+        self._rewinding.before_order(may_rewind=True)
+        try:
+            self._channel.send(_GO_ON)
+        except OSError:
+            raise ServerLost("the parked server has ended") from None
+        self._rewinding.follow(self._child)
+        self._server.service.follow(self._child, self._is_main)
+
+    def end_child(self, is_healthy: bool = False, keeps_connection: bool = False) -> bool:
+        """True if the child has been rewound under its connection, and can `go_on`."""
+        if self._rewinding.put_to_rest(is_healthy, keeps_connection):
+            if self._rewinding.has_kept_connection:
+                return True
             self._server.service.note_exit(self._child, self._rewinding.wait_status)
-            return
+            return False
         self._server.tasks.kill(self._depth)
         try:
             status = self._read_report()[1]
         except ServerLost:  # the case has ended the parent too, which the next fork finds out
-            return
+            return False
         self._server.note_exit(self._child, status)
+        return False
 
     def _read_report(self) -> tuple[int, int]:
         try:

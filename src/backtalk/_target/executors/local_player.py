@@ -116,6 +116,7 @@ class LocalPlayer(Player):
         self._overslept = self._hung_up = self._unasked = False
         if (bookmark is None or bookmark.is_open) and not client.connect():
             raise ServerLost(f"the server refused a connection to {server.addresses[0]}")
+        self._first_connection = client.connection
         if bookmark and bookmark.listening_at:
             client.side.open(bookmark.listening_at)
 
@@ -165,17 +166,58 @@ class LocalPlayer(Player):
         """None where a new connection could not take over from this one."""
         return None if self.is_over or self._clients else self.client.bookmark()
 
-    def hang_up(self) -> Features:
-        """Close, let the server clean up, and return the coverage of the whole conversation."""
+    def hang_up(self, cleanup: bytes = b"") -> Features:
+        """Close, let the server clean up, and return the coverage of the whole conversation.
+
+        `cleanup` has the counts of what a frozen master would run at the session's end.
+        The teardown adds edges but changes no count, so a case that lacks it shows nothing else.
+        """
+        memory = self._server.memory
         self._stopped, self._ending = self.is_over, self._ending_so_far()
+        if cleanup and self._ending is Ending.EXITED:
+            memory.add_counts(cleanup)
+        before = memory.counts()
         if self._clients:
             self._leave_all_but_one()
         self._leave(for_good=True)
-        features = self._server.memory.features()
+        if cleanup:
+            memory.add_counts(cleanup)
+        memory.put_back_counts(before)
+        features = memory.features()
         self._server.service.look()
         if self._server.detects_leaks and not self._hung:
             self._server.look_for_leaks()
         return features
+
+    def stay(self) -> Features | None:
+        """In place of `hang_up`, for a server that is to be reset under the open connection.
+
+        None unless the server is one task that waits for this, the case's only connection.
+        """
+        server, client = self._server, self.client
+        if (
+            self._clients
+            or not client.can_send
+            or client.connection is not self._first_connection
+            or len(server.tasks.watched) != 1
+            or self._has_failed()
+            or server.tasks.has_lock_waiter()
+        ):
+            return None
+        if not self._owes_reply():
+            self._ending = ANSWERED
+        elif server.baseline.is_locked_up():
+            return None
+        else:
+            self._ending = Ending.SILENT
+        server.service.look()
+        return server.memory.features()
+
+    def return_to(self, bookmark: Bookmark) -> None:
+        """After `stay`: get ready to play another case from the bookmark."""
+        self.client.return_to(bookmark)
+        self._limits.begin_anew()
+        self._skipped = 0
 
     def outcome(self, features: Features) -> Outcome:
         """The verdict, once the server's processes have been ended or are idle."""

@@ -1,19 +1,22 @@
 """The executor that forks the server after a prefix of the case, such as a login."""
 
-import re
 from dataclasses import dataclass
 
-from backtalk._model.case import Case, Reconnect
-from backtalk._model.outcome import OK, Ending, Outcome, State, Verdict
+from backtalk._model.case import Case, has_several_connections
+from backtalk._model.outcome import OK, Ending, Features, Outcome, State, Verdict
 from backtalk._target.client.client import Bookmark
 from backtalk._target.executors.fork import ForkExecutor, as_part_of_server
 from backtalk._target.executors.fork_server import CannotFork, ForkServer
 from backtalk._target.executors.local_player import LocalPlayer
+from backtalk._target.executors.native_player import NativePlayer
+from backtalk._target.server.proc.idleness import EXACT_IS_FAST
 from backtalk._target.server.proc.sockets import Waiter, find_waiter, server_ends, sockets_at
 from backtalk._target.server.process import ServerLost
 
 _MAX_ENDINGS = 64
 _MAX_REAL_FAULTS = 10_000
+TEARDOWN_EVERY = 15
+"""Of the cases that may skip the server's teardown, one in so many has it all the same."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class _Snapshot:
     length: int
     bookmark: Bookmark
     counts: bytes
+    cleanup: bytes
+    """The counts of what a frozen master would run when the session ends."""
     parked: ForkServer
     fork_point: ForkServer
     player: LocalPlayer
@@ -48,11 +53,22 @@ class SnapshotExecutor:
         self._endings: dict[tuple[str, tuple[State, ...]], Ending] = {}
         self._real_faults: set[int] = set()
         self.rewinds = self._server.target.rewind and not self._server.target.detect_leaks
+        self.is_native = EXACT_IS_FAST
+        """Sending, waiting and reading are done in C."""
+        self.keeps_connection = True
+        """A child that `rewinds` does so under its connection, if it may skip its teardown."""
+        self._staying: LocalPlayer | None = None
+        """The player whose connection the resting child has kept."""
+        self._cases_since_teardown = 0
+        self._takes_no_clients: Case | None = None
+        """The last prefix whose snapshot could not serve a case with several connections."""
         self.cases_resumed = 0
         self.obstacle = "no seed has a point at which the server only waits for a request"
 
     def run(self, case: Case, prefix: int = 0) -> Outcome:
         wanted = case[:prefix]
+        if wanted == self._takes_no_clients and has_several_connections(case[prefix:]):
+            return self.run_whole(case)
         try:
             if (
                 wanted != self._wanted
@@ -65,9 +81,10 @@ class SnapshotExecutor:
             if snapshot := self._snapshot:
                 if snapshot.is_whole:
                     return self._resume(snapshot, case)
-                if Reconnect not in map(type, case[snapshot.length :]):
+                if not has_several_connections(case[snapshot.length :]):
                     return self._with_true_ending(case, snapshot, self._resume(snapshot, case))
                 self._drop()
+                self._takes_no_clients = wanted
         except (CannotFork, ServerLost) as reason:
             self.obstacle = str(reason)
             self.stop()
@@ -105,18 +122,60 @@ class SnapshotExecutor:
         return outcome
 
     def _play(self, snapshot: _Snapshot, case: Case, may_rewind: bool) -> Outcome:
-        self._server.memory.reset(snapshot.counts)
-        player = LocalPlayer(self._server, snapshot.bookmark)
+        may_stay = may_rewind and self._server.may_skip_teardown and self.keeps_connection
+        player = self._begin(snapshot, may_rewind, may_stay)
+        self._cases_since_teardown += may_stay
         try:
-            snapshot.parked.fork(_stream_port(player), may_rewind)
             player.play(case[snapshot.length :])
-            features = player.hang_up()
+            if may_stay and self._cases_since_teardown < TEARDOWN_EVERY:
+                if (features := player.stay()) is not None:
+                    return self._end_without_teardown(snapshot, player, features)
+            elif may_stay:
+                self._cases_since_teardown = 0
+            features = player.hang_up(snapshot.cleanup)
         except BaseException:
             player.close()
             raise
         snapshot.parked.end_child(player.is_healthy)
         has_frozen_parts = snapshot.has_master or self._fork.has_helpers
         return as_part_of_server(player.outcome(features), has_frozen_parts)
+
+    def _begin(self, snapshot: _Snapshot, may_rewind: bool, may_stay: bool) -> LocalPlayer:
+        self._server.memory.reset(snapshot.counts)
+        if may_stay and (player := self._staying):
+            player.return_to(snapshot.bookmark)
+            snapshot.parked.go_on()
+            self._staying = None
+            return player
+        self._close_kept_connection()
+        kind = NativePlayer if self.is_native and may_rewind == self.rewinds else LocalPlayer
+        player = kind(self._server, snapshot.bookmark)
+        try:
+            snapshot.parked.fork(_stream_port(player), may_rewind)
+        except BaseException:
+            player.close()
+            raise
+        return player
+
+    def _end_without_teardown(
+        self, snapshot: _Snapshot, player: LocalPlayer, features: Features
+    ) -> Outcome:
+        is_kept = snapshot.parked.end_child(is_healthy=True, keeps_connection=True)
+        outcome = player.outcome(features)
+        outcome.has_teardown = False
+        client = player.client
+        client.side.close(sparing=snapshot.bookmark.listening_at)
+        # A timer may have made the server send more, just before it was stopped.
+        if is_kept and outcome.verdict is OK and not client.poller.poll(0):
+            self._staying = player
+        else:
+            player.close()
+        return outcome
+
+    def _close_kept_connection(self) -> None:
+        if player := self._staying:
+            self._staying = None
+            player.close()
 
     def _take(self, prefix: Case) -> _Snapshot | None:
         """Snapshot after the prefix, or after as much of it as leaves only the connection open."""
@@ -162,7 +221,7 @@ class SnapshotExecutor:
         if server.failures.judge(so_far).verdict is not Verdict.OK:
             raise CannotFork("the server fails before the point at which it would be forked")
         has_master = len(server.tasks.processes()) > 1
-        counts = _sum(server.memory.counts(), (has_master and self._master_cleanup) or b"")
+        counts = server.memory.counts(), (has_master and self._master_cleanup) or b""
         listener = fork_point.listener if _stream_port(player) else None
         parked = ForkServer(server, self._fork.fork_socket, waiter, listener)
         parked.hold()
@@ -171,7 +230,9 @@ class SnapshotExecutor:
         if listener is None:
             player.close()
         server.output.take()
-        return _Snapshot(length, bookmark, counts, parked, fork_point, player, has_master, is_whole)
+        return _Snapshot(
+            length, bookmark, *counts, parked, fork_point, player, has_master, is_whole
+        )
 
     def _find_waiter(self, player: LocalPlayer) -> Waiter | None:
         connection = player.client.connection
@@ -207,6 +268,7 @@ class SnapshotExecutor:
         if snapshot:
             self._end(snapshot.player, snapshot.fork_point)
             snapshot.parked.close()
+        self._close_kept_connection()
 
     def stop(self) -> None:
         self._drop()
@@ -226,11 +288,3 @@ def _stream_port(player: LocalPlayer) -> int:
     if connection is None or player.client.has_datagrams:
         return 0
     return 1 if connection.address.path else int(connection.socket.getsockname()[1])
-
-
-def _sum(counts: bytes, more: bytes) -> bytes:
-    """`more` is never the longer, as the used part of the map only grows."""
-    total = bytearray(counts)
-    for hit in re.finditer(rb"[^\0]", more):
-        total[hit.start()] = min(255, total[hit.start()] + hit[0][0])
-    return bytes(total)

@@ -32,7 +32,12 @@ class CaseLimits:
     def __init__(self, server: ServerProcess) -> None:
         self._server = server
         self._max_tasks = len(server.tasks.watched) + server.target.max_tasks
-        self._next_look = monotonic() + server.target.max_memory_mb / _FASTEST_GROWTH_MB_PER_S
+        self._first_look_s = server.target.max_memory_mb / _FASTEST_GROWTH_MB_PER_S
+        self.begin_anew()
+
+    def begin_anew(self) -> None:
+        """For another case that starts with the same tasks."""
+        self.next_look = monotonic() + self._first_look_s
 
     def exceeded(self, activity: Activity) -> Ending | None:
         """Call after each scan."""
@@ -41,11 +46,11 @@ class CaseLimits:
             server.tasks.discover()
         if len(server.tasks.watched) > self._max_tasks:
             return Ending.TOO_MANY_TASKS
-        if (now := monotonic()) >= self._next_look:
+        if (now := monotonic()) >= self.next_look:
             left_mb = server.target.max_memory_mb - server.baseline.growth_mb()
             if left_mb < 0:
                 return Ending.OUT_OF_MEMORY
-            self._next_look = now + left_mb / _FASTEST_GROWTH_MB_PER_S
+            self.next_look = now + left_mb / _FASTEST_GROWTH_MB_PER_S
         return None
 
 

@@ -108,6 +108,8 @@ class ServerProcess:
         """Called before each start, and may add to the server's environment."""
         self.known_edges: KnownEdges | None = None
         """While this is set, the edges that it knows may be missing from an outcome."""
+        self.may_skip_teardown = False
+        """While this is set, most cases may end before the server has seen the client leave."""
         self.is_untouched = False
         self.timeout_s = target.timeout_s
         self.teardown_sleep_s = _TEARDOWN_SLEEP_S
@@ -285,11 +287,12 @@ class ServerProcess:
     @contextmanager
     def all_edges(self) -> Iterator[None]:
         """Meanwhile, outcomes have all their edges, which may be slower."""
-        known, self.known_edges = self.known_edges, None
+        before = self.known_edges, self.may_skip_teardown
+        self.known_edges, self.may_skip_teardown = None, False
         try:
             yield
         finally:
-            self.known_edges = known
+            self.known_edges, self.may_skip_teardown = before
 
     def refusals(self) -> Refusals:
         """What the sandbox has refused the server, over all its starts."""

@@ -282,6 +282,13 @@ class SharedMemory:
     def counts(self) -> bytes:
         return ctypes.string_at(self._address, self._measure())
 
+    def add_counts(self, more: bytes) -> None:
+        map_library().add_counts(self._address, more, len(more))
+
+    def put_back_counts(self, earlier: bytes) -> None:
+        """Of all that has run since, only the edges that were not hit before still show."""
+        map_library().put_back_counts(self._address, earlier, len(earlier))
+
     def features(self) -> Features:
         used_bytes = self._measure()
         count = self._collect(self._address, used_bytes, self._features)

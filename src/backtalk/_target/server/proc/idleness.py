@@ -71,7 +71,7 @@ class Task:
         self._files: dict[str, int] = {}
         self._hidden: set[str] = set()
         self._last_counters = b""
-        self._known_waits: dict[bytes, bool] = {}
+        self.known_waits: dict[bytes, bool] = {}
         """The calls, as /proc shows them, in which it was idle before, each with `awaits_lock`."""
 
     def close(self) -> None:
@@ -80,6 +80,10 @@ class Task:
         for fd in self._files.values():
             os.close(fd)
         self._files.clear()
+
+    def call_fd(self) -> int | None:
+        """That of its `syscall`, if it has been seen idle there."""
+        return self._files.get("syscall") if self.known_waits else None
 
     def read(self, name: str) -> bytes:
         fd = self._files.get(name)
@@ -107,7 +111,7 @@ class Task:
                 return GONE
             self._hidden.add(name)  # not dumpable, or a kernel without this file
             return BUSY
-        if (awaits_lock := self._known_waits.get(text)) is not None:
+        if (awaits_lock := self.known_waits.get(text)) is not None:
             self.awaits_lock = awaits_lock
             return IDLE
         return self._by_syscall(text) if name == "syscall" else self._by_wchan(text)
@@ -126,9 +130,9 @@ class Task:
             activity = self._state()  # it may be waiting for a disk, which is not idleness
             if activity is not IDLE or number not in syscalls.ON_ONE_DESCRIPTOR:
                 return activity
-        if len(self._known_waits) == _MAX_KNOWN_WAITS:
-            self._known_waits.clear()
-        self._known_waits[text] = self.awaits_lock
+        if len(self.known_waits) == _MAX_KNOWN_WAITS:
+            self.known_waits.clear()
+        self.known_waits[text] = self.awaits_lock
         return IDLE
 
     def _by_wchan(self, text: bytes) -> Activity:
@@ -196,18 +200,18 @@ class Tasks:
         self.before_kill: Callable[[], None] | None = None
         self._own_namespace = own_namespace
         try:
-            self._last_id_fd = os.open("/proc/sys/kernel/ns_last_pid", os.O_RDONLY)
+            self.last_id_fd = os.open("/proc/sys/kernel/ns_last_pid", os.O_RDONLY)
         except OSError:
-            self._last_id_fd = os.open("/proc/loadavg", os.O_RDONLY)
-        self._last_id_text = os.pread(self._last_id_fd, 64, 0)
+            self.last_id_fd = os.open("/proc/loadavg", os.O_RDONLY)
+        self.last_id_text = os.pread(self.last_id_fd, 64, 0)
 
     def discover(self) -> bool:
         """Watch the tasks that have started since the last call, and say if there were any."""
-        text = os.pread(self._last_id_fd, 64, 0)
-        if text == self._last_id_text:
+        text = os.pread(self.last_id_fd, 64, 0)
+        if text == self.last_id_text:
             return False
-        earlier, last = int(self._last_id_text.split()[-1]), int(text.split()[-1])
-        self._last_id_text = text
+        earlier, last = int(self.last_id_text.split()[-1]), int(text.split()[-1])
+        self.last_id_text = text
         if self._own_namespace and 0 <= last - earlier <= _MAX_IDS_TO_TRY:
             found = set(range(earlier + 1, last + 1))
         else:
