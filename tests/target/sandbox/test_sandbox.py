@@ -49,7 +49,7 @@ def test_the_server_has_only_loopback_and_namespaces_of_its_own(program, tmp_pat
     # Some kernels put an unconfigured tunnel device into every network namespace.
     tunnels = {"sit0", "tunl0", "ip6tnl0", "gre0", "gretap0", "erspan0", "ip_vti0", "ip6_vti0"}
     assert set(view["interfaces"]) - tunnels == {"lo"}
-    assert view["routes"] == []
+    assert [route.split()[:2] for route in view["routes"]] == [["lo", "000000E0"]], "multicast"
     for name in ("user", "net", "mnt", "pid", "ipc", "uts"):
         assert view["namespaces"][name] != os.readlink(f"/proc/self/ns/{name}")
     assert int(view["capabilities"], 16) == 1 << 18, "chroot, and nothing else"

@@ -21,7 +21,10 @@ _NETWORK_SETTINGS = {
     # Away from the ports that recorded clients had, and that seeds therefore ask to listen at.
     "ip_local_port_range": "21000 29999",
 }
-_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+_SIOCSIFFLAGS, _IFF_UP, _IFF_MULTICAST = 0x8914, 1, 0x1000
+_RTM_NEWROUTE, _NLM_F_REQUEST, _NLM_F_CREATE = 24, 1, 0x400
+_RTA_DST, _RTA_OIF, _RTA_PREFSRC = 1, 4, 7
+_RT_TABLE_MAIN, _RTPROT_STATIC, _RT_SCOPE_LINK, _RTN_UNICAST, _RTN_LOCAL = 254, 4, 253, 1, 2
 
 
 def enter_namespaces(uid: int | None) -> None:
@@ -62,11 +65,32 @@ def forbidden(error: OSError) -> SetupError:
 
 def raise_loopback() -> None:
     with socket.socket() as control:
-        fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+        fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP | _IFF_MULTICAST))
+    # A server that names no interface for its group is given the one that has a route there.
+    _route_to_loopback(socket.AF_INET, "224.0.0.0", 4, "127.0.0.1", _RTN_UNICAST)
+    # IPv6 turns any other kind of route to loopback into one that rejects.
+    _route_to_loopback(socket.AF_INET6, "ff00::", 8, "::1", _RTN_LOCAL)
     for name, value in _NETWORK_SETTINGS.items():
         # These belong to the new network namespace; a container may still hold them read-only.
         with suppress(OSError):
             Path("/proc/sys/net/ipv4", name).write_text(value)
+
+
+def _route_to_loopback(family: int, network: str, bits: int, source: str, kind: int) -> None:
+    """The answer is not read: a kernel without IPv6 refuses, and so it will the server."""
+    attributes = {
+        _RTA_DST: socket.inet_pton(family, network),
+        _RTA_PREFSRC: socket.inet_pton(family, source),
+        _RTA_OIF: struct.pack("I", socket.if_nametoindex("lo")),
+    }
+    route = struct.pack(
+        "BB2x4B4x", family, bits, _RT_TABLE_MAIN, _RTPROT_STATIC, _RT_SCOPE_LINK, kind
+    )
+    for name, value in attributes.items():
+        route += struct.pack("HH", 4 + len(value), name) + value
+    header = struct.pack("IHH8x", 16 + len(route), _RTM_NEWROUTE, _NLM_F_REQUEST | _NLM_F_CREATE)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as link:
+        link.send(header + route)
 
 
 def close_other_ways_out() -> None:
