@@ -181,6 +181,11 @@ class LocalServer:
         if target.sandbox and not (writable or target.data):
             text = f"{target.directory} is too large to copy, so the server can only read it."
             notices.append(Notice(f"{text} Give --data each folder that it writes to.", True))
+        if missing := process.files.unreadable:
+            more = f" and {len(missing) - 1:,} more" if missing[1:] else ""
+            text = f"Your user may not read {missing[0]}{more}, so the server does not see that."
+            fix = "If the server needs it, run backtalk as its owner or as root."
+            notices.append(Notice(f"{text} {fix}", warning=True))
         if process.polling:
             text = "The server polls and never blocks, so a reply ends by its framing, or after"
             wait_ms = process.reply_timeout.wait_s * 1000

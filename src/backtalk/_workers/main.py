@@ -14,13 +14,14 @@ import sys
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 from backtalk._model.errors import SetupError
+from backtalk._model.settings.target import Target
 from backtalk._model.worker_messages import Report, Update
 from backtalk._store.schema import is_campaign
 from backtalk._target.coverage import block_cache
 from backtalk._target.sandbox import libc
+from backtalk._target.sandbox.copies import Copies
 from backtalk._target.sandbox.cores import take_core
 from backtalk._target.sandbox.file_reset import HostFiles, ScratchFiles
 from backtalk._target.sandbox.mounts import build_view
@@ -62,8 +63,12 @@ def main(connection: Connection) -> None:
     assignment: Assignment = connection.recv()
     owns_server = assignment.target.remote is None
     core_lock = take_core() if owns_server else None
+    copies = None
     try:
         if assignment.target.sandbox:
+            copies = Copies(
+                assignment.target, lambda f: f == assignment.leave_out or is_campaign(f)
+            )
             enter_namespaces(assignment.target.uid)
     except SetupError as error:
         connection.recv_bytes()
@@ -75,10 +80,12 @@ def main(connection: Connection) -> None:
         try:
             libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
             libc.prctl(libc.PR_SET_CHILD_SUBREAPER, owns_server)
-            _work(assignment, connection)
+            _work(assignment, connection, copies)
         finally:
             os._exit(0)
     os.close(child_lives)
+    if copies:
+        copies.close()
     ends = select.poll()
     ends.register(connection, select.POLLRDHUP)
     ends.register(child_ended, select.POLLIN)
@@ -92,7 +99,7 @@ def main(connection: Connection) -> None:
         core_lock.close()
 
 
-def _work(assignment: Assignment, connection: Connection) -> None:
+def _work(assignment: Assignment, connection: Connection, copies: Copies | None) -> None:
     message: Done | Failed
     try:
         # Only now, as NumPy may start threads, and before the sandbox can hide any module.
@@ -104,7 +111,7 @@ def _work(assignment: Assignment, connection: Connection) -> None:
 
         sys.path[:] = assignment.import_path
         job, target = connection.recv(), assignment.target
-        files = _enter_sandbox(assignment) if target.sandbox else HostFiles()
+        files = _enter_sandbox(target, copies) if copies else HostFiles()
         protocol, environment = protocol_of(target), assignment.environment
         server = (
             RemoteServer(RemoteEndpoint(target, target.remote, protocol, environment))
@@ -128,11 +135,9 @@ def _send(connection: Connection, message: object) -> None:
     connection.send(message)
 
 
-def _enter_sandbox(assignment: Assignment) -> ScratchFiles:
-    def leave_out(folder: Path) -> bool:
-        return folder == assignment.leave_out or is_campaign(folder)
-
-    view = build_view(assignment.target, leave_out)
+def _enter_sandbox(target: Target, copies: Copies) -> ScratchFiles:
+    view = build_view(target, copies)
+    copies.close()
     close_other_ways_out()
     limit_capabilities()
     return ScratchFiles(view)

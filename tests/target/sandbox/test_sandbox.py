@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from backtalk._model.errors import SetupError
 from tests.support import (
     backtalk,
     case,
@@ -113,3 +114,56 @@ def test_a_campaign_that_creates_and_deletes_files_leaves_the_host_alone(program
     assert "states: 220 250 250 250 250 550 550" in played.stdout
     backtalk("fuzz", *seeds, *options, "--", program, cwd=tmp_path / "work", expect=(0, 1))
     assert list(map(tree, folders)) == before
+
+
+NOBODY = 65534
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+
+
+def private_folder(folder, owner=NOBODY):
+    (folder / "inner").mkdir(parents=True)
+    (folder / "inner/file").write_text("kept")
+    (folder / "link").symlink_to("inner/file")
+    for path, mode in ((folder / "inner/file", 0o600), (folder / "inner", 0o700), (folder, 0o700)):
+        path.chmod(mode)
+        os.chown(path, owner, owner)
+    return folder
+
+
+@needs_root
+@pytest.mark.parametrize(("place", "is_named"), [("..", True), (".", True), (".", False)])
+def test_root_gets_a_copy_of_another_users_folder(program, tmp_path, place, is_named):
+    (work := tmp_path / "work").mkdir()
+    data = private_folder((work / place).resolve() / "data")
+    other = private_folder(tmp_path / "other")
+    before = tree(tmp_path)
+    target = target_for(program, work, data=(data,) * is_named)
+    requests = f"SHOW {data}/link", f"REMOVE {data}/inner/file", f"SHOW {other}/inner/file"
+    shown, removed, beside = ask(target, *requests)
+    assert (shown.split()[-1], removed, beside) == ("kept", "250 done", "550 Permission denied")
+    assert tree(tmp_path) == before
+
+
+@needs_root
+def test_a_data_folder_behind_another_users_is_an_error_whose_fix_works(program, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    home = private_folder(tmp_path / "home")
+    with pytest.raises(SetupError, match=f"Give --data {home},"):
+        ask(target_for(program, work, data=(home / "inner",)), "ID")
+    assert ask(target_for(program, work, data=(home,)), f"SHOW {home}/inner/file") == [
+        "211 600 kept"
+    ]
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may read everything")
+def test_what_the_user_may_not_read_is_never_left_out_in_silence(program, tmp_path):
+    arguments = "check", *write_seeds(tmp_path, ["ID"]), "--executor", "restart"
+    (closed := tmp_path / "data/closed").mkdir(parents=True)
+    closed.chmod(0)
+    try:
+        shown = backtalk(*arguments, "--", program, cwd=tmp_path).stdout
+        assert f"warning: Your user may not read {closed}" in shown
+        refused = backtalk(*arguments, "--data", "data", "--", program, cwd=tmp_path, expect=2)
+        assert f"Cannot copy {closed}" in refused.stderr
+    finally:
+        closed.chmod(0o700)

@@ -147,6 +147,7 @@ class View(NamedTuple):
     copied: tuple[Path, ...]
     hidden: tuple[Path, ...]
     shared: set[Path]
+    unreadable: tuple[Path, ...]
 
 
 class HostFiles:
@@ -156,6 +157,8 @@ class HostFiles:
     """The host's folders that the server has throw-away copies of."""
     hidden: tuple[Path, ...] = ()
     """Those that look empty to it, as their sockets and pipes could not be cut off."""
+    unreadable: tuple[Path, ...] = ()
+    """What is missing from the copy of the working directory, as the user may not read it."""
 
     def cuts_off(self, path: str) -> bool:
         """Whether the host has a socket or a pipe here, which the server cannot reach."""
@@ -182,7 +185,7 @@ class HostFiles:
 
 class ScratchFiles(HostFiles):
     def __init__(self, view: View) -> None:
-        scratch_fd, self._host, self.copied, self.hidden, self._shared = view
+        scratch_fd, self._host, self.copied, self.hidden, self._shared, self.unreadable = view
         self._root = scratch_fd
         self._device = os.fstat(scratch_fd).st_dev
         self._changes = ChangeLog(scratch_fd)
