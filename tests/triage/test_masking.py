@@ -218,6 +218,25 @@ def test_the_password_of_login_is_never_shown(tmp_path):
     assert protocol_of(target).login.password == PASSWORD
 
 
+@pytest.mark.parametrize("end", [b"\n-----END %b-----\n", b"%.0b"])
+def test_a_private_key_that_a_server_gives_away_is_hidden(end):
+    kind = b"OPENSSH PRIVATE KEY"
+    key = b"-----BEGIN %b-----\n%b\n%b" % (kind, PLAIN, PASSWORD) + end % kind
+    masked = shown(b"RETR 1\r\n", b"RETR 2\r\n", reply=key, output=key)
+    assert masked.output.startswith(b"-----BEGIN %b-----\n***" % kind)
+    assert not leaks(masked.output + masked.exchanges[0].received)
+
+
+def test_an_answer_to_a_challenge_is_hidden_even_if_the_server_never_accepted_it():
+    answer = b"b913a602c7eda7a495b4e6e7334d3890"
+    (digest,) = head(b"GET / HTTP/1.1", b'Authorization: Digest response="%b"' % answer)
+    reply = b'HTTP/1.1 200 OK\r\nAuthentication-Info: rspauth="%b"' % answer[::-1]
+    (exchange,) = shown(b"", digest, (), reply, protocol="http").exchanges
+    assert (exchange.sent.count(b"*"), exchange.received.count(b"*")) == (32, 32)
+    cram = b"AUTH CRAM-MD5\r\n%b\r\n" % base64.b64encode(b"ann " + answer)
+    assert shown(b"", cram, ()).exchanges[0].sent == b"AUTH CRAM-MD5\r\n%b\r\n" % (b"*" * 48)
+
+
 def test_credentials_in_python_must_be_a_literal():
     with pytest.raises(SetupError, match=re.escape("CREDENTIALS in own.py is not")):
         load_protocol("own.py", "state = len\nCREDENTIALS = b'a' * 2")

@@ -43,6 +43,9 @@ PASSWORD_COMMAND = re.compile(
     rb"^[ \t]*(?:PASS(?:WORD|WD)?|ACCT|APOP +\S+) ([^\r\n]+)", re.I | re.M
 )
 SET_COOKIE = re.compile(rb'^Set-Cookie2?[ \t]*:[^=\n]*= *"?([^;"\r\n]+)', re.I | re.M)
+SERVERS_DIGEST = re.compile(rb'\brspauth *= *"?(\w+)', re.I)
+# As in PEM. A reply may end before the key does.
+PRIVATE_KEY = re.compile(rb"BEGIN [A-Z ]{0,20}PRIVATE KEY-----\s*(.*?)(?:\s?-----END|\Z)", re.S)
 URL_PASSWORD = re.compile(rb"(?:://|\bsips?:)[^\s:/@]{0,256}:([^\s/]{1,1024})@", re.I)
 _NAMED_VALUES = (
     re.compile(rb"%b=([^&\s;\"]+)" % _SECRET_NAME, re.I),

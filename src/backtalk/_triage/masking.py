@@ -17,7 +17,7 @@ from operator import eq
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from backtalk._model.connections import replies_of
-from backtalk._model.credentials import URL_PASSWORD, Span, matches
+from backtalk._model.credentials import PRIVATE_KEY, SERVERS_DIGEST, URL_PASSWORD, Span, matches
 from backtalk._model.events import Finding
 from backtalk._model.outcome import Exchange, Outcome
 from backtalk._model.protocol import Protocol
@@ -31,6 +31,7 @@ _LOGIN_LINE = re.compile(
     rb"(?:pass|pwd|secret|token|[_-]key|communit|auth|log[io]n|cred|cookie)\w*(.*)", re.I
 )
 _PLAUSIBLE = re.compile(rb"(?!.*(?:%[ns]|(.)\1{15}))[ -~]+")
+_HASH = re.compile(rb"(?:.* )?[0-9a-f]{32,128}")
 _DECODED_PASSWORD = re.compile(rb"(?:.*auth=Bearer |.*\0|[^:]*:)?([^\0-\x1f]+)\x01*", re.S)
 _SECRET_OPTION = re.compile(
     r"([\w.-]*(?:pass(?:word|wd|phrase)?|[_-]pwd|secret|token|community"
@@ -73,7 +74,7 @@ class Mask:
         return _starred(data, self._spans(data, self._elsewhere))
 
     def text(self, text: str) -> str:
-        return _text_of(self.data(_bytes_of(text))) if self._secrets else text
+        return _text_of(self.data(_bytes_of(text))) if self._protocol else text
 
     def label(self, label: str) -> str:
         """A label is often a request's first word, and a mutation can move a password there."""
@@ -120,7 +121,9 @@ class Mask:
             value, states = requests[index][start:end], exchanges[index].states
             # No seed has a password that the fuzzer has guessed, or a cookie that was just issued.
             is_accepted = states and all(map(protocol.accepts, states))
-            if value in self._secrets or (is_accepted and _PLAUSIBLE.fullmatch(value)):
+            # An answer to a challenge is in no seed either, and lets a reader try passwords.
+            is_real = is_accepted or any(map(_HASH.fullmatch, _decodings(value)))
+            if value in self._secrets or (is_real and _PLAUSIBLE.fullmatch(value)):
                 hidden[index].append((start, end))
                 found.add(value)
                 continue
@@ -158,6 +161,8 @@ class Mask:
 
     def _spans(self, data: bytes, pieces: "_Pieces") -> Iterator[Span]:
         yield from pieces.spans(data.lower())
+        for pattern in (PRIVATE_KEY, SERVERS_DIGEST) if self._protocol else ():
+            yield from matches(pattern, data)
         for text, (low, high) in self._remains.items():
             for start, _ in matches(re.compile(re.escape(text)), data):
                 yield start + low, start + high
