@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 
+from backtalk._model.credentials import Login
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.registry import builtin_protocol
 
@@ -39,6 +40,7 @@ def play(protocol, port, seed):
 
 
 if __name__ == "__main__":
-    name, transport, port = sys.argv[1:]
+    name, transport, port, *login = sys.argv[1:]
     protocol = builtin_protocol(name).over(Transport(transport))
+    protocol = protocol.with_login(Login.parse(*login)) if login else protocol
     print(json.dumps([each for seed in protocol.seeds for each in play(protocol, int(port), seed)]))

@@ -40,6 +40,11 @@ keep_environment =
 tls_advertise_hosts =
 queue_only = true
 acl_smtp_rcpt = accept domains = localhost
+begin authenticators
+CRAM:
+  driver = cram_md5
+  public_name = CRAM-MD5
+  server_secret = secret
 """
     _write(folder, {"exim.conf": config})
     return Server(f"/usr/sbin/exim4 -C {folder}/exim.conf -bdf", 2525)
@@ -57,6 +62,7 @@ default_internal_user = nobody
 default_internal_group = nogroup
 default_login_user = nobody
 auth_failure_delay = 0
+auth_mechanisms = plain cram-md5 apop
 mail_location = maildir:{folder}/mail
 passdb {{
   driver = static

@@ -150,7 +150,7 @@ class HttpDialogue(HeadDialogue):
             sent = self._websocket.send(message)
             self.awaits_reply = self._websocket.awaits_reply
             return sent
-        data = message.render(self._values)
+        data = self._rendered(message, self._values)
         label = BODY_LABEL if self._requests.is_in_body else self._label(data)
         if self._replies.is_endless:  # the server never closed, so it may answer again
             self._replies = HeadReader()
@@ -216,7 +216,7 @@ class Http(HeadProtocol):
     tokens: Sequence[bytes] = _TOKENS
 
     def new_dialogue(self) -> Dialogue:
-        return HttpDialogue()
+        return HttpDialogue(self.login)
 
     def next_request(self, cursor: LineReader) -> bytes:
         if not cursor.sees(frames.CLIENT_FRAME):

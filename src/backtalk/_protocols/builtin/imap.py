@@ -1,12 +1,14 @@
 """IMAP (RFC 3501 and RFC 9051), with IDLE and both kinds of literal."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Self
 
 from backtalk._model.case import Form, Message
-from backtalk._model.credentials import Span, in_imap_login, in_sasl
+from backtalk._model.credentials import Login, Span, in_imap_login, in_sasl
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
+from backtalk._protocols.wire import cram
 from backtalk._protocols.wire.lines import (
     CRLF,
     OTHER_LABEL,
@@ -29,6 +31,10 @@ def _tagged(*commands: str) -> tuple[bytes, ...]:
     return terminated(*(each if each == _DONE else f"a {each}" for each in commands))
 
 
+_CRAM_SEED = (
+    *terminated("a AUTHENTICATE CRAM-MD5", cram.SAMPLE_ANSWER),
+    *_tagged(_APPEND, "SELECT INBOX", "FETCH 1 FULL", "LOGOUT"),
+)
 # fmt: off
 _SEEDS = (
     _tagged("CAPABILITY", _LOGIN, _APPEND, "SELECT INBOX", "SEARCH SUBJECT test",
@@ -122,8 +128,10 @@ class _Direction(Stateful):
 class ImapDialogue(StreamDialogue):
     """A reply's state names its command, because OK alone does not tell the server's state."""
 
-    def __init__(self) -> None:
+    def __init__(self, login: Login | None) -> None:
         super().__init__()
+        self._login = login
+        self._values: Mapping[str, bytes] = {}
         self.awaits_reply = True
         self._requests, self._replies = _Direction(), _Direction()
         self._labels: dict[bytes, str] = {}
@@ -132,14 +140,14 @@ class ImapDialogue(StreamDialogue):
         self._is_greeted = False
 
     def send(self, message: Message) -> tuple[str, bytes]:
-        data = message.with_defaults()
+        data, self._values = cram.rendered(message, self._values), {}
         self._replies_owed = 0
         for line, is_first, literal in self._requests.feed(data):
             self._replies_owed += not (literal and literal[2])
             if is_first and (command := _COMMAND.match(line)):
                 remember(self._labels, command[1], _label(line))
         self.awaits_reply = self._replies_owed > 0
-        return _label(data), data
+        return "AUTHENTICATE" if self._login and cram.is_answer(message) else _label(data), data
 
     def receive(self, data: bytes) -> list[State]:
         states = []
@@ -157,6 +165,8 @@ class ImapDialogue(StreamDialogue):
         # These lines end in free text, which may quote a request's "{5}".
         self._replies.forget_literal()
         if not status or line.startswith(b"+"):
+            if self._login:
+                self._values = cram.answer_to(line[1:], self._login)
             return "+"
         tag, word, reason = status[1], status[2].decode().upper(), (status[3] or b"").decode()
         if tag == b"*":
@@ -175,13 +185,19 @@ class Imap(CutProtocol):
     name = "imap"
     usual_ports = (143,)
     login_labels = frozenset({"LOGIN", "AUTHENTICATE"})
+    uses_login = True
     tls_upgrades = frozenset({("STARTTLS", "OK STARTTLS")})
-    seeds = _SEEDS
+    seeds: Sequence[Sequence[bytes]] = _SEEDS
     sample_requests = _SAMPLES
     tokens = _TOKENS
 
+    def with_login(self, login: Login) -> Self:
+        clone = super().with_login(login)
+        clone.seeds = *self.seeds, _CRAM_SEED
+        return clone
+
     def new_dialogue(self) -> Dialogue:
-        return ImapDialogue()
+        return ImapDialogue(self.login)
 
     def next_request(self, cursor: LineReader) -> bytes:
         parts = [cursor.line()]
@@ -196,6 +212,8 @@ class Imap(CutProtocol):
                 break
             position = min(literal.end() + int(literal[1]), len(request))
             marks.length(*literal.span(1), Form.DECIMAL, covers=(literal.end(), position))
+        if self.login:
+            cram.mark_answer(marks, request)
         return marks.message()
 
     def margins(self, request: bytes) -> tuple[int, int]:

@@ -207,7 +207,7 @@ class Ipp(Http):
     tokens = _TOKENS
 
     def new_dialogue(self) -> Dialogue:
-        return IppDialogue()
+        return IppDialogue(self.login)
 
     def _mark_body(self, marks: Marks, request: bytes, start: int) -> None:
         super()._mark_body(marks, request, start)

@@ -1,12 +1,14 @@
 """POP3 (RFC 1939), with CAPA (RFC 2449) and AUTH (RFC 5034)."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
 
 from backtalk._model.case import Message
-from backtalk._model.credentials import PASSWORD_COMMAND, Span, in_sasl, matches
+from backtalk._model.credentials import PASSWORD_COMMAND, Login, Span, in_sasl, matches
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
+from backtalk._protocols.wire import cram
 from backtalk._protocols.wire.lines import (
     OTHER_LABEL,
     CutProtocol,
@@ -17,6 +19,7 @@ from backtalk._protocols.wire.lines import (
     verb_length,
     verb_of,
 )
+from backtalk._protocols.wire.marks import Marks
 
 _KEPT_LINE_BYTES = 128
 _MAX_PIPELINED = 256
@@ -36,14 +39,18 @@ _SEEDS = (
     terminated(_PLAIN, "UIDL 1", "QUIT"),
 )
 # fmt: on
+_CRAM_SEED = terminated("AUTH CRAM-MD5", cram.SAMPLE_ANSWER, "LIST", "RETR 1", "QUIT")
 _VERBS = frozenset(verb_of(sample) for sample in _SAMPLES)
 
 
 class Pop3Dialogue(Dialogue):
     """A reply's state names its command, because +OK alone does not tell the server's state."""
 
-    def __init__(self) -> None:
+    def __init__(self, login: Login | None) -> None:
         super().__init__()
+        self._login = login
+        self._values: Mapping[str, bytes] = {}
+        self._apop: Mapping[str, bytes] = {}
         self.awaits_reply = True
         self._partial_request = self._partial_reply = b""
         self._unanswered: list[bytes] = []
@@ -52,7 +59,7 @@ class Pop3Dialogue(Dialogue):
         self._is_challenged = False
 
     def send(self, message: Message) -> tuple[str, bytes]:
-        data = message.with_defaults()
+        data, self._values = cram.rendered(message, self._values), self._apop
         *lines, rest = (self._partial_request + data).split(b"\n")
         self._partial_request = rest[:_KEPT_LINE_BYTES]
         label = "AUTH" if self._is_challenged else known_verb(data, _VERBS)
@@ -80,6 +87,10 @@ class Pop3Dialogue(Dialogue):
         if refusal := _REFUSAL.match(line):
             return [refusal[0].decode()]
         self._is_challenged = not line.startswith(b"+OK")
+        if self._login and self._is_challenged:
+            self._values = cram.answer_to(line[1:], self._login)
+        elif self._login and not command:
+            self._values = self._apop = cram.apop_for(line, self._login)
         if self._is_challenged:
             return ["+"]
         verb = known_verb(command, _VERBS)
@@ -100,16 +111,28 @@ class Pop3(CutProtocol):
     name = "pop3"
     usual_ports = (110,)
     login_labels = frozenset({"USER", "PASS", "APOP", "AUTH"})
+    uses_login = True
     tls_upgrades = frozenset({("STLS", "+OK STLS")})
-    seeds = _SEEDS
+    seeds: Sequence[Sequence[bytes]] = _SEEDS
     sample_requests = _SAMPLES
     tokens = (b"*", b"=", b"@", b" 0", b" 2", b" 4294967296", b"PLAIN", b"EXTERNAL", b"dGVzdGVy")
 
+    def with_login(self, login: Login) -> Self:
+        clone = super().with_login(login)
+        clone.seeds = *self.seeds, _CRAM_SEED
+        return clone
+
     def new_dialogue(self) -> Dialogue:
-        return Pop3Dialogue()
+        return Pop3Dialogue(self.login)
 
     def next_request(self, cursor: LineReader) -> bytes:
         return cursor.line()
+
+    def mark(self, request: bytes) -> Message:
+        marks = Marks(request)
+        if self.login:
+            cram.mark_answer(marks, request)
+        return marks.message()
 
     def margins(self, request: bytes) -> tuple[int, int]:
         return verb_length(request), line_end_length(request)

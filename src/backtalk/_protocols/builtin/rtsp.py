@@ -77,7 +77,7 @@ class RtspDialogue(HeadDialogue):
     _asked_about = b""
 
     def send(self, message: Message) -> tuple[str, bytes]:
-        data = message.render(self._values)
+        data = self._rendered(message, self._values)
         self.awaits_reply = bool(self._requests.feed(data, declared_size))
         url = _DESCRIBED_URL.match(data)
         self._asked_about = url[1] if url else b""
@@ -113,7 +113,7 @@ class Rtsp(HeadProtocol):
     tokens = _TOKENS
 
     def new_dialogue(self) -> Dialogue:
-        return RtspDialogue()
+        return RtspDialogue(self.login)
 
     def next_request(self, cursor: LineReader) -> bytes:
         raw, start = cursor.raw, cursor.position

@@ -8,6 +8,7 @@ from typing import Self
 from zlib import crc32
 
 from backtalk._model.case import Case, Message
+from backtalk._model.credentials import Login
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue, Listen
 from backtalk._model.settings.target import Transport
@@ -197,16 +198,17 @@ def _is_answered(message: bytes) -> bool:
 
 
 class SipDialogue(HeadDialogue):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, login: Login | None) -> None:
+        super().__init__(login)
         self._values[_VIA_TRANSPORT] = b"TCP"
         self._tags: dict[bytes, bytes] = {}
         """The server's To tags, by Call-ID. A request of an unknown call gets the latest tag."""
 
     def send(self, message: Message) -> tuple[str, bytes]:
-        data = message.render(self._values)
-        if len(self._tags) > 1 and (tag := self._tags.get(_call_id(data))):
-            data = message.render(self._values | {_TAG: tag})
+        values = self._values
+        if len(self._tags) > 1 and (tag := self._tags.get(_call_id(message.render(values)))):
+            values = values | {_TAG: tag}
+        data = self._rendered(message, values)
         self._on_request(data)
         start = data.lstrip(CRLF)
         return _RESPONSE_LABEL if _STATUS.match(start) else known_verb(start, _METHODS), data
@@ -239,8 +241,8 @@ class SipDialogue(HeadDialogue):
 
 
 class SipDatagramDialogue(SipDialogue):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, login: Login | None) -> None:
+        super().__init__(login)
         self._values[_VIA_TRANSPORT] = b"UDP"
         self._heard: dict[int, tuple[bytes, ...]] = {}
         """The CSeq of recent datagrams, by checksum. A retransmission is not a new state."""
@@ -288,7 +290,8 @@ class Sip(HeadProtocol):
         return clone
 
     def new_dialogue(self) -> Dialogue:
-        return SipDatagramDialogue() if self.transport is Transport.UDP else SipDialogue()
+        kind = SipDatagramDialogue if self.transport is Transport.UDP else SipDialogue
+        return kind(self.login)
 
     def _next_body(self, cursor: LineReader, head: bytes) -> bytes:
         if self.transport is Transport.TCP:

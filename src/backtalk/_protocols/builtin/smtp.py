@@ -1,11 +1,12 @@
 """SMTP (RFC 5321), with AUTH (RFC 4954) and BDAT (RFC 3030)."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
+from typing import Self
 
 from backtalk._model.case import Form, Message
-from backtalk._model.credentials import Span, in_sasl
+from backtalk._model.credentials import Login, Span, in_sasl
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
 from backtalk._protocols.builtin.lines import LinesDialogue
@@ -13,12 +14,14 @@ from backtalk._protocols.describe.builders import block, command, group
 from backtalk._protocols.describe.derived import length
 from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.request import Request
+from backtalk._protocols.wire import cram
 from backtalk._protocols.wire.lines import (
     CRLF,
     CutProtocol,
     LineReader,
     known_verb,
     line_end_length,
+    terminated,
     verb_length,
 )
 from backtalk._protocols.wire.marks import Marks
@@ -67,6 +70,10 @@ _SEEDS = (
     "EHLO MAIL RCPT BDAT BDAT_LAST QUIT",
     "HELO NOOP MAIL RSET MAIL RCPT DATA MIME_MAIL HELP QUIT",
 )
+_CRAM_SEED = terminated(
+    *("EHLO localhost", "AUTH CRAM-MD5", cram.SAMPLE_ANSWER),
+    *("MAIL FROM:<sender@localhost>", "RCPT TO:<postmaster@localhost>", "QUIT"),
+)
 # fmt: off
 # RFC 821, 5321, 1985, 2033, 2645, 3030, 3207, 4468 and 4954.
 # wire/templates.py explains the braces, and the names such as RCPT2 in _MAY_FOLLOW.
@@ -98,14 +105,17 @@ _VERBS = frozenset({"BDAT", *(template.split()[0] for template in _COMMANDS)})
 
 
 class SmtpDialogue(LinesDialogue):
-    def __init__(self) -> None:
+    def __init__(self, login: Login | None) -> None:
         super().__init__()
+        self._login = login
+        self._values: Mapping[str, bytes] = {}
         self._mail_tail: bytes | None = None
         """The last bytes sent, while the server is reading a mail."""
         self._chunk_bytes_left = 0
 
     def send(self, message: Message) -> tuple[str, bytes]:
-        data = super().send(message)[1]
+        rendered = Message.of(cram.rendered(message, self._values)) if self._values else message
+        data, self._values = super().send(rendered)[1], {}
         if self._mail_tail is not None:
             mail = self._mail_tail + data
             self.awaits_reply = _END_OF_MAIL in mail
@@ -114,6 +124,8 @@ class SmtpDialogue(LinesDialogue):
         if self._chunk_bytes_left:
             self._send_chunk(self._chunk_bytes_left - len(data))
             return _MAIL_LABEL, data
+        if self._login and cram.is_answer(message):
+            return "AUTH", data
         if chunk := _BDAT.match(data):
             self._send_chunk(chunk.end() + int(chunk[1]) - len(data))
         return _MAIL_LABEL if _is_mail(data) else known_verb(data, _VERBS), data
@@ -125,6 +137,8 @@ class SmtpDialogue(LinesDialogue):
     def _on_reply(self, code: bytes, last_line: bytes) -> None:
         self.awaits_reply, self._chunk_bytes_left = False, 0
         self._mail_tail = CRLF if code == b"354" else None
+        if code == b"334" and self._login:
+            self._values = cram.answer_to(last_line[4:], self._login)
 
 
 def _is_mail(request: bytes) -> bool:
@@ -135,6 +149,7 @@ class Smtp(CutProtocol):
     name = "smtp"
     usual_ports = (25, 587, 2525)
     login_labels = frozenset({"AUTH"})
+    uses_login = True
     tls_upgrades = frozenset({("STARTTLS", "220")})
     tokens = _TOKENS
 
@@ -146,8 +161,13 @@ class Smtp(CutProtocol):
     def sample_requests(self) -> Sequence[bytes]:  # type: ignore[override]
         return description().samples
 
+    def with_login(self, login: Login) -> Self:
+        clone = super().with_login(login)
+        clone.seeds = *self.seeds, _CRAM_SEED
+        return clone
+
     def new_dialogue(self) -> Dialogue:
-        return SmtpDialogue()
+        return SmtpDialogue(self.login)
 
     def next_request(self, cursor: LineReader) -> bytes:
         if _mail_is_next(cursor):
@@ -163,6 +183,8 @@ class Smtp(CutProtocol):
         marks = Marks(request)
         if chunk := _BDAT.match(request):
             marks.length(*chunk.span(1), Form.DECIMAL, covers=(chunk.end(), len(request)))
+        if self.login:
+            cram.mark_answer(marks, request)
         return marks.message()
 
     def margins(self, request: bytes) -> tuple[int, int]:

@@ -7,9 +7,10 @@ from enum import Enum, auto
 from typing import NamedTuple, Self
 
 from backtalk._model.case import Form, Message
-from backtalk._model.credentials import Span, in_head
+from backtalk._model.credentials import Login, Span, in_head
 from backtalk._model.outcome import State
 from backtalk._model.protocol import Dialogue
+from backtalk._protocols.wire.digest import Digest, mark_answer
 from backtalk._protocols.wire.lines import CRLF, CutProtocol, LineReader, verb_length
 from backtalk._protocols.wire.marks import Marks
 
@@ -168,8 +169,9 @@ class HeadDialogue(Dialogue):
 
     _interleaved = b""
 
-    def __init__(self) -> None:
+    def __init__(self, login: Login | None = None) -> None:
         super().__init__()
+        self._digest = Digest(login) if login else None
         self._values: dict[str, bytes] = {}
         """The values that the server has issued, by the name of their reference."""
         self.reconnected()
@@ -181,7 +183,13 @@ class HeadDialogue(Dialogue):
     def copy(self) -> Self:
         clone = super().copy()
         clone._requests, clone._replies = self._requests.copy(), self._replies.copy()
+        clone._digest = self._digest.copy() if self._digest else None
         return clone
+
+    def _rendered(self, message: Message, values: Mapping[str, bytes]) -> bytes:
+        if self._digest and not self._requests.is_in_body:
+            return self._digest.answered(message, values)
+        return message.render(values)
 
     def receive(self, data: bytes) -> list[State]:
         return self._states(self._replies.feed(data, self._reply_size))
@@ -192,6 +200,9 @@ class HeadDialogue(Dialogue):
         return []
 
     def _states(self, replies: list[Whole]) -> list[State]:
+        if self._digest:
+            for reply in replies:
+                self._digest.note_reply(reply.head)
         return [state for reply in replies if (state := self._on_reply(reply))]
 
     def _learn(self, head: bytes, sources: Mapping[str, re.Pattern[bytes]]) -> None:
@@ -207,6 +218,7 @@ class HeadDialogue(Dialogue):
 
 
 class HeadProtocol(CutProtocol):
+    uses_login = True
     _content_length = CONTENT_LENGTH
 
     def next_request(self, cursor: LineReader) -> bytes:
@@ -224,6 +236,8 @@ class HeadProtocol(CutProtocol):
         for name, pattern in self._references(head).items():
             if value := pattern.search(head):
                 marks.reference(name, *value.span(1))
+        if self.login:
+            mark_answer(marks, head)
         self._mark_body(marks, request, len(head))
         return marks.message()
 
