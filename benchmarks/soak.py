@@ -93,7 +93,7 @@ def measure(example: Example, seconds: float, window: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as temporary:
         folder, output = example.set_up(Path(temporary, "server")), Path(temporary, "campaign")
         inputs = Options(config=Config.find(folder)).inputs
-        target, seeds, dictionary = prepare(inputs, _show_notice)
+        target, seeds, dictionary, _ = prepare(inputs, _show_notice)
         limits = Limits(seconds=seconds)
         job = FuzzJob(entries=seeds, dictionary=dictionary, limits=limits, random_seed=1)
         with CampaignWriter.create(output, Settings(target, dictionary, 1), seeds) as store:

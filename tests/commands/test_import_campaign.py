@@ -41,7 +41,7 @@ def prepared(path, notify=lambda notice: None, **settings):
 def test_cases_and_what_was_learned_carry_over_with_no_server_started(tmp_path, given):
     settings = {"protocol": "raw", "protocol_source": LEARNED, "transport": Transport.UDP}
     write_campaign(tmp_path / "old", case("A"), MARKED, **settings)
-    target, entries, dictionary = prepared(tmp_path / "old", protocol=given)
+    target, entries, dictionary, _ = prepared(tmp_path / "old", protocol=given)
     assert target == Target(command=("new",), directory=tmp_path / "old", **settings)
     assert not learn.is_unknown(target)
     kept = [(entry.case, entry.parent, entry.found_s) for entry in entries]

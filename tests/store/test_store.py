@@ -3,17 +3,10 @@ from random import Random
 
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 
 from backtalk._model.case import (
-    Closing,
-    Connect,
-    Disconnect,
     Message,
-    Reconnect,
-    Reference,
     Send,
-    Transfer,
 )
 from backtalk._model.errors import SetupError
 from backtalk._model.events import (
@@ -28,6 +21,7 @@ from backtalk._model.outcome import Exchange, Location
 from backtalk._store.codec import decode_case, encode_case
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
+from tests.support.cases import any_case
 from tests.support.sample_campaign import (
     CASE,
     ENTRIES,
@@ -39,22 +33,10 @@ from tests.support.sample_campaign import (
     write_sample,
 )
 
-segments = st.binary() | st.builds(Reference, st.text(), st.binary())
-messages = st.lists(segments, max_size=4).map(lambda parts: Message.of(*parts))
 
-
-connections = st.integers(0, 3)
-any_step = st.one_of(
-    *(st.builds(kind, messages, connections) for kind in (Send, Transfer)),
-    st.builds(Disconnect, connections, st.sampled_from(Closing)),
-    st.builds(Connect, connections),
-    st.just(Reconnect()),
-)
-
-
-@given(st.lists(any_step, max_size=4))
-def test_any_case_survives_encoding(steps):
-    assert decode_case(encode_case(tuple(steps))) == tuple(steps)
+@given(any_case)
+def test_any_case_survives_encoding(case):
+    assert decode_case(encode_case(case)) == case
 
 
 def test_all_that_is_written_is_read_back(tmp_path):

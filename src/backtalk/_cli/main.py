@@ -26,6 +26,7 @@ _COMMANDS = {
     "demo": ("fuzz.demo", "Fuzz the bundled example server until its planted faults are found."),
     "build": ("build.build", "Run a build of C, C++, Go or Rust, and add coverage to it."),
     "check": ("fuzz.check", "Start the server, play the seeds, show each exchange, and diagnose."),
+    "init": ("fuzz.init", "Check a server, and write what is learned into a new backtalk.toml."),
     "fuzz": ("fuzz.fuzz", "Run a campaign until Ctrl-C, --time or --execs, or go on with one."),
     "status": ("status.status", "Show a campaign's figures, whether it is running or not."),
     "findings": ("status.findings", "List a campaign's findings, whether it is running or not."),
@@ -40,6 +41,10 @@ _COMMANDS = {
     "export": (
         "report.export",
         "Write a campaign in another tool's format, whether it is running or not.",
+    ),
+    "corpus": (
+        "corpus.corpus",
+        "Write the fewest cases that keep a campaign's coverage, as transcripts to commit.",
     ),
     "record": (
         "seeds.record",

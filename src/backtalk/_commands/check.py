@@ -12,10 +12,11 @@ from backtalk._workers.process import run_job
 
 
 def check(inputs: Inputs, observer: Observer, show_secrets: bool) -> CheckReport:
-    (target, seeds, _), mask = prepare_masked(inputs, observer, show_secrets)
+    (target, seeds, _, exact), mask = prepare_masked(inputs, observer, show_secrets)
     given = [entry for entry in seeds if entry.parent is None]
+    mutants = [entry for entry in seeds if entry.parent is not None and entry.id in exact]
     with masked_errors(mask):
-        report = run_job(target, CheckJob(given), observer.masked(mask).on_event)
+        report = run_job(target, CheckJob(given, mutants, exact), observer.masked(mask).on_event)
     played = [
         replace(e, outcome=mask.outcome(e.outcome), finding=e.finding and mask.finding(e.finding))
         for e in report.seeds

@@ -12,7 +12,7 @@ from backtalk._model.settings.options import SETTINGS, Given, Setting
 from backtalk._seeds.files import read_toml
 from backtalk._store.schema import is_campaign
 
-_USUAL_FILE = Path("backtalk.toml")
+USUAL_FILE = Path("backtalk.toml")
 _KEYS = {
     flag.removeprefix("--"): setting
     for setting in SETTINGS.values()
@@ -23,7 +23,7 @@ _KEYS = {
 
 @dataclass(frozen=True)
 class Config:
-    file: Path = _USUAL_FILE
+    file: Path = USUAL_FILE
     values: Given = field(default_factory=dict)
     protocol_table: dict[str, Any] | None = None
     """The user's own framing and states."""
@@ -31,7 +31,7 @@ class Config:
     @classmethod
     def find(cls, given: Path | None) -> Self:
         """Read the given file or folder. With none, read backtalk.toml if it is here."""
-        file = given / _USUAL_FILE if given and given.is_dir() else given or _USUAL_FILE
+        file = given / USUAL_FILE if given and given.is_dir() else given or USUAL_FILE
         if not (given or file.is_symlink() or file.exists()):
             return cls()
         if not given and any(map(is_campaign, (Path.cwd(), *Path.cwd().parents))):

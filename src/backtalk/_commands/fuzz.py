@@ -68,7 +68,7 @@ def fuzz(
     workers = _with_whole_commands(workers, inputs.target)
     _require_roles_filled(workers)
     _require_fit(workers, inputs.target, pool)
-    (target, seeds, dictionary), mask = prepare_masked(inputs, observer, show_secrets)
+    (target, seeds, dictionary, _), mask = prepare_masked(inputs, observer, show_secrets)
     random_seed = secrets.randbits(32) if random_seed is None else random_seed
     settings = Settings(target, dictionary, random_seed, search, workers)
     observer = observer.masked(mask)

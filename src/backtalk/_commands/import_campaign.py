@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
+from backtalk._model.recording import Origin, Recording
+from backtalk._model.settings.options import SETTINGS
 from backtalk._model.settings.target import Target
 from backtalk._protocols.custom.from_toml import LEARNED
 from backtalk._protocols.describe.load import is_program
@@ -78,11 +80,7 @@ def _completed(
 ) -> Target:
     old = earlier.target
     transport, login = target.transport or old.transport, target.login or old.login
-    target = replace(target, transport=transport, login=login)
-    if target.protocol in (RAW, DESCRIBED):
-        given, known = (json.loads(each.protocol_source or "{}") for each in (target, old))
-        learned = {LEARNED: known[LEARNED]} if LEARNED in known else {}
-        target = replace(target, protocol_source=json.dumps(given | learned))
+    target = _with_learned(replace(target, transport=transport, login=login), old.protocol_source)
     if target.specs:
         return target
     if program := next((name for name, text in old.specs if is_program(name, text)), None):
@@ -90,6 +88,33 @@ def _completed(
         notify(Notice(f"{text} give it again, or its computed values stay fixed.", warning=True))
         return target
     return replace(target, specs=old.specs)
+
+
+def with_corpus_settings(target: Target, recordings: Sequence[Recording]) -> Target:
+    """How the campaign that wrote these exact transcripts spoke. What the user gave wins."""
+    written = [(each, each.exact) for each in recordings if each.exact]
+    if not written:
+        return target
+    recording, exact = min(written, key=lambda each: each[1].origin is not Origin.SEED)
+    if not (target.protocol or recording.protocol):
+        raise SetupError(f"{recording.name} names no protocol.", "Give -p the protocol's file.")
+    if recording.protocol.endswith(".py") and not target.protocol:
+        problem = f"{recording.name} names a Python file, and code is not run from seeds."
+        raise SetupError(problem, f"Give it yourself: -p {recording.protocol}.")
+    if not target.protocol:
+        target = replace(target, protocol=recording.protocol, protocol_source=exact.rules)
+    elif target.protocol == recording.protocol:
+        target = _with_learned(target, exact.rules)
+    login = target.login or (exact.login and SETTINGS["login"].convert(exact.login, recording.name))
+    return replace(target, tls=target.tls or exact.tls, login=login)
+
+
+def _with_learned(target: Target, earlier_source: str) -> Target:
+    if target.protocol not in (RAW, DESCRIBED):
+        return target
+    given, known = (json.loads(each or "{}") for each in (target.protocol_source, earlier_source))
+    learned = {LEARNED: known[LEARNED]} if LEARNED in known else {}
+    return replace(target, protocol_source=json.dumps(given | learned))
 
 
 def with_earlier_cases(

@@ -14,6 +14,7 @@ from backtalk._commands import learn as learning
 from backtalk._commands.import_campaign import (
     read_earlier,
     sources_in,
+    with_corpus_settings,
     with_earlier_cases,
     with_earlier_protocol,
 )
@@ -21,7 +22,7 @@ from backtalk._commands.observer import Observer, masked_errors
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
 from backtalk._model.protocol import Protocol
-from backtalk._model.recording import Boundaries, Recording, Wanted
+from backtalk._model.recording import Boundaries, Exact, Recording, Wanted
 from backtalk._model.settings.target import ExecutorKind, Inputs, Target, Transport
 from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.load import load_description
@@ -51,6 +52,8 @@ class Prepared(NamedTuple):
     target: Target
     seeds: list[Entry]
     dictionary: tuple[bytes, ...]
+    exact: Mapping[int, Exact]
+    """Of the entries that come from exact transcripts, by id."""
 
 
 def prepare_masked(inputs: Inputs, observer: Observer, show_secrets: bool) -> tuple[Prepared, Mask]:
@@ -84,7 +87,8 @@ def prepare(inputs: Inputs, notify: Callable[[Notice], None]) -> Prepared:
     if files or not earlier:
         target, seeds = _load_seeds(replace(inputs, target=target), files, notify)
     entries = with_earlier_cases(entries_of(seeds), earlier, notify)
-    return Prepared(target, entries, tuple(dict.fromkeys(tokens)))
+    exact = {id: seed.exact for id, seed in enumerate(seeds, 1) if seed.exact}
+    return Prepared(target, entries, tuple(dict.fromkeys(tokens)), exact)
 
 
 def _load_seeds(
@@ -94,14 +98,20 @@ def _load_seeds(
     description = load_description(target.specs)
     graph = None if inputs.seeds else description
     recordings = _recordings(inputs, files, notify) if graph is None else path_recordings(graph)
-    target = with_protocol(target, recordings, notify)
+    target = with_protocol(with_corpus_settings(target, recordings), recordings, notify)
     seeds = _seeds(target, recordings, graph, notify)
     if is_unknown := learning.is_unknown(target):
-        target = learning.with_request_layout(target, seeds)
+        target = learning.with_request_layout(target, _users(seeds))
         seeds = _seeds(target, recordings, graph, lambda notice: None)
     if inputs.learn and graph is None:
-        seeds = learning.with_tokens(target, seeds, notify)
-    return learning.with_reply_shapes(target, seeds) if is_unknown else target, seeds
+        recorded = learning.with_tokens(target, [each for each in seeds if not each.exact], notify)
+        seeds = recorded + [each for each in seeds if each.exact]
+    return learning.with_reply_shapes(target, _users(seeds)) if is_unknown else target, seeds
+
+
+def _users(seeds: Sequence[LoadedSeed]) -> Sequence[LoadedSeed]:
+    """Mutants say little of how a protocol is meant to be spoken."""
+    return [each for each in seeds if not each.is_mutant] or seeds
 
 
 def _recordings(

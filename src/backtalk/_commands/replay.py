@@ -35,7 +35,7 @@ def replay(
     with CampaignReader(folder) as store:
         finding, mask = _find(store, id), mask_of(store, show_secrets)
         with masked_errors(mask):
-            target = _replay_target(store, command, permissions, finding.build)
+            target = replay_target(store, command, permissions, finding.build)
     with masked_errors(mask):
         replayed = run_job(target, ReplayJob(finding), lambda event: None)
     _log_keys(replayed.outcome.key_log)
@@ -60,7 +60,7 @@ def replay_all(
             build = () if command else finding.build
             jobs.setdefault(build, RegressionJob([], [])).findings.append(finding)
         with masked_errors(mask := mask_of(store, show_secrets)):
-            targets = {build: _replay_target(store, command, permissions, build) for build in jobs}
+            targets = {build: replay_target(store, command, permissions, build) for build in jobs}
     with masked_errors(mask):
         results = [run_job(targets[build], job, lambda event: None) for build, job in jobs.items()]
     replays = (_masked(mask, *each) for result in results for each in result.findings)
@@ -77,7 +77,7 @@ def debug(folder: Path, id: int, command: Sequence[str], permissions: Permission
         finding = _find(store, id)
         if store.settings().target.remote and not command:
             raise SetupError("--gdb needs a server that backtalk starts.", "Give one after `--`.")
-        target = _replay_target(store, command, permissions, finding.build)
+        target = replay_target(store, command, permissions, finding.build)
     if finding.kind in (Kind.LEAK, Kind.WEDGE, Kind.OUTPUT, Kind.STATE):
         raise SetupError(
             f"Finding {id} is of the kind {finding.kind}. The server neither crashes nor hangs, so"
@@ -95,7 +95,7 @@ def debug(folder: Path, id: int, command: Sequence[str], permissions: Permission
         return run_job(target, DebugJob(finding, streams), lambda event: None, descriptors=streams)
 
 
-def _replay_target(
+def replay_target(
     store: CampaignReader, command: Sequence[str], permissions: Permissions, build: Command = ()
 ) -> Target:
     target = store.settings().target

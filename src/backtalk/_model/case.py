@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
@@ -126,6 +127,16 @@ def _nibble(value: int) -> tuple[int, bytes]:
 
 
 Segment = bytes | Reference | Echo | Open | Close | Length
+_WIDEST_LENGTH = 1 << 20
+
+
+def is_well_formed(segment: Segment) -> bool:
+    """Whether a segment from a file can be sent."""
+    if type(segment) is Echo:
+        with suppress(re.error, OverflowError, RecursionError):
+            return segment.age >= 0 and re.compile(segment.pattern).groups > 0
+        return False
+    return type(segment) is not Length or 0 <= segment.width <= _WIDEST_LENGTH
 
 
 def resolve(segments: Sequence[Segment], values: Mapping[str, bytes | None]) -> list[bytes]:

@@ -1,10 +1,11 @@
 """A conversation as a file holds it, and what is known of the conversations that are wanted."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
+from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Transport
@@ -45,6 +46,31 @@ class Boundaries(Enum):
     """A whole raw file, which an editor may have saved."""
 
 
+class Origin(StrEnum):
+    """Where the case in an exact transcript comes from."""
+
+    SEED = "seed"
+    CASE = "case"
+    """The fuzzer made it, and kept it for what it reached."""
+    FINDING = "finding"
+
+
+@dataclass(frozen=True)
+class Exact:
+    """A case as a campaign had it, which is sent with no framing and no learning."""
+
+    case: Case
+    origin: Origin = Origin.SEED
+    tls: bool = False
+    accepted: int = 0
+    """How many of its requests the server accepted. Of a finding, those before the faulty one."""
+    rules: str = ""
+    """The `protocol_source` of a protocol that is not built in, and is not Python."""
+    login: str = field(default="", repr=False)
+    remark: str = ""
+    """Written as a comment, and so never read."""
+
+
 @dataclass(frozen=True)
 class Recording:
     name: str
@@ -55,6 +81,8 @@ class Recording:
     """The server's."""
     protocol: str = ""
     """Where the file names one."""
+    exact: Exact | None = None
+    """Then `turns` only show the case, with the default of each value that is computed."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -87,7 +87,7 @@ def case_of_turns(turns: Sequence[Turn], protocol: Protocol) -> Case:
     case: list[Step] = []
     for index, (number, turn) in enumerate(zip(numbers, turns, strict=True)):
         if turn.event:
-            case.append(_step_of(turn.event, turn.connection))
+            case.append(step_of(turn.event, turn.connection))
             continue
         # A protocol may add steps, such as an upload after its request.
         steps, first = waiting[number], len(case)
@@ -98,10 +98,16 @@ def case_of_turns(turns: Sequence[Turn], protocol: Protocol) -> Case:
     return tuple(case)
 
 
-def _step_of(event: Event, connection: int) -> Step:
+def step_of(event: Event, connection: int) -> Step:
     if event is Event.RECONNECT:
         return Reconnect()
     return Connect(connection) if event is Event.OPEN else Disconnect(connection, Closing(event))
+
+
+def event_of(step: Step) -> Event | None:
+    if type(step) is Disconnect:
+        return Event(step.how)
+    return {Reconnect: Event.RECONNECT, Connect: Event.OPEN}.get(type(step))
 
 
 def turns_of(exchange: Exchange, is_greeting: bool = False) -> Iterator[Turn]:

@@ -52,7 +52,7 @@ def read_recordings(
         except NothingWanted as error:
             unrelated.append(error)
             continue
-        found = [each for each in found if any(turn.from_client for turn in each.turns)]
+        found = [each for each in found if each.exact or requests_in(each.turns)]
         recordings += found
         size += sum(len(turn.data) for each in found for turn in each.turns)
         if size > _MAX_TOTAL_BYTES:
@@ -169,7 +169,8 @@ def _warn_of_open_line(
     """A transcript spells out its line ends, and someone who adds a request may forget one."""
     if protocol is None and recording.protocol in BUILTIN_NAMES:
         protocol = builtin_protocol(recording.protocol)
-    if not (protocol and protocol.is_text) or recording.boundaries is Boundaries.STREAM:
+    is_as_meant = recording.exact or recording.boundaries is Boundaries.STREAM
+    if is_as_meant or not (protocol and protocol.is_text):
         return
     for request in requests_in(recording.turns):
         if _OPEN_LINE.fullmatch(request):

@@ -15,6 +15,8 @@ def framed(recording: Recording, protocol: Protocol) -> list[Turn]:
     def decoded(turns: list[Turn]) -> list[Turn]:
         return [Turn(*each) for each in protocol.decoded([(t.from_client, t.data) for t in turns])]
 
+    if recording.exact:
+        return list(recording.turns)
     return for_each_client(_cut(recording, protocol), decoded)
 
 

@@ -7,7 +7,7 @@ from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
 from backtalk._model.protocol import Protocol
-from backtalk._model.recording import Boundaries, Recording, Turn
+from backtalk._model.recording import Boundaries, Exact, Origin, Recording, Turn
 from backtalk._protocols.describe.description import (
     Description,
     description_of,
@@ -27,10 +27,20 @@ class LoadedSeed:
     turns: tuple[Turn, ...]
     """Each turn of the client is one request."""
     case: Case
+    exact: Exact | None = None
+
+    @property
+    def is_mutant(self) -> bool:
+        return self.exact is not None and self.exact.origin is not Origin.SEED
 
 
 def entries_of(seeds: Sequence[LoadedSeed]) -> list[Entry]:
-    return [Entry(number, seed.case, name=seed.name) for number, seed in enumerate(seeds, 1)]
+    """A mutant gets a parent, as a seed costs reruns, a first turn and a sweep of each step."""
+    first = next((number for number, seed in enumerate(seeds, 1) if not seed.is_mutant), None)
+    return [
+        Entry(number, seed.case, first if seed.is_mutant else None, seed.name)
+        for number, seed in enumerate(seeds, 1)
+    ]
 
 
 def builtin_seeds(protocol: Protocol) -> list[LoadedSeed]:
@@ -49,8 +59,11 @@ def seeds_of(
     recordings: Sequence[Recording], protocol: Protocol, notify: Callable[[Notice], None]
 ) -> list[LoadedSeed]:
     """Conversations with the same requests become one seed, which has replies if any had."""
-    seeds: dict[tuple[Turn, ...], LoadedSeed] = {}
+    seeds: dict[object, LoadedSeed] = {}
     for recording in _on_transport(recordings, protocol, notify):
+        if exact := recording.exact:
+            seeds.setdefault(exact, LoadedSeed(recording.name, recording.turns, exact.case, exact))
+            continue
         turns = tuple(framed(recording, protocol))
         requests = tuple(requests_in(turns))
         if len(requests) > _MAX_REQUESTS:
@@ -70,7 +83,7 @@ def seeds_of(
     if other := next(others, None):
         text = f"{other.name} is marked {other.protocol}, not {protocol.name}."
         notify(Notice(f"{text} Check that -p names the right protocol.", warning=True))
-    return list(seeds.values())
+    return sorted(seeds.values(), key=lambda seed: seed.is_mutant)
 
 
 def _on_transport(
@@ -116,4 +129,4 @@ def with_fields(seeds: Sequence[LoadedSeed], protocol: Protocol) -> list[LoadedS
     if not (description and description.has_links):
         return list(seeds)
     matcher = Matcher(description)
-    return [replace(seed, case=matcher.linked(seed.case)) for seed in seeds]
+    return [seed if seed.exact else replace(seed, case=matcher.linked(seed.case)) for seed in seeds]

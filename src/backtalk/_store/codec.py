@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import re
 import sqlite3
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -29,6 +28,7 @@ from backtalk._model.case import (
     Send,
     Step,
     Transfer,
+    is_well_formed,
 )
 from backtalk._model.events import Finding, Original, Reproducer
 from backtalk._model.outcome import Exchange, Location, Push
@@ -38,7 +38,6 @@ from backtalk._model.settings.workers import SOLE_WORKER, WorkerSettings
 
 _STEP_NAMES = {Send: "send", Transfer: "transfer", Reconnect: "reconnect", Connect: "open"}
 _WORKERS_KEY = "crew"  # its name on disk
-_WIDEST_LENGTH = 1 << 20
 
 Put = Callable[[bytes], int | str]
 """Stores bytes, and returns what stands for them in JSON."""
@@ -119,15 +118,15 @@ def _decode_segment(segment: object, get: Get) -> Segment:
         case {"reference": str(name), "default": default}:
             return Reference(name, get(default))
         case {"echo": pattern, "default": default, "age": int(age)}:
-            if age >= 0 and re.compile(get(pattern)).groups:
-                return Echo(get(pattern), get(default), age)
+            if is_well_formed(echo := Echo(get(pattern), get(default), age)):
+                return echo
         case {"open": str(field)}:
             return Open(field)
         case {"close": str(field)}:
             return Close(field)
         case {"length": str(field), "form": form, "width": int(width), "plus": int(plus)}:
-            if 0 <= width <= _WIDEST_LENGTH:
-                return Length(field, Form(form), width, plus)
+            if is_well_formed(length := Length(field, Form(form), width, plus)):
+                return length
     raise ValueError("a stored message has an invalid segment")
 
 

@@ -16,6 +16,7 @@ from itertools import accumulate, takewhile
 from operator import eq
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
+from backtalk._model.case import Case
 from backtalk._model.connections import replies_of
 from backtalk._model.credentials import PRIVATE_KEY, SERVERS_DIGEST, URL_PASSWORD, Span, matches
 from backtalk._model.events import Finding
@@ -191,6 +192,10 @@ class _Pieces:
 
 
 NO_MASK = Mask()
+
+
+def has_credentials(protocol: Protocol, case: Case) -> bool:
+    return any(_credentials(protocol, [step.message.with_defaults() for step in case]))
 
 
 def _credentials_by_connection(

@@ -1,16 +1,19 @@
 """Playing the seeds and reporting how the server can be fuzzed."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from backtalk._campaign.calibrate import calibrate, seed_notices
+from backtalk._campaign.calibrate import accepted, calibrate, seed_notices
 from backtalk._campaign.findings.confirm import INVENTED, Confirmer
 from backtalk._campaign.findings.faults import FAULTS
+from backtalk._campaign.findings.verify_fix import FEWEST_TRIES
 from backtalk._campaign.job import Link
 from backtalk._campaign.jobs.replay import telling_fault
 from backtalk._model.case import Case
 from backtalk._model.events import Entry, Finding, Notice, Reach
 from backtalk._model.outcome import Outcome, Verdict
+from backtalk._model.recording import Exact, Origin
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import Target
 from backtalk._target.client.connection import Address
@@ -27,12 +30,18 @@ class PlayedSeed:
     entry: Entry
     outcome: Outcome
     finding: Finding | None
+    doubt: str = ""
+    """Why it shows nothing that this case passes."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckReport:
     target: Target
     seeds: list[PlayedSeed]
+    """The seeds, and then those of a corpus's other cases that did not pass."""
+    corpus_cases: int
+    """How many other cases were played."""
+    corpus_passed: int
     address: Address
     executor: str
     edges: int
@@ -47,12 +56,16 @@ class CheckReport:
     def exit_status(self) -> int:
         if any(each.finding and not each.finding.ignored for each in self.seeds):
             return 1
-        return 2 if any(each.outcome.verdict is Verdict.COULD_NOT_RUN for each in self.seeds) else 0
+        not_run = any(each.outcome.verdict is Verdict.COULD_NOT_RUN for each in self.seeds)
+        return 2 if not_run or any(each.doubt for each in self.seeds) else 0
 
 
 @dataclass(frozen=True)
 class CheckJob:
     seeds: list[Entry]
+    mutants: list[Entry] = field(default_factory=list)
+    """The other cases of a corpus."""
+    exact: Mapping[int, Exact] = field(default_factory=dict)
 
     def run(self, server: Server, link: Link) -> CheckReport:
         calibrated = calibrate(server, self.seeds, link.emit)
@@ -66,11 +79,17 @@ class CheckJob:
         server.watch_edges()
         executor = server.executor(calibrated.seeds, link.emit)
         coverage, failed = _rerun(executor, played, server.has_traps)
+        runs = [(each, _run_mutant(executor, each, coverage)) for each in self.mutants]
         executor.stop()
         seeds = [_judged(server, seed, failed.get(seed.case, run), link) for seed, run in played]
+        seeds = self._with_doubts(server, seeds)
+        mutants = (self._judged_mutant(server, entry, run, link) for entry, run in runs)
+        not_passed = [e for e in mutants if e.doubt or e.finding or _could_not_run(e.outcome)]
         return CheckReport(
             target=server.target,
-            seeds=seeds,
+            seeds=seeds + not_passed,
+            corpus_cases=len(runs),
+            corpus_passed=len(runs) - len(not_passed),
             address=server.address,
             executor=executor.name,
             edges=coverage.edge_count,
@@ -79,6 +98,51 @@ class CheckJob:
             unstable_functions=server.functions_at(coverage.varying_edges),
             setting=server.setting(executor.name),
         )
+
+    def _doubt(self, server: Server, played: PlayedSeed) -> str:
+        if played.finding or not (exact := self.exact.get(played.entry.id)):
+            return ""
+        run = played.outcome
+        if exact.origin is Origin.FINDING:  # the faulty request may now get any answer
+            run = replace(run, exchanges=run.exchanges[: len(exact.case)])
+        if (now := accepted(server.protocol, [run])) >= (then := exact.accepted):
+            return ""
+        return f"the server accepts {now} of its requests, and accepted {then} when it was written"
+
+    def _with_doubts(self, server: Server, seeds: list[PlayedSeed]) -> list[PlayedSeed]:
+        """One seed may use a command that is gone. If all fare worse, the set-up is wrong."""
+        counted = [e for e in seeds if (x := self.exact.get(e.entry.id)) and x.accepted]
+        if not all(self._doubt(server, each) for each in counted):
+            return seeds
+        return [replace(each, doubt=self._doubt(server, each)) for each in seeds]
+
+    def _judged_mutant(self, server: Server, entry: Entry, run: Outcome, link: Link) -> PlayedSeed:
+        if self.exact[entry.id].origin is Origin.FINDING and run.verdict not in FAULTS:
+            run = _try_afresh(server, entry.case)
+        played = _judged(server, entry, run, link)
+        return replace(played, doubt=self._doubt(server, played))
+
+
+def _could_not_run(outcome: Outcome) -> bool:
+    return outcome.verdict is Verdict.COULD_NOT_RUN
+
+
+def _run_mutant(executor: Executor, entry: Entry, coverage: "Coverage") -> Outcome:
+    if _could_not_run(outcome := executor.run(entry.case)):  # the case before may be to blame
+        executor.stop()
+        outcome = executor.run(entry.case)
+    coverage.add(outcome.features)
+    return outcome
+
+
+def _try_afresh(server: Server, case: Case) -> Outcome:
+    """As often as `replay` tries a finding, since a bug may come only by chance."""
+    reference = server.reference()
+    with server.learning(server.target.timeout_s):
+        for _ in range(FEWEST_TRIES):
+            if (outcome := reference.run(case)).verdict is not Verdict.OK:
+                break
+    return outcome
 
 
 def _judged(server: Server, seed: Entry, outcome: Outcome, link: Link) -> PlayedSeed:

@@ -1,7 +1,7 @@
 """Playing findings, and the corpus, on a fresh server."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -200,7 +200,7 @@ class RegressionJob:
     """What the user's seeds got in the campaign, by id."""
 
     def run(self, server: Server, link: Link) -> Regression:
-        player, failing, fares_worse = _Player(server), [], []
+        player, failing, played = _Player(server), [], []
         replays = [(each, player.replay(each)) for each in self.findings]
         is_invented: dict[str, bool] = {}
         for entry in self.corpus:
@@ -217,14 +217,23 @@ class RegressionJob:
                         failing.append((entry, fault))
             if outcome.verdict is Verdict.COULD_NOT_RUN:
                 _require_played(entry.case, False, outcome)
-            if before := _accepted(server, then := self.replies.get(entry.id, ())):
-                # A seed that failed in the campaign has replies only up to its fault.
-                now = [each.states for each in outcome.exchanges[: len(then)]]
-                fares_worse.append(_accepted(server, now) < before)
+            if then := self.replies.get(entry.id):
+                played.append((then, outcome))
         doubt = ""
-        if fares_worse and all(fares_worse):
+        if all_fare_worse(server, played):
             doubt = "every seed gets fewer requests accepted than in the campaign"
         return Regression(replays, len(self.corpus), failing, doubt)
+
+
+def all_fare_worse(server: Server, seeds: Sequence[tuple[Replies, Outcome]]) -> bool:
+    """Whether each seed gets fewer requests accepted than it did, of those that got any."""
+    fares_worse = [
+        # A seed that failed in the campaign has replies only up to its fault.
+        _accepted(server, [each.states for each in now.exchanges[: len(then)]]) < before
+        for then, now in seeds
+        if (before := _accepted(server, then))
+    ]
+    return bool(fares_worse) and all(fares_worse)
 
 
 def _accepted(server: Server, replies: Replies) -> int:

@@ -1,4 +1,4 @@
-"""`backtalk demo`, `check` and `fuzz`."""
+"""`backtalk demo`, `check`, `init` and `fuzz`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,10 +15,12 @@ from backtalk._cli.views.replay import show_check
 from backtalk._commands import check as checking
 from backtalk._commands import demo as demonstration
 from backtalk._commands import fuzz as fuzzing
+from backtalk._commands import init as initialising
 from backtalk._commands.config import Config
 from backtalk._commands.observer import Observer
 from backtalk._commands.options import Options
 from backtalk._commands.status import read_overview
+from backtalk._model.errors import SetupError
 from backtalk._model.events import Event, Finding, Notice
 from backtalk._model.settings.options import CAMPAIGN, CLUSTER, SETTINGS, TARGET, Given, named
 
@@ -48,13 +50,34 @@ def demo(given: Annotated[Given, _DEMO]) -> None:
 def check(
     given: Annotated[Given, TARGET], show_secrets: ShowSecrets = False, config: ConfigFile = None
 ) -> None:
-    inputs, events = Options(given, Config.find(config)).inputs, list[Event]()
-    report = checking.check(inputs, Observer(events.append), show_secrets)
+    raise typer.Exit(_check(Options(given, Config.find(config)), show_secrets).exit_status)
+
+
+@with_option_groups
+def init(given: Annotated[Given, TARGET], show_secrets: ShowSecrets = False) -> None:
+    initialising.require_no_config()
+    report = _check(Options(given), show_secrets)
+    if report.exit_status == 2:
+        raise SetupError(
+            "No file was written, as the seeds could not be played.",
+            "Put right what is said above.",
+        )
+    file = initialising.write_config(given, report)
+    console().print(f"\nWrote {file}. From this folder, `backtalk fuzz` now needs no options.")
+    if initialising.holds_secrets(given):
+        text = f"{file} holds the values of --login or --env, so only you may read it."
+        console().print(notice_text(Notice(f"{text} Commit no real password.", warning=True)))
+    raise typer.Exit(report.exit_status)
+
+
+def _check(options: Options, show_secrets: bool) -> checking.CheckReport:
+    events = list[Event]()
+    report = checking.check(options.inputs, Observer(events.append), show_secrets)
     show_check(report)
     for event in events:
         if isinstance(event, Notice):
             console().print(notice_text(event))
-    raise typer.Exit(report.exit_status)
+    return report
 
 
 @with_option_groups

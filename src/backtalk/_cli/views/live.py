@@ -40,8 +40,8 @@ _SHORTEST_GAP_S, _GAP_SHARE = 5.0, 0.05
 
 
 class _Screen:
-    def __init__(self, title: str) -> None:
-        self._title = title
+    def __init__(self, title: str, hint: str) -> None:
+        self._title, self._hint = title, hint
         self._console = console(stderr=True)
         self._recent: deque[Status] = deque(maxlen=_RECENT_REPORTS)
         self._progress: Progress | None = None
@@ -118,7 +118,7 @@ class _Screen:
         return Panel(
             Group(*parts),
             title=Text(f"backtalk: {printable(self._title, 50)}"),
-            subtitle="Ctrl-C stops and saves",
+            subtitle=self._hint,
             width=min(_WIDTH, self._console.width),
         )
 
@@ -177,9 +177,9 @@ def stop_on_signals() -> Iterator[Callable[[], bool]]:
 
 
 @contextmanager
-def following(title: str) -> Iterator[Observer]:
+def following(title: str, hint: str = "Ctrl-C stops and saves") -> Iterator[Observer]:
     """Show a campaign's progress, and stop it in good order at a signal."""
-    screen = _Screen(title)
+    screen = _Screen(title, hint)
     with stop_on_signals() as should_stop, ExitStack() as stack:
         if screen.live:
             stack.enter_context(screen.live).refresh()

@@ -76,7 +76,8 @@ def _evidence(finding: Finding, replayed: Replayed) -> str:
 
 def _show_seed(played: PlayedSeed) -> None:
     out, outcome = console(), played.outcome
-    out.print(f"Seed {printable(played.entry.name)}", style="bold")
+    kind = "Seed" if played.entry.parent is None else "Case"
+    out.print(f"{kind} {printable(played.entry.name)}", style="bold")
     show_exchanges(outcome.exchanges)
     if outcome.verdict is Verdict.COULD_NOT_RUN:
         out.print(f"  Could not run: {printable(outcome.output)}.", style="yellow")
@@ -88,6 +89,9 @@ def _show_seed(played: PlayedSeed) -> None:
         out.print(f"  {ending} That left {counted(unsent, 'step')} to go.", style="yellow")
     elif outcome.ending in _ENDINGS:
         out.print(f"  {_ENDINGS[outcome.ending]}", style="yellow")
+    if played.doubt:
+        advice = "If that is as it should be, remove the line `accepted` from the file."
+        out.print(f"  Cannot tell: {played.doubt}. {advice}", style="bold yellow")
     out.print(f"  states: {printable(listed_states(outcome.path)) or 'none'}\n", style="dim")
 
 
@@ -112,6 +116,9 @@ def show_check(report: CheckReport) -> None:
         if more > 0:
             fields["varies in"] += f" and {more} more"
     show_fields(fields | report.setting)
+    if report.corpus_cases:
+        cases = counted(report.corpus_cases, "other case")
+        console().print(f"\nPassed: {report.corpus_passed:,} of the corpus's {cases}.")
 
 
 def _if_ignored(finding: Finding) -> str:
