@@ -9,7 +9,7 @@ import pytest
 
 from backtalk._model.errors import SetupError
 from backtalk._model.outcome import Location
-from backtalk._report.sarif import Sources
+from backtalk._report.source_files import Checkout
 from backtalk._triage.grouping import fingerprint_of
 from tests.support import BACKTALK, backtalk, tree
 from tests.support.stored_campaigns import SHOWN, exported, finding, hostile, run, start, write
@@ -94,7 +94,7 @@ def test_recorded_paths_are_found_below_the_root(tmp_path, recorded, expected):
     for name in ("src/main.c", "tools/main.c", "modules/list.c", ".cache/list.c"):
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).touch()
-    path = Sources(tmp_path).path_of(recorded.format(root=tmp_path))
+    path = Checkout(tmp_path).path_of(recorded.format(root=tmp_path))
     assert (path and str(path)) == expected
 
 

@@ -34,6 +34,10 @@ _COMMANDS = {
         "replay.replay",
         "Play a finding again. Exits with 1 if it reproduces, and 2 if that is unclear.",
     ),
+    "explain": (
+        "explain.explain",
+        "Show which branches keep a campaign from more code, and what would help.",
+    ),
     "report": (
         "report.report",
         "Write a campaign's findings, state machine and progress as one HTML file.",

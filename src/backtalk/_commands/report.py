@@ -11,7 +11,7 @@ from backtalk._model.errors import SetupError
 from backtalk._report.destination import require_unused_folder, save
 from backtalk._report.exports import FILE_FORMATS, FOLDER_FORMATS
 from backtalk._report.masked_reader import MaskedReader
-from backtalk._report.sarif import usual_root
+from backtalk._report.source_files import usual_root
 
 STANDARD_OUTPUT = Path("-")
 FORMATS = ", ".join([*FILE_FORMATS, *FOLDER_FORMATS])

@@ -41,7 +41,7 @@ class MaskedReader(CampaignReader):
         self._show_secrets = show_secrets
 
     @cached_property
-    def _mask(self) -> Mask:
+    def mask(self) -> Mask:
         return mask_for(super().settings().target, self.entries(), self._show_secrets)
 
     def settings(self) -> Settings:
@@ -49,21 +49,21 @@ class MaskedReader(CampaignReader):
         env, login = settings.target.env, settings.target.login
         target = replace(
             settings.target,
-            command=self._mask.command(settings.target.command),
+            command=self.mask.command(settings.target.command),
             env=env if self._show_secrets else tuple((name, "*") for name, _ in env),
             login=login if self._show_secrets or not login else f"{login.partition(':')[0]}:*",
         )
-        builds = tuple(map(self._mask.command, settings.workers.builds))
+        builds = tuple(map(self.mask.command, settings.workers.builds))
         return replace(settings, target=target, workers=replace(settings.workers, builds=builds))
 
     def findings(self) -> list[Finding]:
-        return [self._mask.finding(each) for each in super().findings()]
+        return [self.mask.finding(each) for each in super().findings()]
 
     def notices(self) -> list[Notice]:
-        return [replace(each, text=self._mask.text(each.text)) for each in super().notices()]
+        return [replace(each, text=self.mask.text(each.text)) for each in super().notices()]
 
     def transitions(self) -> list[Transition]:
-        text, label = self._mask.text, self._mask.label
+        text, label = self.mask.text, self.mask.label
         return [
             Transition(text(source), text(target), tuple(dict.fromkeys(map(label, labels))))
             for source, target, labels in super().transitions()
@@ -73,12 +73,16 @@ class MaskedReader(CampaignReader):
         counts = Counter[Count]()
         for count, value in super().counts().items():
             names_states = count.topic in (Topic.STATE, Topic.TRANSITION)
-            subject = tuple(map(self._mask.text, count.subject)) if names_states else count.subject
+            subject = tuple(map(self.mask.text, count.subject)) if names_states else count.subject
             counts[count._replace(subject=subject)] += value
         return dict(counts)
 
+    def seeds_as_stored(self) -> list[Seed]:
+        """For judging their replies, and not for showing."""
+        return super().seeds()
+
     def seeds(self) -> list[Seed]:
         return [
-            replace(seed, replies=tuple(tuple(map(self._mask.text, e)) for e in seed.replies))
+            replace(seed, replies=tuple(tuple(map(self.mask.text, e)) for e in seed.replies))
             for seed in super().seeds()
         ]

@@ -92,12 +92,12 @@ def trace(
             counts.update(edges_of(outcome.features).tolist())
             verdicts.append(outcome.verdict)
     executor.stop()
-    reached[0].update(_start_up_edges(server))
+    reached[0].update(start_up_edges(server))
     functions = _trapped_functions(server) if sources.traps.is_enabled else []
     return Traced(sources.python.places(), functions, list(map(dict, reached))), verdicts
 
 
-def _start_up_edges(server: LocalServer) -> list[int]:
+def start_up_edges(server: LocalServer) -> list[int]:
     server.coverage.traps.counts_start = True
     server.process.start(Start())
     edges: list[int] = edges_of(server.process.memory.features()).tolist()

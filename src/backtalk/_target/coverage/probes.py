@@ -24,12 +24,12 @@ class Reading(IntEnum):
 
 
 class Operand(NamedTuple):
-    """`base + index * scale + displacement`, or what is at that address."""
+    """`base + scaled * scale + displacement`, or what is at that address."""
 
     reading: Reading
     size: int
     base: str = ""
-    index: str = ""
+    scaled: str = ""
     scale: int = 0
     displacement: int = 0
 

@@ -52,7 +52,9 @@ def locate(frames: Collection[Frame]) -> dict[Frame, list[Location]]:
         for frame, answer in zip(in_module, _ask(module, in_module), strict=False):
             lines = answer.splitlines()
             known[frame] = [
-                Location(PurePath(module).name, frame.offset, _plain(function), *_source(source))
+                Location(
+                    PurePath(module).name, frame.offset, plain_name(function), *_source(source)
+                )
                 for function, source in zip(lines[::2], lines[1::2], strict=False)
                 if function != "??"
             ]
@@ -75,7 +77,7 @@ def _ask(module: str, frames: list[Frame]) -> list[str]:
     return _ADDRESS_LINE.split(answer.stdout.decode(errors="replace"))[1:]
 
 
-def _plain(function: str) -> str:
+def plain_name(function: str) -> str:
     """Without what an optimiser adds to the name of a part or a copy of a function."""
     return re.sub(
         r"(\.(cold|part|isra|constprop|lto_priv|llvm)(\.\d+)?)+$| \[clone .*", "", function
