@@ -8,11 +8,12 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
+from dpkt.tcp import TH_ACK, TH_FIN, TH_RST
 
 from backtalk._model.recording import Wanted
 from backtalk._seeds.formats import read_recordings
 from tests.support import BACKTALK, tree, wait_until
-from tests.support.captures import Connection, pcap, script_of
+from tests.support.captures import CLIENT, Connection, Reading, datagram, pcap, script_of
 from tests.support.in_process import backtalk
 
 FTP = Connection().whole(b"<220 FTP\r\n", b">USER a\r\nPASS \x1b[2J\r\n", b"<230 \x9b\r\n")
@@ -127,6 +128,57 @@ def test_record_ends_a_udp_conversation_after_a_silence(tmp_path):
             client.sendto(b"two", address)
             assert server.recvfrom(9) == (b"two", first[1])
     assert saved(tmp_path) == [[b">one"], [b">two"]]
+
+
+def lines_in(folder):
+    files = sorted(folder.glob("seeds/*"))
+    return [file.read_text().partition("\n\n")[2].splitlines() for file in files]
+
+
+@pytest.mark.live
+def test_record_keeps_a_runs_connections_together(tmp_path):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        recording(tmp_path, server, "--together", "--idle", "50ms", "-p", "lines") as address,
+    ):
+        with socket.create_connection(address) as first, server.accept()[0] as first_peer:
+            relay(first, b"SUB a\n", first_peer)
+            relay(first_peer, b"200\n", first)
+            with socket.create_connection(address) as second, server.accept()[0] as second_peer:
+                relay(second, b"PUB a\n", second_peer)
+                relay(first_peer, b"300\n", first)
+                second.shutdown(socket.SHUT_WR)
+                assert second_peer.recv(1) == b""
+                relay(first, b"QUIT\n", first_peer)
+        wait_until(lambda: list(tmp_path.glob("seeds/*")))
+        with socket.create_connection(address) as later, server.accept()[0] as peer:
+            relay(later, b"WHO\n", peer)
+    run = r"1> SUB a\n|1< 200\n|2 open|2> PUB a\n|1< 300\n|2 close|1> QUIT\n"
+    assert lines_in(tmp_path) == [run.split("|"), [r"> WHO\n"]]
+
+
+def test_import_keeps_a_runs_connections_together(tmp_path):
+    a, b, c, d = (Connection(("10.0.0.1", 40000 + n)) for n in range(4))
+    packets = [*a.open(), *a.say(b">SUB"), *b.open(), *b.say(b">PUB a\n"), *a.say(b"> a\n")]
+    packets += [*a.say(b"<300\n"), b.segment(True, flags=TH_RST), *c.open(), *a.close()]
+    packets += [*c.say(b">GET\n"), c.segment(True, flags=TH_FIN | TH_ACK), *c.say(b"<200\n")]
+    # A packet a millisecond.
+    packets += [datagram(CLIENT, ("10.0.0.2", 9), b"")] * 20 + d.whole(b">WHO\n")
+    (tmp_path / "a.pcap").write_bytes(pcap(packets))
+    arguments = "a.pcap", "--together", "--idle", "10ms", "-p", "lines", "--port", 2121
+    assert "3 requests on 3 connections" in backtalk("import", *arguments, cwd=tmp_path).stdout
+    run = r"2 open|2> PUB a\n|1> SUB a\n|1< 300\n|2 reset|2 open|1 close|2> GET\n|2 half-close"
+    assert lines_in(tmp_path) == [[*run.split("|"), r"2< 200\n"], [r"> WHO\n"]]
+    shown = json.loads(backtalk("show", "seeds", "--json", cwd=tmp_path).stdout)
+    assert shown[0]["turns"][0] == {"from": "client", "data": "", "connection": 2, "event": "open"}
+
+
+def test_clients_beyond_what_a_seed_can_hold_are_kept_apart(tmp_path):
+    clients = [Connection(("10.0.0.1", 40000 + n)) for n in range(18)]
+    packets = [packet for each in clients for packet in (*each.open(), *each.say(b">HI\n"))]
+    reading = Reading(tmp_path, packets, "lines", run_gap_s=1)
+    assert list(map(len, reading.requests)) == [16, 1, 1]
+    assert "2 further clients are kept apart" in reading.warnings
 
 
 def test_record_refuses_a_loop_and_a_port_in_use(tmp_path):

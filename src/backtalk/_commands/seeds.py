@@ -11,26 +11,33 @@ from backtalk._commands.options import Options
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
 from backtalk._model.protocol import Protocol
-from backtalk._model.recording import Boundaries, Recording, Wanted
+from backtalk._model.recording import Boundaries, Recording, Turn, Wanted
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.detect import recognise
 from backtalk._protocols.registry import DESCRIBED, RAW, builtin_protocol, load_protocol
 from backtalk._seeds import transcript
+from backtalk._seeds.connections import client_turns
 from backtalk._seeds.files import read_text
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import framed
 from backtalk._seeds.framing import requests_in as requests_in
-from backtalk._seeds.proxy import Route, listeners, run_proxy
+from backtalk._seeds.proxy import Recorder, Route, listeners, run_proxy
 from backtalk._seeds.transcript import SUFFIX, TranscriptFolder, parse_transcripts
 from backtalk._seeds.transcript import transcript_of as transcript_of
 
 
-def wanted_by(options: Options, port: int | None) -> Wanted:
+def wanted_by(options: Options, port: int | None, run_gap_s: float | None = None) -> Wanted:
     """Which conversations to take. The file's port does not count: a capture may have another."""
     name, source = options.protocol()
     transport = options.values.get("transport")
     protocol = load_protocol(name, source, transport) if name else None
-    return Wanted(port=port, transport=transport, protocol=protocol, only_this_port=bool(port))
+    return Wanted(
+        port=port,
+        transport=transport,
+        protocol=protocol,
+        only_this_port=bool(port),
+        run_gap_s=run_gap_s,
+    )
 
 
 def read_conversations(
@@ -103,8 +110,8 @@ def import_conversations(
     known = set() if is_one_file else _requests_in_folder(output)
     new = []
     for each in conversations:
-        if (requests := tuple(requests_in(each.turns))) not in known:
-            known.add(requests)
+        if (played := client_turns(each.turns)) not in known:
+            known.add(played)
             new.append(each)
     if repeats := len(conversations) - len(new):
         text = f"Left out {repeats:,} of {len(conversations):,} conversations, whose requests"
@@ -119,12 +126,12 @@ def import_conversations(
     return [(output, new[0])]
 
 
-def _requests_in_folder(folder: Path) -> set[tuple[bytes, ...]]:
+def _requests_in_folder(folder: Path) -> set[tuple[Turn, ...]]:
     known = set()
     for file in filter(Path.is_file, folder.glob(f"*{SUFFIX}")):
         with suppress(SetupError):
             for each in parse_transcripts(read_text(file, "-o"), file.name):
-                known.add(tuple(requests_in(each.turns)))
+                known.add(client_turns(each.turns))
     return known
 
 
@@ -136,7 +143,9 @@ class Proxy:
     transport: Transport = Transport.TCP
     protocol: Protocol | None = None
     idle_s: float = 10.0
-    """The silence that ends a conversation over UDP."""
+    """The silence that ends a conversation over UDP, or a run."""
+    together: bool = False
+    """Keep the connections of a client's run as one recording."""
 
 
 def record(
@@ -170,7 +179,7 @@ def record(
         route = Route(
             transport=proxy.transport,
             server_port=proxy.server_port,
-            on_recording=save,
+            recorder=Recorder(save, notify, proxy.idle_s if proxy.together else None),
             notify=notify,
         )
         run_proxy(sockets, route, proxy.idle_s, lambda: bool(failures) or observer.should_stop())

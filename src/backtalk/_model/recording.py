@@ -96,6 +96,8 @@ class Wanted:
     """Starts the server to see its port, so it is asked only when there is a choice to make."""
     is_sampled: bool = False
     """For a campaign: of a capture with more than that can use, take a part."""
+    run_gap_s: float | None = None
+    """If given, a capture's connections stay together, until none has been open for so long."""
 
 
 class NothingWanted(SetupError):

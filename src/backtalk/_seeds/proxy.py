@@ -9,13 +9,16 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
-from backtalk._model.recording import Boundaries, Recording, Turn
+from backtalk._model.recording import Boundaries, Event, Recording, Turn
 from backtalk._model.settings.target import Transport
 from backtalk._seeds.files import MAX_FILE_BYTES
+from backtalk._seeds.framing import requests_in
+from backtalk._seeds.runs import Timeline, runs_of
 
 _LOOPBACKS = "127.0.0.1", "::1"
 _READ_BYTES = 1 << 16
@@ -29,11 +32,49 @@ _MAX_SERVER_PORTS = 16
 Address = tuple[Any, ...]
 
 
+class Recorder:
+    """Hands on each conversation as it ends, or with `run_gap_s`, each run of a client."""
+
+    def __init__(
+        self,
+        on_recording: Callable[[Recording], None],
+        notify: Callable[[Notice], None],
+        run_gap_s: float | None,
+    ) -> None:
+        self._on_recording, self._notify, self._gap_s = on_recording, notify, run_gap_s
+        self._open: set[object] = set()
+        self._ended: list[Timeline] = []
+        self._last_speaker: object = None
+
+    def is_next_in_order(self, log: object) -> bool:
+        """Call whenever a log opens or grows. False if another has since, and that matters."""
+        self._open.add(log)
+        last, self._last_speaker = self._last_speaker, log
+        return last is log or self._gap_s is None
+
+    def end(self, log: object, timeline: Timeline) -> None:
+        self._open.discard(log)
+        self._last_speaker = None
+        if self._gap_s is not None:
+            self._ended.append(timeline)
+        elif requests_in(timeline.recording.turns):
+            self._on_recording(timeline.recording)
+
+    def save_run(self, is_last: bool = False) -> None:
+        """If it is over."""
+        if self._gap_s is None or self._open or not self._ended:
+            return
+        if is_last or monotonic() > self._gap_s + max(each.ended_s for each in self._ended):
+            ended, self._ended = self._ended, []
+            for recording in runs_of(ended, self._gap_s, self._notify):
+                self._on_recording(recording)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Route:
     transport: Transport
     server_port: int
-    on_recording: Callable[[Recording], None]
+    recorder: Recorder
     notify: Callable[[Notice], None]
 
     def warn_of_no_server(self) -> None:
@@ -47,7 +88,11 @@ class _Log:
     def __init__(self, route: Route, client_port: int) -> None:
         self._route, self._name = route, f"The conversation from port {client_port}"
         self._is_stream = route.transport is Transport.TCP
-        self._turns: list[tuple[bool, bytearray]] = []
+        self._turns: list[tuple[bool, bytearray, float]] = []
+        self._opened_s = monotonic() if self._is_stream else None
+        self._client_left: tuple[float, Event] | None = None
+        if self._is_stream:
+            route.recorder.is_next_in_order(self)
         self._size = 0
         self._is_full = self._has_cut_reply = False
 
@@ -55,28 +100,35 @@ class _Log:
         self._is_full |= self._size > MAX_FILE_BYTES or len(self._turns) > _MAX_TURNS
         if self._is_full:
             return
-        if not (self._is_stream and self._turns and self._turns[-1][0] == from_client):
-            self._turns.append((from_client, bytearray()))
+        goes_on = self._route.recorder.is_next_in_order(self) and self._is_stream
+        if not (goes_on and self._turns and self._turns[-1][0] == from_client):
+            self._turns.append((from_client, bytearray(), monotonic()))
         said = self._turns[-1][1]
         kept = data if from_client else data[: _MAX_REPLY_BYTES - len(said)]
         said += kept
         self._size += len(kept)
         self._has_cut_reply |= len(kept) < len(data)
 
+    def note_client_leaving(self, how: Event) -> None:
+        self._client_left = monotonic(), how
+
     def finish(self) -> None:
+        if not (self._is_stream or self._turns):
+            return
         route = self._route
+        opened_s = self._opened_s or self._turns[0][2]
+        ended_s = monotonic() if self._is_stream else self._turns[-1][2]
         if self._is_full:
             del self._turns[-1]
             route.notify(Notice(f"{self._name} is too long; only its start is kept.", True))
         if self._has_cut_reply:
             kept = f"{_MAX_REPLY_BYTES >> 20} MiB"
             route.notify(Notice(f"{self._name} has long replies; {kept} of each is kept.", True))
-        turns = tuple(Turn(from_client, bytes(data)) for from_client, data in self._turns)
-        if any(turn.from_client for turn in turns):
-            boundaries = Boundaries.STREAM if self._is_stream else Boundaries.REQUESTS
-            route.on_recording(
-                Recording(self._name, turns, boundaries, route.transport, route.server_port)
-            )
+        timed = [(at, Turn(from_client, bytes(data))) for from_client, data, at in self._turns]
+        turns = tuple(turn for _, turn in timed)
+        boundaries = Boundaries.STREAM if self._is_stream else Boundaries.REQUESTS
+        recording = Recording(self._name, turns, boundaries, route.transport, route.server_port)
+        route.recorder.end(self, Timeline(recording, opened_s, timed, self._client_left, ended_s))
 
 
 def _new_socket(host: str, transport: Transport) -> socket.socket:
@@ -129,12 +181,14 @@ def run_proxy(
             relays = [group.create_task(serve(each, route)) for each in listeners]
             while not should_stop():
                 await asyncio.sleep(_POLL_S)
+                route.recorder.save_run()
             # What a client sent just before is still taken in.
             await asyncio.sleep(_POLL_S)
             for relay in relays:
                 relay.cancel()
 
     asyncio.run(run())
+    route.recorder.save_run(is_last=True)
 
 
 async def _serve_tcp(listener: socket.socket, route: Route) -> None:
@@ -181,13 +235,23 @@ async def _pump(source: socket.socket, sink: socket.socket, log: _Log, from_clie
     loop = asyncio.get_running_loop()
     with suppress(OSError):
         sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        while data := await loop.sock_recv(source, _READ_BYTES):
+        while data := await _received(source, log, from_client):
             log.add(from_client, data)
             await loop.sock_sendall(sink, data)
             # Neither call waits while its socket is ready, so a download would hold up all else.
             await asyncio.sleep(0)
     with suppress(OSError):
         sink.shutdown(socket.SHUT_WR)
+
+
+async def _received(source: socket.socket, log: _Log, from_client: bool) -> bytes:
+    try:
+        data, how = await asyncio.get_running_loop().sock_recv(source, _READ_BYTES), Event.CLOSE
+    except ConnectionResetError:
+        data, how = b"", Event.RESET
+    if from_client and not data:
+        log.note_client_leaving(how)
+    return data
 
 
 async def _serve_udp(listener: socket.socket, route: Route, idle_s: float) -> None:

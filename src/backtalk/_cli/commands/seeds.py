@@ -16,16 +16,21 @@ from backtalk._commands.observer import Observer
 from backtalk._commands.options import Options
 from backtalk._commands.seeds import requests_in, transcript_of
 from backtalk._model.errors import SetupError
-from backtalk._model.recording import Recording
+from backtalk._model.recording import Event, Recording
 from backtalk._model.settings.options import Given, named
 from backtalk._model.settings.target import Transport
 from backtalk._model.text import counted, printable
 
 _USUAL_FOLDER = Path("seeds")
+_IDLE_S = 10
 
 
 def _port(flag: str, help: str) -> object:
     return typer.Option(flag, min=1, max=65535, metavar="N", help=help, show_default=False)
+
+
+def _idle(help: str) -> object:
+    return typer.Option(parser=duration_in, metavar="T", help=help)
 
 
 Files = Annotated[
@@ -41,6 +46,11 @@ Spoken = Annotated[Given, named("protocol", "transport")]
 RecordedPort = Annotated[
     int | None, _port("--port", "The server's port in a capture. Default: recognised.")
 ]
+Together = Annotated[
+    bool,
+    typer.Option("--together", help="Keep the connections of one run of a client as one seed."),
+]
+Idle = Annotated[float, _idle("With --together, the time with no connection that ends a run.")]
 Output = Annotated[
     Path, typer.Option("-o", "--output", metavar="DIR", help="The folder for the transcripts.")
 ]
@@ -51,10 +61,12 @@ def show(
     files: Files,
     given: Spoken,
     port: RecordedPort = None,
+    together: Together = False,
+    idle: Idle = _IDLE_S,
     as_json: Json = False,
     config: ConfigFile = None,
 ) -> None:
-    wanted = seeds.wanted_by(Options(given, Config.find(config)), port)
+    wanted = seeds.wanted_by(Options(given, Config.find(config)), port, idle if together else None)
     found = seeds.read_conversations(files, wanted, show_notice)
     if as_json:
         status.show_json(list(map(_conversation_json, found)))
@@ -74,9 +86,11 @@ def import_(
     given: Spoken,
     output: Output = _USUAL_FOLDER,
     port: RecordedPort = None,
+    together: Together = False,
+    idle: Idle = _IDLE_S,
     config: ConfigFile = None,
 ) -> None:
-    wanted = seeds.wanted_by(Options(given, Config.find(config)), port)
+    wanted = seeds.wanted_by(Options(given, Config.find(config)), port, idle if together else None)
     for saved in seeds.import_conversations(files, output, wanted, show_notice):
         _show_saved(*saved)
 
@@ -89,10 +103,8 @@ def record(
         int | None, _port("--listen", "The port for the client. Default: any that is free.")
     ] = None,
     output: Output = _USUAL_FOLDER,
-    idle: Annotated[
-        float,
-        typer.Option(parser=duration_in, metavar="T", help="The silence that ends a UDP exchange."),
-    ] = 10,
+    together: Together = False,
+    idle: Annotated[float, _idle("The silence that ends a UDP exchange or a run.")] = _IDLE_S,
     config: ConfigFile = None,
 ) -> None:
     options = Options(given, Config.find(config))
@@ -105,6 +117,7 @@ def record(
         transport=(wanted.protocol or wanted).transport or Transport.TCP,
         protocol=wanted.protocol,
         idle_s=idle,
+        together=together,
     )
     with stop_on_signals() as should_stop:
         seeds.record(proxy, output, Observer(show_notice, should_stop), _show_saved)
@@ -116,7 +129,9 @@ def _show_saved(file: Path, recording: Recording) -> None:
 
 
 def _size(recording: Recording) -> str:
-    return counted(len(requests_in(recording.turns)), "request")
+    size = counted(len(requests_in(recording.turns)), "request")
+    opened = sum(turn.event in (Event.OPEN, Event.RECONNECT) for turn in recording.turns)
+    return f"{size} on {opened + 1:,} connections" if opened else size
 
 
 def _conversation_json(recording: Recording) -> dict[str, object]:

@@ -14,9 +14,10 @@ from backtalk._model.text import counted
 from backtalk._seeds.pcap import sampling
 from backtalk._seeds.pcap.collector import Collector
 from backtalk._seeds.pcap.containers import Container
-from backtalk._seeds.pcap.conversations import CapturedConversation, salvaged
+from backtalk._seeds.pcap.conversations import CapturedConversation, salvaged, timeline_of
 from backtalk._seeds.pcap.packets import Decoder, Packet
 from backtalk._seeds.pcap.services import CapturedService, Survey, chosen, listed
+from backtalk._seeds.runs import runs_of
 
 _MOST_WARNINGS = 5
 _MOST_KINDS = 6
@@ -40,7 +41,7 @@ class Capture:
         if not self._wanted.is_sampled:
             self._refuse_at_a_glance()
         conversations = self._on_given_port() or self._of_chosen_services()
-        recordings, warnings = [], []
+        recordings, timelines, warnings = [], [], []
         for each in conversations:
             protocol = self._wanted.protocol
             is_cut = each.is_cut or self._has_more or bool(self._container.damage)
@@ -52,6 +53,8 @@ class Capture:
             recording, losses = salvaged(each, name, protocol, is_cut)
             if any(turn.from_client for turn in recording.turns):
                 recordings.append(recording)
+            if self._wanted.run_gap_s is not None:
+                timelines.append(timeline_of(each, recording))
             if each.is_guessed:
                 warnings.append(_guess_in(name, each))
             warnings += losses
@@ -69,6 +72,8 @@ class Capture:
                 f"{self._name}: left out {counted(chatter.total(), 'packet')} of the network's own"
             )
             self._notify(Notice(f"{text}: {_kinds(chatter)}."))
+        if self._wanted.run_gap_s is not None:
+            return runs_of(timelines, self._wanted.run_gap_s, self._notify)
         return self._sample(recordings, conversations) if self._wanted.is_sampled else recordings
 
     def _sample(
@@ -99,13 +104,17 @@ class Capture:
     def _gather(
         self, ports: Collection[tuple[Transport, int]]
     ) -> tuple[list[CapturedConversation], int]:
-        """The conversations in which the client sent something, and the count of other packets."""
+        """The conversations with the servers on these ports, and the count of other packets."""
         collector = Collector(ports, self._wanted.protocol, self._limits)
         collector.take(self._packets())
         if collector.is_over_limit and not self._wanted.is_sampled:
             raise self._too_much("The")
         self._has_more |= collector.is_over_limit
-        return collector.conversations(), collector.other_packets
+        found = collector.conversations()
+        asking = [each for each in found if each.has_request]
+        # In a run, a client that only listens may matter too.
+        keeps_all = asking and self._wanted.run_gap_s is not None
+        return found if keeps_all else asking, collector.other_packets
 
     def _refuse_at_a_glance(self) -> None:
         """Reading all the way up to a limit can take a minute."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from math import inf
 
 from backtalk._model.protocol import Protocol
 from backtalk._model.settings.target import Transport
@@ -44,9 +45,9 @@ class Collector:
                 return
 
     def conversations(self) -> list[CapturedConversation]:
-        """Those in which the client sent something, in the order in which they began."""
+        """In the order in which they began."""
         found = settled([*self._connections(), *map(self._of_flow, self._flows.found.values())])
-        return sorted((each for each in found if each.has_request), key=lambda each: each.began_s)
+        return sorted(found, key=lambda each: each.began_s)
 
     def _is_one_too_many(self, packet: Packet, ends: Ends) -> bool:
         if not (packet.data and packet.destination.port in self._ports[packet.transport]):
@@ -84,14 +85,22 @@ class Collector:
                     way = way.swapped()
                 if way.server.port in ports:
                     is_cut = first.ends in self._cut and packets[-1] is segments[-1]
+                    left = tcp.leaving(packets, way.client)
+                    has_ended = left or tcp.leaving(packets, way.server)
                     yield replace(
-                        way, began_s=first.time_s, ended_s=packets[-1].time_s, is_cut=is_cut
+                        way,
+                        is_cut=is_cut,
+                        began_s=first.time_s,
+                        ended_s=packets[-1].time_s if has_ended else inf,
+                        client_left=left,
                     )
 
     def _of_flow(self, flow: udp.UdpFlow) -> CapturedConversation:
         client, server, first = flow.client, flow.server, flow.datagrams[0][1]
         pieces = [
-            tcp.Piece(client if from_client else server, packet.data, packet.missing)
+            tcp.Piece(
+                client if from_client else server, packet.data, packet.missing, time_s=packet.time_s
+            )
             for from_client, packet in udp.without_duplicates(flow.datagrams)
         ]
         conversation = CapturedConversation(
@@ -100,7 +109,8 @@ class Collector:
             server,
             pieces,
             is_cut=first.ends in self._cut,
-            began_s=first.time_s,
+            began_s=pieces[0].time_s,
+            ended_s=pieces[-1].time_s,
         )
         ports = self._ports[Transport.UDP]
         if client.port in ports and udp.is_bootp_request(first) is None:

@@ -4,9 +4,10 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from math import inf
 
 from backtalk._model.protocol import Protocol
-from backtalk._model.recording import Boundaries, Recording, Turn
+from backtalk._model.recording import Boundaries, Event, Recording, Turn
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.detect import count_recognised, recognise
 from backtalk._protocols.registry import BUILTIN_NAMES, builtin_protocol
@@ -14,6 +15,7 @@ from backtalk._seeds.framing import joined, requests_in, whole_length
 from backtalk._seeds.pcap.packets import Endpoint
 from backtalk._seeds.pcap.tcp import Piece
 from backtalk._seeds.pcap.udp import is_group
+from backtalk._seeds.runs import Timeline
 
 _FIRST_USER_PORT, _FIRST_EPHEMERAL_PORT = 1024, 32768
 _STATUS = re.compile(rb"[1-5]\d\d[ -]|(?:[+-]|\* )?(?:OK|ERR|ERROR)\b")
@@ -32,7 +34,8 @@ class CapturedConversation:
     is_cut: bool = False
     """Its later packets were not read."""
     began_s: float = 0
-    ended_s: float = 0
+    ended_s: float = inf
+    client_left: tuple[float, Event] | None = None
 
     def __str__(self) -> str:
         return f"{self.client} to {self.server}"
@@ -42,7 +45,7 @@ class CapturedConversation:
         return any(piece.sender == self.client for piece in self.pieces)
 
     def swapped(self) -> "CapturedConversation":
-        return replace(self, client=self.server, server=self.client)
+        return replace(self, client=self.server, server=self.client, client_left=None)
 
     def recording(self, name: str = "") -> Recording:
         turns = [Turn(piece.sender == self.client, piece.data) for piece in self.pieces]
@@ -133,6 +136,24 @@ def salvaged(
     if server_hole:
         warnings.append(_warning(name, server_hole, "server", "Replies end where they break off."))
     return recording, warnings
+
+
+def timeline_of(conversation: CapturedConversation, recording: Recording) -> Timeline:
+    """When each part of what was salvaged was said."""
+    if conversation.transport is Transport.UDP:
+        pieces = [piece for piece in conversation.pieces if not piece.lost]
+    else:
+        pieces = [piece for piece in _up_to_holes(conversation)[0] if piece.data]
+    turns, room = [], sum(map(len, requests_in(recording.turns)))
+    for piece in pieces:
+        from_client = piece.sender == conversation.client
+        if from_client and piece.data and not room:
+            break
+        data = piece.data[:room] if from_client else piece.data
+        room -= len(data) * from_client
+        turns.append((piece.time_s, Turn(from_client, data)))
+    ending = conversation.client_left, conversation.ended_s
+    return Timeline(recording, conversation.began_s, turns, *ending)
 
 
 def _up_to_holes(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dpkt.tcp import TH_ACK, TH_FIN, TH_PUSH, TH_RST, TH_SYN
 
+from backtalk._model.recording import Event
 from backtalk._seeds.pcap.packets import Endpoint, Packet
 
 _WRAP = 1 << 32
@@ -21,6 +22,7 @@ class Piece(NamedTuple):
     """A piece without data stands for this many bytes that the capture lacks."""
     was_snapped: bool = False
     """The packet is in the capture, but not all of it."""
+    time_s: float = 0
 
 
 class _Placed(NamedTuple):
@@ -61,6 +63,14 @@ def opener(packets: Sequence[Packet]) -> Endpoint | None:
     for packet in packets:
         if packet.flags & TH_SYN:
             return packet.destination if packet.flags & TH_ACK else packet.source
+    return None
+
+
+def leaving(packets: Sequence[Packet], side: Endpoint) -> tuple[float, Event] | None:
+    """When and how this side ended the connection, if it did."""
+    for packet in packets:
+        if packet.source == side and packet.flags & (TH_FIN | TH_RST):
+            return packet.time_s, Event.RESET if packet.flags & TH_RST else Event.CLOSE
     return None
 
 
@@ -110,7 +120,8 @@ class _Stream:
             if start > self._end:
                 self._add_hole(start, arrival, self._end in snapped)
             ack = packet.ack if packet.flags & TH_ACK else None
-            self.queue.append(_Placed(start, arrival, ack, Piece(self._sender, data)))
+            piece = Piece(self._sender, data, time_s=packet.time_s)
+            self.queue.append(_Placed(start, arrival, ack, piece))
             self._end = start + len(data)
         for start, arrival, packet in spans:
             if (end := start + len(packet.data) + packet.missing) > self._end:
