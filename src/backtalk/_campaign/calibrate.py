@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from backtalk._campaign.findings.faults import FAULTS
+from backtalk._campaign.one_way import seems_one_way
 from backtalk._model.case import Case
 from backtalk._model.connections import half_closed
 from backtalk._model.errors import SetupError
@@ -245,6 +246,8 @@ class Calibrated:
     """Those of well-formed requests."""
     sandbox_refusal: tuple[str, str] | None
     """What the user has been told that the sandbox refused."""
+    is_one_way: bool = False
+    """It has answered nothing, so `confirm_one_way` must be called once there is an executor."""
 
 
 def calibrate(server: Server, seeds: list[Entry], notify: Callable[[Notice], None]) -> Calibrated:
@@ -260,12 +263,14 @@ def calibrate(server: Server, seeds: list[Entry], notify: Callable[[Notice], Non
         if accepted(protocol, other_outcomes) > accepted(protocol, outcomes):
             notify(Notice("The server accepts more requests that end in LF, so CR is left out."))
             seeds, outcomes = respelt, other_outcomes
-    if not (answers(outcomes) or FAULTS & {outcome.verdict for outcome in outcomes}):
+    played = list(zip(_sample(seeds), outcomes, strict=True))
+    is_one_way = seems_one_way(server, played)
+    if not (is_one_way or answers(outcomes) or FAULTS & {each.verdict for each in outcomes}):
         raise no_replies(server, outcomes[0])
     for notice in server.observations(outcomes) + refusal_notices(server, outcomes):
         notify(notice)
-    played = list(zip(_sample(seeds), outcomes, strict=True))
-    return Calibrated(seeds, played, _labels(protocol, seeds), server.sandbox_refusal())
+    labels = _labels(protocol, seeds)
+    return Calibrated(seeds, played, labels, server.sandbox_refusal(), is_one_way)
 
 
 def _answers_after_half_close(

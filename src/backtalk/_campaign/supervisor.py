@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from backtalk._campaign.calibrate import Calibrated, shown
 from backtalk._campaign.findings.faults import FAULTS, Fault, History
+from backtalk._campaign.one_way import confirm_one_way
 from backtalk._model.case import Case
 from backtalk._model.connections import ends_half_closed
 from backtalk._model.errors import SetupError
@@ -48,6 +49,8 @@ class _Notices:
         # A server that serves one client and exits is meant to.
         endings = {outcome.ending for _, outcome in calibrated.played}
         self._usual = endings if endings == {Ending.EXITED} else set()
+        if calibrated.is_one_way:
+            self._usual.add(Ending.SILENT)
 
     def once(self, topic: object, notice: Notice) -> None:
         if topic not in self._said:
@@ -93,6 +96,8 @@ class Supervisor:
         self._calibrated = calibrated
         self._notify = notify
         self.executor = server.executor(calibrated.seeds, notify)
+        if calibrated.is_one_way:
+            notify(confirm_one_way(server, self.executor, calibrated.played))
         self.faults: deque[Fault] = deque()
         self._probes = self._first_probes = probes_from(server.protocol, calibrated.played)
         self._probe_schedule = ProbeSchedule(self.executor.forks_server)

@@ -10,6 +10,7 @@ from backtalk._campaign.findings.faults import FAULTS
 from backtalk._campaign.findings.verify_fix import FEWEST_TRIES
 from backtalk._campaign.job import Link
 from backtalk._campaign.jobs.replay import telling_fault
+from backtalk._campaign.one_way import confirm_one_way
 from backtalk._model.case import Case
 from backtalk._model.events import Entry, Finding, Notice, Reach
 from backtalk._model.outcome import Outcome, Verdict
@@ -78,6 +79,8 @@ class CheckJob:
             link.emit(notice)
         server.watch_edges()
         executor = server.executor(calibrated.seeds, link.emit)
+        if calibrated.is_one_way:
+            link.emit(confirm_one_way(server, executor, calibrated.played))
         coverage, failed = _rerun(executor, played, server.has_traps)
         runs = [(each, _run_mutant(executor, each, coverage)) for each in self.mutants]
         executor.stop()

@@ -1,0 +1,54 @@
+"""Servers that never answer."""
+
+import pytest
+
+from tests.support import PROGRAMS, backtalk, backtalk_json, compile_program
+
+pytestmark = pytest.mark.live
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "a.transcript").write_text("> PANEL a\\r\\n\n")
+
+    def run(command, flags, options, expect, compiler="backtalk-cc"):
+        source = PROGRAMS / "receiver.c"
+        receiver = compile_program(tmp_path / "receiver", source, "-O0", compiler=compiler)
+        arguments = command, "-i", "a.transcript", "--timeout", "100ms", *flags.split()
+        result = backtalk(*arguments, "--", receiver, *options.split(), cwd=tmp_path, expect=expect)
+        return result.stdout + result.stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("-p raw --udp", "udp"),
+        ("-p lines", "tcp"),
+        ("-p raw --udp", "udp answer join=239.1.2.3"),
+    ],
+)
+def test_a_receivers_fault_is_found(run, tmp_path, flags, options):
+    limits = "--execs 20000 --seed 1 --stop-on-finding -o out"
+    said = run("fuzz", f"{flags} {limits}", options, 1)
+    assert ("one-way receiver" in said) == ("answer" not in options)
+    assert "stays silent" not in said
+    (finding,) = backtalk_json("findings", tmp_path / "out")
+    assert finding["title"] == "SIGABRT in take"
+
+
+def test_a_stock_receiver_is_traced(run):
+    assert "one-way receiver" in run("check", "-p raw --udp", "udp", 0, compiler="cc")
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "options", "compiler", "problem"),
+    [
+        ("fuzz", "-p raw --udp --execs 9", "udp deaf", "backtalk-cc", "nothing would be tested"),
+        ("check", "-p raw --udp --no-tracing", "udp", "cc", "nothing would be tested"),
+        ("check", "-p ftp", "tcp", "backtalk-cc", "gave no ftp reply"),
+    ],
+)
+def test_silence_that_may_mean_no_test_is_refused(run, command, flags, options, compiler, problem):
+    assert problem in run(command, flags, options, 2, compiler)

@@ -1,0 +1,2 @@
+# A receiver sends none, and whatever it might send gives no state.
+REPLIES = [b"unexpected\n"]
