@@ -33,7 +33,7 @@ static void *block_all(void *unused)
     return unused;
 }
 
-static int status_in_jail(void)
+static int status_in_jail(unsigned sleep_s)
 {
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
@@ -46,6 +46,8 @@ static int status_in_jail(void)
         if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
             prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, steps}))
             _exit(1);
+        if (sleep_s)
+            sleep(sleep_s);
         _exit(count ? 2 : 0);
     }
     wait(&status);
@@ -87,7 +89,7 @@ static void answer(const char *request, const char *argument, FILE *reply)
         sigdelset(&action.sa_mask, SIGUSR1);
         sigsuspend(&action.sa_mask);
     } else if (IS("JAIL")) {
-        count = status_in_jail();
+        count = status_in_jail((unsigned)atoi(argument));
     } else if (IS("PLUG")) {
         void *plug_in = dlopen("./plug-in.so", RTLD_NOW);
         count = ((int (*)(int))dlsym(plug_in, "classify"))(*argument);

@@ -17,7 +17,7 @@ from backtalk._target.coverage import block_cache
 from backtalk._target.coverage.basic_blocks import read_code
 from backtalk._target.coverage.own_code import is_own
 from backtalk._workers.process import run_job
-from tests.support import PROGRAMS, case, compile_program, replies, target_for
+from tests.support import PROGRAMS, case, compile_program, replies, run_cases, target_for
 from tests.support.in_process import backtalk, backtalk_json
 
 pytestmark = [
@@ -92,6 +92,12 @@ def test_the_servers_own_signals_masks_and_filters_work_as_without_traps(stock):
     assert (outcome.verdict, notices) == (Verdict.OK, [])
     assert died.crash.signal == signal.SIGTRAP
     assert later.features
+
+
+def test_a_sleep_that_is_cut_short_returns_under_a_filter_even_without_traps(stock):
+    target = target_for(stock, stock.parent, tracing=False)
+    (outcome,) = run_cases(target, "restart", [case("JAIL 60")])
+    assert replies(outcome) == ["200 0"]
 
 
 def _hiding(server, executor):

@@ -9,6 +9,7 @@
 #include <link.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <ucontext.h>
@@ -212,13 +213,23 @@ const sigset_t *allowing_traps(const sigset_t *mask, sigset_t *room)
     return room;
 }
 
+/* The worker also ends a sleep with a signal, whose handler must return. */
+static int may_be_woken;
+
+__attribute__((constructor)) static void note_wake_ups(void)
+{
+    may_be_woken = getenv("BACKTALK_PARK_SOCKET") != NULL;
+}
+
 long allowing_returns(long filter)
 {
     enum { ADDED = 4 };
     static struct sock_filter steps[BPF_MAXINSNS];
     static struct sock_fprog amended;
     const struct sock_fprog *given = (const struct sock_fprog *)filter;
-    if (!trapped_count || !given || !given->filter || !given->len || given->len > BPF_MAXINSNS - ADDED)
+    if (!trapped_count && !may_be_woken)
+        return filter;
+    if (!given || !given->filter || !given->len || given->len > BPF_MAXINSNS - ADDED)
         return filter;
     const struct sock_filter first[ADDED] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
