@@ -14,6 +14,7 @@ _REMEMBERED = 64
 _WORD_PATTERNS = (re.compile(rb"[\w+/.~%-]+={0,2}"), re.compile(rb"[A-Za-z0-9]+"))
 # Two bytes match by chance once in 65,536 places, so they only count in short messages.
 _RUN_BYTES, _SHORT_RUN_BYTES, _FEW_PLACES = 4, 2, 1000
+_SHORTEST_WORD_IN_BINARY = 8
 
 _CONTEXT_WORDS, _CONTEXT_BYTES = 4, 80
 _HEADER_BYTES, _NEARBY_BYTES = 8, 4
@@ -59,21 +60,30 @@ class BytesSeen:
         return self._said.find(value, 0, self._said_before[reply]) >= 0
 
     def issued_in(self, data: bytes) -> Iterator[Issued]:
-        """The values in `data` that the server said first, longest first. They may overlap."""
+        """The values in `data` that the server said first, the best first. They may overlap."""
         data, found = data[:_SEARCHED_BYTES], list[Issued]()
         for index in range(max(0, len(self.replies) - _REMEMBERED), len(self.replies)):
-            search = _common_words if looks_like_text(self.replies[index]) else _common_runs
-            found += search(data, self.replies[index], index)
-        for each in sorted(found, key=lambda each: -len(each.value)):
+            reply = self.replies[index]
+            if looks_like_text(reply):
+                found += _common_words(data, reply, index)
+            else:  # it may carry text, as a frame of WebSocket or HTTP/2 does
+                found += _common_words(data, reply, index, _SHORTEST_WORD_IN_BINARY)
+                found += _common_runs(data, reply, index)
+        for each in sorted(found, key=_rank):
             if not self._was_said(each.value, each.reply):
                 yield each
 
 
-def _common_words(data: bytes, reply: bytes, index: int) -> Iterator[Issued]:
+def _rank(issued: Issued) -> tuple[bool, int]:
+    """A word is found by what precedes it, which tells replies apart better than an offset does."""
+    return not issued.is_word, -len(issued.value)
+
+
+def _common_words(data: bytes, reply: bytes, index: int, shortest: int = 2) -> Iterator[Issued]:
     spans = {word.span() for pattern in _WORD_PATTERNS for word in pattern.finditer(data)}
     for start, end in sorted(spans):
         value = data[start:end]
-        if len(value) > 1 and value in reply:
+        if len(value) >= shortest and value in reply:
             whole = rb"(?<![A-Za-z0-9])%b(?![A-Za-z0-9])" % re.escape(value)
             if match := re.search(whole, reply):
                 yield Issued(value, start, index, match.start(), is_word=True)
@@ -206,7 +216,7 @@ def _candidates(message: Message, history: BytesSeen) -> Iterator[Issued]:
         if isinstance(segment, bytes)
         for issued in history.issued_in(segment)
     ]
-    yield from sorted(found, key=lambda each: -len(each.value))[:_MAX_TRIES_PER_REQUEST]
+    yield from sorted(found, key=_rank)[:_MAX_TRIES_PER_REQUEST]
 
 
 def _echo(
