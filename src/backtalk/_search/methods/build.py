@@ -25,6 +25,8 @@ from backtalk._search.methods.stateless import BlobMutator, QueueScheduler
 from backtalk._search.mutate.cmplog import ComparingMutator
 from backtalk._search.mutate.default import CaseMutator
 from backtalk._search.mutate.material import Tokens
+from backtalk._search.mutate.payloads.mutator import PayloadMutator
+from backtalk._search.mutate.payloads.placed import Payloads
 from backtalk._search.schedule.frontier import FrontierFirst
 from backtalk._search.schedule.states import SeedPool, StatePolicy, StateScheduler, every_visit
 
@@ -78,7 +80,7 @@ class Parts:
 def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes]) -> Parts:
     scheduler: Scheduler
     mutator: Mutator
-    compared = Tokens()
+    compared, payloads = Tokens(), Payloads(protocol.is_text)
     if search.uses_descriptions:
         name = "spfuzz"
         content_only = search.mutator is MutatorKind.SPFUZZ_CONTENT
@@ -93,9 +95,11 @@ def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes])
         else:
             mutator = CaseMutator(protocol, dictionary, compared)
     named: dict[str, object] = {name: scheduler, f"{search.mutator} mutator": mutator}
+    if search.mutator is MutatorKind.BACKTALK:
+        mutator = named["payloads"] = PayloadMutator(mutator, payloads, dictionary, compared)
     filter = _filter(search) if search.filter else None
     comparison_learner = (
-        ComparingMutator(mutator, protocol, compared) if search.comparisons else None
+        ComparingMutator(mutator, protocol, compared, payloads) if search.comparisons else None
     )
     named["comparisons"] = comparison_learner
     if search.frontier:

@@ -19,6 +19,9 @@ from backtalk._model.roles import PROBE, Choice, Mutator, Seed
 from backtalk._model.time_shares import TimeShares
 from backtalk._search.mutate.havoc import WORD, below
 from backtalk._search.mutate.material import Tokens, request_at
+from backtalk._search.mutate.payloads.base import Holds, Value, one_of
+from backtalk._search.mutate.payloads.placed import Payloads, with_text
+from backtalk._search.mutate.payloads.protobuf import from_varint, varint
 
 _WIDTHS = 1, 2, 4, 8
 _ORDERS: tuple[Literal["little", "big"], ...] = "little", "big"
@@ -41,6 +44,8 @@ _MAX_PROBED_BYTES = 2048
 _PLAIN_SHARE, _OWN_STEP_SHARE, _LETTERS_SHARE = 0.15, 0.7, 0.25
 _BARE_WORD, _BARE_SHARE = re.compile(rb"\w+"), 0.3  # leaves quotes and brackets intact
 _BINARY_COLOR_BYTES = 8
+_VALUE_SHARE = 0.75
+_KEY, _KEY_BYTES = re.compile(rb"[A-Za-z_]+"), 12
 _WORD_LENGTHS = range(2, 33)
 _NAME = re.compile(rb"[A-Za-z_]{1,16}|.?", re.S)
 
@@ -59,10 +64,16 @@ class Guess(NamedTuple):
 
 
 def guesses(
-    request: bytes, comparisons: Iterable[Comparison], color: Span | None = None
+    request: bytes,
+    comparisons: Iterable[Comparison],
+    color: Span | None = None,
+    values: Sequence[Value] = (),
 ) -> set[Guess]:
-    """If part of the request was colorized with random bytes, only the guesses at that part."""
-    finder, found = _Finder(request, color), set[Guess]()
+    """If part of the request was colorized with random bytes, only the guesses at that part.
+
+    `values` are those of the request's payloads.
+    """
+    finder, found = _Finder(request, color, values), set[Guess]()
     for kind, first, second in comparisons:
         if first == second:
             continue
@@ -88,8 +99,9 @@ def _lengths_wanted(length: int, comparisons: Iterable[Comparison]) -> set[int]:
 
 
 class _Finder:
-    def __init__(self, request: bytes, color: Span | None) -> None:
+    def __init__(self, request: bytes, color: Span | None, values: Sequence[Value]) -> None:
         self._request = request
+        self._values = values
         self._folded = request.lower()  # servers change the case before they compare
         self._start, self._end = color or (0, len(request))
         self._color = self._folded[self._start : self._end] if color else None
@@ -139,8 +151,9 @@ class _Finder:
             number = int.from_bytes(wanted, "little")
             for text in spell(number, size):
                 yield Guess(start, end, text, end - start, is_constant and number > 0xFF)
-            if is_constant and spell is _in_decimal and end - start > 1:
-                yield Guess(start, end, b"-1", end - start)  # a check may lack its lower bound
+            if is_constant and spell in (_in_decimal, _in_varint) and end - start > 1:
+                # A check may lack its lower bound.
+                yield Guess(start, end, [*spell(255, 1)][-1], end - start)
             # The comparison may have been for less or greater.
             for near in (number - 1, number + 1) if end - start > 1 else ():
                 for text in spell(near % 256**size, size):
@@ -157,6 +170,9 @@ class _Finder:
 
     def _readings(self) -> Iterator[tuple[int, int, int, _Spelling]]:
         request = self._request
+        for start, end, holds in self._values:
+            if holds is Holds.VARINT and self._start <= start < self._end:
+                yield from_varint(request[start:end]), start, end, _in_varint
         for match in _DECIMAL.finditer(request, self._start, self._end):
             yield int(match[0]), *match.span(), _in_decimal
         for match in _HEX.finditer(request, self._start, self._end):
@@ -177,6 +193,10 @@ def _in_decimal(number: int, size: int) -> Iterator[bytes]:
     yield b"%d" % number
     if 2 * number >= 256**size:
         yield b"%d" % (number - 256**size)
+
+
+def _in_varint(number: int, size: int) -> Iterator[bytes]:
+    return (varint(int(digits)) for digits in _in_decimal(number, size))
 
 
 def _in_hex(model: bytes, number: int, size: int) -> Iterator[bytes]:
@@ -203,11 +223,14 @@ class ComparingMutator:
     can have come from nowhere else.
     """
 
-    def __init__(self, other: Mutator, protocol: Protocol, tokens: Tokens) -> None:
+    def __init__(
+        self, other: Mutator, protocol: Protocol, tokens: Tokens, payloads: Payloads
+    ) -> None:
         self.last_mutation = ""
         self._other = other
         self._protocol = protocol
         self._tokens = tokens
+        self._payloads = payloads
         self._time_shares = TimeShares({_GUESS: 1, _OTHER: 4})
         self._choice: Choice | None = None
         self._colored_spans: dict[Case, Span | None] = {}
@@ -245,7 +268,7 @@ class ComparingMutator:
             # Optimised code may store the result without a branch. Only later requests show it.
             probe += choice.seed.case[len(probe) :]
         self._tries[kind] += 1
-        return _replaced(probe, choice.start, guess.start, guess.end, guess.replacement)
+        return self._replaced(probe, choice.start, guess.start, guess.end, guess.replacement)
 
     def _probe(self, choice: Choice, rng: Random) -> Case | None:
         case, index = choice.seed.case, choice.start
@@ -267,13 +290,29 @@ class ComparingMutator:
         if is_first or rng.random() < _PLAIN_SHARE:
             self._colored_spans[case] = None
             return case
+        if (values := self._values_in(case[index].message)) and rng.random() < _VALUE_SHARE:
+            start, end, holds = one_of(values, rng)
+            return self._colored(case, index, start, end, b"", _color_for(holds, rng))
         return self._colored(case, index, *self._colorize(request, rng))
+
+    def _values_in(self, message: Message) -> list[Value]:
+        return [value for each in self._payloads.of(message) for value in each.values()]
+
+    def _replaced(self, case: Case, index: int, start: int, end: int, text: bytes) -> Case | None:
+        """Within a payload's value, text is escaped, and the payload's own lengths follow it."""
+        step = case[index]
+        message = with_text(self._payloads.of(step.message), start, end, text)
+        message = message or _with_bytes(step.message, start, end, text)
+        return message and (*case[:index], step.with_message(message), *case[index + 1 :])
 
     def _colored(
         self, case: Case, index: int, start: int, end: int, gap: bytes, color: bytes
     ) -> Case | None:
-        if probe := _replaced(case, index, start, end, gap + color):
-            self._colored_spans[probe] = start + len(gap), start + len(gap + color)
+        if probe := self._replaced(case, index, start, end, gap + color):
+            request, start = probe[index].message.with_defaults(), start + len(gap)
+            if not request.startswith(color, start):  # a length before it has changed its width
+                start = request.rfind(color)
+            self._colored_spans[probe] = (start, start + len(color)) if start >= 0 else None
         return probe
 
     def _colorize(self, request: bytes, rng: Random) -> tuple[int, int, bytes, bytes]:
@@ -283,11 +322,7 @@ class ComparingMutator:
             start = below(rng, last)
             end = min(last, start + 1 + below(rng, _BINARY_COLOR_BYTES))
             return start, end, b"", rng.randbytes(max(1, end - start))
-        length = 4 + below(rng, 5)
-        if rng.random() < _LETTERS_SHARE:
-            color = _letters(length, rng)
-        else:  # a word, a decimal and a hex number all at once
-            color = b"%d" % rng.randrange(10 ** (length - 1), 10**length)
+        color = _color_for(Holds.TEXT, rng)
         word = _BARE_WORD if rng.random() < _BARE_SHARE else WORD
         words = [match.span() for match in word.finditer(request, 0, last)]
         number = below(rng, len(words) + 1)
@@ -296,22 +331,26 @@ class ComparingMutator:
     def study(
         self, choice: Choice, probe: Case, comparisons: Sequence[Comparison], rng: Random
     ) -> None:
-        request = probe[choice.start].message.with_defaults()
+        message = probe[choice.start].message
+        request, values = message.with_defaults(), self._values_in(message)
         if len(self._tries) + len(self._matched_once) > _MAX_REMEMBERED:
             self._tries.clear()
             self._matched_once.clear()
         waiting = self._waiting
         kinds = {each.kind for each in waiting}
         span = self._colored_spans.get(probe)
-        if span and self._protocol.is_text and not self._resized:
+        is_word = self._protocol.is_text or any(
+            span == e[:2] and e.holds is Holds.TEXT for e in values
+        )
+        if span and is_word and not self._resized:
             for length in sorted(_lengths_wanted(span[1] - span[0], comparisons)):
-                kind = self._kind_of(Guess(*span, bytes(length), 0), request)
+                kind = self._kind_of(Guess(*span, bytes(length), 0), request, values)
                 if not self._tries[kind]:
                     self._resized.append((probe, span, length, kind))
-        for guess in sorted(guesses(request, comparisons, span)):
+        for guess in sorted(guesses(request, comparisons, span, values)):
             if guess.is_token:
                 self._note_token(guess.replacement, request[guess.start : guess.end])
-            kind = self._kind_of(guess, request)
+            kind = self._kind_of(guess, request, values)
             # Repeat a kind of guess now and then, because it may do more in another state.
             tries = self._tries[kind]
             if kind not in kinds and (not tries or rng.random() * (2 * tries) ** 2 < 1):
@@ -320,7 +359,11 @@ class ComparingMutator:
         waiting.sort(key=lambda each: each.promise)
         del waiting[:-_MAX_WAITING]
 
-    def _kind_of(self, guess: Guess, request: bytes) -> _Kind:
+    def _kind_of(self, guess: Guess, request: bytes, values: Sequence[Value]) -> _Kind:
+        for number, (start, end, _) in enumerate(values, 1):
+            if start <= guess.start < end:  # its key says more than the request's name does
+                key = _KEY.findall(request, max(0, start - _KEY_BYTES), start)[-1:]
+                return b"".join(key), -number, guess.replacement
         name = _NAME.findall(request[: min(16, guess.start)])[0].lower()
         place = request.count(b" ", 0, guess.start) if self._protocol.is_text else guess.start
         return name, place, guess.replacement
@@ -338,17 +381,25 @@ class ComparingMutator:
             self._tokens.add(token)
 
 
+def _color_for(holds: Holds, rng: Random) -> bytes:
+    length = 4 + below(rng, 5)
+    if holds is Holds.TEXT and rng.random() < _LETTERS_SHARE:
+        return _letters(length, rng)
+    # Digits are a word, a decimal and a hex number all at once.
+    number = rng.randrange(10 ** (length - 1), 10**length)
+    return varint(number) if holds is Holds.VARINT else b"%d" % number
+
+
 def _letters(length: int, rng: Random) -> bytes:
     return bytes(rng.choices(ascii_lowercase.encode(), k=length))
 
 
-def _replaced(case: Case, index: int, start: int, end: int, replacement: bytes) -> Case | None:
-    """The case with those bytes of one step replaced. None unless they lie in one literal."""
-    step, offset = case[index], 0
-    segments = list(step.message.segments) or [b""]
+def _with_bytes(message: Message, start: int, end: int, replacement: bytes) -> Message | None:
+    """The message with those bytes replaced. None unless they lie in one literal."""
+    segments, offset = list(message.segments) or [b""], 0
     for position, part in enumerate(resolve(segments, {})):
         if type(segments[position]) is bytes and offset <= start and end <= offset + len(part):
             segments[position] = part[: start - offset] + replacement + part[end - offset :]
-            return *case[:index], step.with_message(Message.of(*segments)), *case[index + 1 :]
+            return Message.of(*segments)
         offset += len(part)
     return None

@@ -11,7 +11,7 @@ BOUNDARIES = {
     2: (-32768, -129, 128, 255, 256, 512, 1000, 1024, 4096, 32767),
     4: (-(2**31), -100663046, -32769, 32768, 65535, 65536, 100663045, 2**31 - 1),
 }
-_BOUNDARY_NUMBERS = (
+BOUNDARY_NUMBERS = (
     *(number for numbers in BOUNDARIES.values() for number in numbers),
     *(2**31, 2**32 - 1, 2**32, 2**63 - 1, 2**63, 2**64 - 1, 2**64),
 )
@@ -124,7 +124,7 @@ def _add_delta(data: bytearray, rng: Random) -> None:
 def replace_number(data: bytearray, rng: Random) -> None:
     start, end = pick_span(_NUMBER, data, rng)
     nearby = start < end and rng.random() < 0.5
-    number = int(data[start:end]) + _delta(rng) if nearby else rng.choice(_BOUNDARY_NUMBERS)
+    number = int(data[start:end]) + _delta(rng) if nearby else rng.choice(BOUNDARY_NUMBERS)
     data[start:end] = b"%d" % number
 
 
