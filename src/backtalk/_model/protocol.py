@@ -115,6 +115,8 @@ class Protocol(ABC):
     """The dialogue itself may encrypt what it sends, so exchanges can differ from the wire."""
     is_in_tls = False
     """Each connection is TLS from its first byte."""
+    failure_states: Set[State] = frozenset({"500"})
+    """How frameworks answer a request whose handler has thrown an exception."""
     alpn: bytes = b""
     """The name that it asks for in a TLS handshake, if it needs one."""
     seeds: Sequence[Sequence[bytes]] = ()
@@ -182,6 +184,17 @@ class Protocol(ABC):
         time changes nothing.
         """
         return turns
+
+    def telltale(self, stream: bytes, state: State) -> bytes:
+        """For a protocol that compresses its replies: the bytes that say this state on the wire.
+
+        `stream` is all that a server sent on one connection. Empty if it lacks the state.
+        """
+        return b""
+
+    @property
+    def compresses_replies(self) -> bool:
+        return type(self).telltale is not Protocol.telltale
 
     def is_premature(self, request: bytes, states: Set[State]) -> bool:
         """Whether a request is wasted on a server that has so far shown only these states."""

@@ -206,6 +206,7 @@ class Http(HeadProtocol):
     name = "http"
     usual_ports: Sequence[int] = (80, 8000, 8080)
     reconnects = True
+    failure_states = frozenset({"500", "CLOSE 1011"})
     seeds: Sequence[Sequence[bytes]] = (
         (_GET, _HEAD, _RANGE, _IF_CHANGED),
         (_OPTIONS, _POST, _POST_CHUNKS),

@@ -11,7 +11,7 @@ from backtalk._campaign.findings.reproducer.source import Script
 from backtalk._model.case import Case, Close, Echo, Length, Message, Open, Reference, Segment, Send
 from backtalk._model.connections import replies_of
 from backtalk._model.events import Finding, Kind, Reproducer
-from backtalk._model.outcome import Exchange, Outcome
+from backtalk._model.outcome import Exchange, Outcome, State
 from backtalk._protocols.echoes import learn
 from backtalk._target.client.connection import Address
 from backtalk._target.interface import Server
@@ -25,7 +25,9 @@ _VISIBLE_KINDS = *_ENDING_KINDS, Kind.HANG, Kind.DEADLOCK, Kind.STATE
 _SIGNS: dict[str, str] = {Kind.EXIT: player.DOWN, Kind.STATE: player.BAD_REPLY}
 # No sanitizer looks up names here, so a dying server is soon gone.
 _TIME_TO_DIE_S = 0.3
+_HEADER_BYTES = 4
 _UNTRIED = "It has not been tried."
+_COMPRESSED = "The fault shows only in a compressed reply, which a plain client cannot read."
 _FAILED = (
     "A plain client did not bring the fault about. It may take encryption, a value that is"
     " computed from a live one, or exact timing."
@@ -86,15 +88,18 @@ def reproducer_of(
     if obstacle := _obstacle(server, finding, runs[0]):
         return Reproducer(remark=obstacle)
     script = Script(server.protocol, with_echoes_only(finding.case, runs), runs[0])
-    if bad_reply := _bad_reply(finding, runs[0][-1]):
-        script.fail_on_reply(bad_reply)
+    state, bad_reply = _bad_state(server, finding, runs[0][-1]), b""
+    if state and not server.protocol.compresses_replies:
+        script.fail_on_reply(bad_reply := _start_of(runs[0][-1].received, state, finding))
+    elif state:
+        if not (bad_reply := server.protocol.telltale(_heard_by(script, server), state)):
+            return Reproducer(remark=_COMPRESSED if server.target.remote else _FAILED)
+        script.fail_on_part(bad_reply)
     sign, address = "", Address(server.protocol.transport)
 
     def play(at: Address) -> None:
         nonlocal sign, address
-        # The very text that is handed out, so that nothing else is what has been tried.
-        program: dict[str, Any] = {"__name__": player.__name__}
-        exec(script.source(finding.title, at, player.DOWN), program)
+        program = _loaded(script, at)
         client, address = program["new_client"](), at
         sign = program["play"](program["conversation"], client, _TIME_TO_DIE_S)
 
@@ -110,16 +115,48 @@ def reproducer_of(
     return Reproducer(script.source(finding.title, address, sign))
 
 
-def _bad_reply(finding: Finding, last: Exchange) -> bytes:
-    """How the last reply begins, if it shows the fault."""
-    first_line = last.received.partition(b"\n")[0].rstrip()
-    for state in last.states:
-        if finding.title.startswith(f"state {state} after "):
-            # What follows a code may change from run to run.
-            before, code, _ = last.received.partition(state.encode())
-            return before + code if code else first_line
-    # So frameworks answer an exception, in HTTP and SMTP alike.
-    return first_line if finding.kind == Kind.EXCEPTION and "500" in last.states else b""
+def _loaded(script: Script, address: Address) -> dict[str, Any]:
+    """The very text that is handed out, so that nothing else is what has been tried."""
+    program: dict[str, Any] = {"__name__": player.__name__}
+    exec(script.source("", address, player.DOWN), program)
+    return program
+
+
+def _heard_by(script: Script, server: Server) -> bytes:
+    """All that a fresh server sends to the script."""
+    replies: list[bytes] = []
+
+    def play(at: Address) -> None:
+        program = _loaded(script, at)
+        client = program["new_client"]()
+        try:
+            program["conversation"](client)
+        finally:
+            replies[:] = client.replies
+            for each in client.clients:
+                each.close()
+
+    server.serve(play, until_rest=False)
+    return b"".join(replies)
+
+
+def _bad_state(server: Server, finding: Finding, last: Exchange) -> State:
+    """The state of the last reply that shows the fault, if one does."""
+    failures = server.protocol.failure_states if finding.kind == Kind.EXCEPTION else ()
+    shown = (
+        e for e in last.states if e in failures or finding.title.startswith(f"state {e} after ")
+    )
+    return next(shown, "")
+
+
+def _start_of(reply: bytes, state: State, finding: Finding) -> bytes:
+    """What follows a code may change from run to run."""
+    before, code, _ = reply.partition(state.encode())
+    if code and finding.kind != Kind.EXCEPTION:
+        return before + code
+    # A length in a binary header may pass for a line's end.
+    header = b"" if reply[:1].isascii() else reply[:_HEADER_BYTES]
+    return max(reply.partition(b"\n")[0].rstrip(), header, key=len)
 
 
 def _has_come_about(server: Server, finding: Finding, outcome: Outcome, sign: str) -> bool:

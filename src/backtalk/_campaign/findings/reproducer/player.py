@@ -37,8 +37,8 @@ class Client:
         self.place = 0
         """Where in `replies` this client's latest is."""
         self.expected = self.last_sender = 0
-        self.bad_reply = b""
-        """Set where the fault shows in the last reply, which then begins like this."""
+        self.bad_reply = self.bad_part = b""
+        """Where the fault shows in the last reply: how that begins, or what it contains."""
 
     def connect(self) -> None:
         """Close all connections, and begin a conversation as a new client."""
@@ -196,13 +196,14 @@ class Client:
         """What ails the server after the last request, if anything."""
         # It may serve one client at a time, or have this one wait for another's lock.
         self._leave(self.clients[: self.clients.index(self)])
-        deadline = time.monotonic() + (0 if self.bad_reply else PATIENCE_S)
+        deadline = time.monotonic() + (0 if self.bad_reply or self.bad_part else PATIENCE_S)
         while self.main and len(self.reply) <= self.expected and time.monotonic() < deadline:
             if not self._read(PAUSE_S) and self.udp_port and not self.is_up():
                 break
         symptom = "" if len(self.reply) > self.expected else SILENT if self.main else HUNG_UP
-        if self.bad_reply:
-            symptom = BAD_REPLY if self.reply.startswith(self.bad_reply) else ""
+        if self.bad_reply or self.bad_part:
+            is_bad = self.reply.startswith(self.bad_reply) and self.bad_part in self.reply
+            symptom = BAD_REPLY if is_bad else ""
         self._leave(self.clients)
         deadline = time.monotonic() + time_to_die_s
         while self.is_up():

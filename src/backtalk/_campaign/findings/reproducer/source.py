@@ -96,6 +96,9 @@ class Script:
     def fail_on_reply(self, start: bytes) -> None:
         self._lines.append(f"{_name(self._number)}.bad_reply = {start!r}")
 
+    def fail_on_part(self, part: bytes) -> None:
+        self._lines.append(f"{_name(self._number)}.bad_part = {part!r}")
+
     @property
     def ends_with_a_reply_due(self) -> bool:
         return self._dialogues[self._number].awaits_reply and not self._has_closed

@@ -17,6 +17,8 @@ from backtalk._protocols.wire.packets import MALFORMED, frame_by
 
 _SETTINGS = re.compile(rb"\0\0(.)\x04\0{5}", re.S)
 _DECLARES_LENGTH = headers.sized(b"content-length")
+_STATUS_BYTES = 5
+"""A literal: the index of its name, a length, and three digits."""
 _WITH_HEADERS = frames.HEADERS, frames.PUSH_PROMISE, frames.CONTINUATION
 
 
@@ -24,6 +26,9 @@ class Http2(Protocol):
     name = "http2"
     usual_ports = (80, 8080, 50051)
     closes_on_bad_request = True
+    failure_states = frozenset(
+        {"500", "RST_STREAM INTERNAL_ERROR", "gRPC UNKNOWN", "gRPC INTERNAL"}
+    )
     alpn = b"h2"
     tokens = samples.TOKENS
 
@@ -65,6 +70,17 @@ class Http2(Protocol):
             if any(frame.ends_stream for frame in found):
                 uploads.pop(first.stream, None)
         return [(from_client, bytes(data)) for from_client, data in decoded]
+
+    def telltale(self, stream: bytes, state: State) -> bytes:
+        """The last frame with that state. Of a status, only the start, as a date may follow."""
+        dialogue, found = Http2Dialogue(), b""
+        for packet in frame_by(frames.size_of, stream):
+            if state in dialogue.receive(packet):
+                start = frames.HEADER_BYTES + Frame.parse(packet).content_span[0]
+                is_indexed = packet[start : start + 1] >= b"\x80"
+                end = start + (1 if is_indexed else _STATUS_BYTES) if state.isdigit() else None
+                found = packet[3:end]
+        return found
 
     def is_premature(self, request: bytes, states: Set[State]) -> bool:
         return frames.GRPC_TYPE in request and not any(each.startswith(GRPC) for each in states)
