@@ -29,6 +29,7 @@ EXPECTED = {
     "kamailio": ("200, 200, 407, 200", "snapshot"),
     "lighttpd": ("401, 200", "snapshot"),
     "mosquitto": ("CONNACK 0, SUBACK 1, PUBLISH QoS 1", "snapshot"),
+    "nginx": ("SETTINGS ACK, 201", "snapshot"),
     "openssh": ("KEXINIT, KEXDH_REPLY, NEWKEYS", "fork"),
     "openssl": ("KeyUpdate, data", "snapshot"),
     "proftpd": ("331, 230, 200, 200, 150, 226", "snapshot"),
@@ -83,6 +84,6 @@ def test_it_is_fuzzed_past_its_login_on_an_executor_that_agrees_with_restart(exa
 
 
 def test_an_unknown_name_is_answered_with_the_known_ones():
-    result = subprocess.run([CHECKOUT / "examples/run", "nginx"], capture_output=True, text=True)
+    result = subprocess.run([CHECKOUT / "examples/run", "apache"], capture_output=True, text=True)
     assert result.returncode == 2
     assert all(name in result.stderr for name in EXPECTED)

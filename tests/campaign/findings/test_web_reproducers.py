@@ -35,17 +35,13 @@ def test_websocket(tmp_path):
 
 def call(stream, method, message, token=b""):
     headers = {
-        **{
-            b":method": b"POST",
-            b":scheme": b"http",
-            b":authority": b"a",
-            b":path": b"/Shop/" + method,
-        },
-        **{
-            b"content-type": frames.GRPC_TYPE,
-            b"te": b"trailers",
-            b"authorization": b"Bearer " + token,
-        },
+        b":method": b"POST",
+        b":scheme": b"http",
+        b":authority": b"a",
+        b":path": b"/Shop/" + method,
+        b"content-type": frames.GRPC_TYPE,
+        b"te": b"trailers",
+        b"authorization": b"Bearer " + token,
     }
     block = b"".join(literal(*each) for each in headers.items())
     data = b"\0" + len(message).to_bytes(4) + message
