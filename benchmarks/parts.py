@@ -21,6 +21,7 @@ OPTIONS = {
     "spfuzz-content": "--method spfuzz --mutator spfuzz-content",
     "unfixed": "--keep-randomness --keep-clock",
     "fixed-shares": "--no-adaptive",
+    "one-client": "--no-several-clients",
     "full": "--trim",
     **{
         f"full-no-{part}": f"--trim --no-{part}"
@@ -77,6 +78,12 @@ PARTS = {
         about="auto with and without fixed randomness and clock",
         tables=(("auto", "unfixed"),),
         servers=("proftpd", "live555"),
+        trials=3,
+    ),
+    "clients": Part(
+        about="auto with and without the edits that add clients",
+        tables=(("one-client", "auto"),),
+        servers=("mosquitto", "proftpd"),
         trials=3,
     ),
     "faults": Part(

@@ -14,6 +14,7 @@ from testbed.servers import Subject
 TITLES = {
     "proftpd": "ProFTPD",
     "exim": "Exim",
+    "mosquitto": "Mosquitto",
     "lightftp": "LightFTP",
     "live555": "Live555",
     "live555-asan": "Live555 with ASan",
@@ -64,6 +65,7 @@ def builds_of(server: str, given: argparse.Namespace, scratch: Path) -> Builds |
     set_up, program = {
         "proftpd": (servers.proftpd, servers.INSTRUMENTED_PROFTPD),
         "exim": (servers.exim, servers.INSTRUMENTED_EXIM),
+        "mosquitto": (servers.mosquitto, servers.INSTRUMENTED_MOSQUITTO),
     }[server]
     if not program.exists():
         return None

@@ -18,6 +18,7 @@ __all__ = [
     "gstreamer",
     "lightftp",
     "live555",
+    "mosquitto",
     "notes",
     "proftpd",
     "vsftpd",
@@ -25,11 +26,12 @@ __all__ = [
 
 INSTRUMENTED_PROFTPD = Example("proftpd").installation / "usr/sbin/proftpd"
 INSTRUMENTED_EXIM = Example("exim").installation / "usr/sbin/exim4"
+INSTRUMENTED_MOSQUITTO = Example("mosquitto").installation / "usr/sbin/mosquitto"
 STOCK_PROFTPD = STOCK / "usr/sbin/proftpd"
 STOCK_VSFTPD = STOCK / "usr/sbin/vsftpd"
 DEMO = CHECKOUT / "native/demo"
 
-_FTP_PORT, _SMTP_PORT, _RTSP_PORT, _NOTES_PORT = 2121, 2525, 8554, 7070
+_FTP_PORT, _SMTP_PORT, _RTSP_PORT, _MQTT_PORT, _NOTES_PORT = 2121, 2525, 8554, 1883, 7070
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,10 @@ def exim(folder: Path, program: Path = INSTRUMENTED_EXIM) -> Subject:
     config.write_text(f"smtp_enforce_sync = false\n{config.read_text()}")
     command = (str(program), "-C", str(config), "-bdf")
     return replace(subject, command=command, written="spool")
+
+
+def mosquitto(folder: Path, program: Path = INSTRUMENTED_MOSQUITTO) -> Subject:
+    return _from_example("mosquitto", folder, _MQTT_PORT, program)
 
 
 def vsftpd(folder: Path) -> Subject:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from random import Random
 from time import monotonic
 
@@ -19,9 +20,10 @@ from backtalk._campaign.job import FuzzPlan, Link
 from backtalk._campaign.peers import peers_of
 from backtalk._campaign.random_streams import Streams
 from backtalk._campaign.rounds import Meter, Mutant, Rounds, mutants_of
+from backtalk._campaign.several_clients import AddedClients
 from backtalk._campaign.supervisor import CannotRecover, Supervisor
 from backtalk._campaign.trim import Trimmer
-from backtalk._model.case import Case
+from backtalk._model.case import Case, has_several_connections
 from backtalk._model.deadline import Deadline
 from backtalk._model.errors import SetupError
 from backtalk._model.events import CALIBRATING, Entry, Notice, Phase, Progress, Status
@@ -86,7 +88,9 @@ class Loop:
         given = [entry for entry in plan.entries if entry.parent is None]
         link.emit(Phase(CALIBRATING, "playing some seeds on a fresh server"))
         self._calibrated = calibrated = calibrate(server, given, link.emit)
-        self._trimmer = Trimmer([e.case for e in given], self._protocol.margins, self._rerun)
+        cases = [entry.case for entry in given]
+        self._trimmer = Trimmer(cases, self._protocol.margins, self._rerun)
+        self._added_clients = AddedClients(self._corpus, cases, partial(self._rerun, prefix=0))
         for entry in set(calibrated.seeds) - set(given):
             link.emit(entry)
         link.emit(Phase(CALIBRATING, "choosing how to reset the server"))
@@ -155,9 +159,13 @@ class Loop:
                 # One that is new only in its replies is not worth a run with every trap armed.
                 has_new_edges = self._corpus.coverage.has_new(outcome.features)
                 with self._all_edges() if has_new_edges else nullcontext():
-                    gain = self._keep(mutant, choice, outcome)
+                    played = mutant.case[: outcome.steps_run]
+                    for case, first in self._added_clients.worth_keeping(played, outcome):
+                        gain = max(gain, self._keep(case, mutant.mutation, choice, first))
+            # A case that a snapshot cannot serve is slow each time, and not by mishap.
+            charged = cost if has_several_connections(mutant.case) else self._rounds.bounded(cost)
             for part in self._parts.adaptive:
-                part.credit(choice, mutant.mutation, gain, self._rounds.bounded(cost))
+                part.credit(choice, mutant.mutation, gain, charged)
             # With --stop-on-finding, a new finding is confirmed at once.
             if self._supervisor.faults and self._hand_on_faults() and self._plan.limits.findings:
                 return
@@ -191,15 +199,15 @@ class Loop:
             return False
         valid = is_valid(self._protocol, choice, mutant.case, outcome)
         new = outcome.verdict is Verdict.OK and self._corpus.looks_new(outcome)
+        new = new and not self._added_clients.add_nothing(mutant.case, outcome)
         self._counters.ran(mutant.mutation, outcome, valid)
         self._parts.scheduler.update(choice, outcome)
         if self._parts.filter:
             self._parts.filter.learn(choice, mutant.case, outcome, valid=valid, new=new)
         return new
 
-    def _keep(self, mutant: Mutant, choice: Choice, outcome: Outcome) -> float:
+    def _keep(self, case: Case, mutation: str, choice: Choice, outcome: Outcome) -> float:
         """Add the case to the corpus if a rerun confirms it, and return the gain."""
-        case = mutant.case[: outcome.steps_run]
         rerun = self._rerun(case, choice.start)
         if not (self._may_learn(rerun) and self._corpus.confirms(outcome, rerun, self._is_partial)):
             return 0
@@ -217,7 +225,7 @@ class Loop:
         self._next_id += 1
         self._entry_count += 1
         self._link.found(entry, rerun)
-        self._counters.found(choice.state, mutant.mutation)
+        self._counters.found(choice.state, mutation)
         seed = self._corpus.add(entry, rerun, choice)
         if is_progress := seed.has_new_edges or not self._corpus.has_edges:
             self._last_edge_s = self._last_find_s

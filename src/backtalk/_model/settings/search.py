@@ -107,6 +107,9 @@ class Search:
         bool, _search("Learn words and numbers from what the server compares.")
     ] = True
     adaptive: Annotated[bool, _search("Give more time to what has lately found more.")] = True
+    several_clients: Annotated[
+        bool, _search("Add connections to cases, and close them in mid-request.")
+    ] = True
     trim: Annotated[bool, _search("Shorten the cases that reach new code.")] = False
     long_rounds: Annotated[
         bool, _search("Run more mutants from a snapshot that was slow to take.")
@@ -138,6 +141,10 @@ class Search:
         return self.mutator in (MutatorKind.SPFUZZ, MutatorKind.SPFUZZ_CONTENT)
 
     @property
+    def adds_clients(self) -> bool:
+        return self.several_clients and self.mutator is MutatorKind.BACKTALK
+
+    @property
     def uses_selectors(self) -> bool:
         """The other mutators bring their own scheduler."""
         return self.mutator in (MutatorKind.BACKTALK, MutatorKind.AFLNET)
@@ -167,6 +174,7 @@ _PAPERS = Search(
     frontier=False,
     comparisons=False,
     adaptive=False,
+    several_clients=False,
     long_rounds=False,
 )
 PRESETS = {
@@ -245,6 +253,7 @@ def _refuse_idle_options(search: Search, given: set[str]) -> None:
             search.mutator is MutatorKind.BACKTALK or search.frontier or search.comparisons,
             "--mutator backtalk, --frontier or --comparisons",
         ),
+        "several_clients": (search.mutator is MutatorKind.BACKTALK, "--mutator backtalk"),
         "hidden_size": (search.filter, "--filter"),
     }
     for name, (has_effect, needed) in needs.items():

@@ -22,11 +22,13 @@ from backtalk._search.methods.satfuzz.sequences import SequencePool
 from backtalk._search.methods.spfuzz.mutator import SpfuzzMutator
 from backtalk._search.methods.spfuzz.scheduler import CorrectSequences, SpfuzzScheduler, Weights
 from backtalk._search.methods.stateless import BlobMutator, QueueScheduler
+from backtalk._search.mutate.clients import ClientsMutator
 from backtalk._search.mutate.cmplog import ComparingMutator
 from backtalk._search.mutate.default import CaseMutator
 from backtalk._search.mutate.material import Tokens
 from backtalk._search.mutate.payloads.mutator import PayloadMutator
 from backtalk._search.mutate.payloads.placed import Payloads
+from backtalk._search.schedule.clients import ClientRounds
 from backtalk._search.schedule.frontier import FrontierFirst
 from backtalk._search.schedule.states import SeedPool, StatePolicy, StateScheduler, every_visit
 
@@ -102,12 +104,17 @@ def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes])
         ComparingMutator(mutator, protocol, compared, payloads) if search.comparisons else None
     )
     named["comparisons"] = comparison_learner
+    mutator = comparison_learner or mutator
+    if search.adds_clients:
+        mutator = named["clients"] = ClientsMutator(mutator, protocol)
     if search.frontier:
         scheduler = named["frontier"] = FrontierFirst(scheduler)
+    if search.adds_clients:
+        scheduler = named["clients' rounds"] = ClientRounds(scheduler)
     named[f"filter of size {search.hidden_size}"] = filter
     return Parts(
         scheduler=scheduler,
-        mutator=comparison_learner or mutator,
+        mutator=mutator,
         keep=search.keep,
         filter=filter,
         comparison_learner=comparison_learner,
