@@ -1,6 +1,7 @@
 /* A server in which the reply 230 hides two histories: a guest's login and the owner's.
  * Both then get the same replies to the same requests, but only a guest's NAME is checked. */
 #include <arpa/inet.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,6 +45,7 @@ int main(void)
 {
     struct sockaddr_in address = {AF_INET, htons(2230), {htonl(INADDR_LOOPBACK)}, {0}};
     int listener = socket(AF_INET, SOCK_STREAM, 0);
+    signal(SIGPIPE, SIG_IGN);
     if (bind(listener, (struct sockaddr *)&address, sizeof address) || listen(listener, 8))
         return 1;
     for (;;) {

@@ -1,6 +1,7 @@
 /* A server in a protocol that backtalk does not know. OPEN issues a random ticket, and a fault lies
    behind it. Usage: tickets binary|text. */
 #include <arpa/inet.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,6 +83,7 @@ static int serve_request(struct session *s) {
 int main(int count, char **arguments) {
   struct sockaddr_in address = {AF_INET, htons(7117), {htonl(INADDR_LOOPBACK)}, {0}};
   int listener = socket(AF_INET, SOCK_STREAM, 0), on = 1;
+  signal(SIGPIPE, SIG_IGN);
   setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   if (count != 2 || bind(listener, (void *)&address, sizeof address) || listen(listener, 8))
     return 2;

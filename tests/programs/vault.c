@@ -1,6 +1,7 @@
 /* A server whose fault lies behind a length, a CRC and a nonce that changes with each request.
    A frame is: kind (1), length of the body (2), body, CRC-32 of all that (4); all big-endian. */
 #include <arpa/inet.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -62,6 +63,7 @@ static int serve_request(FILE *in, int fd) {
 int main(void) {
   struct sockaddr_in address = {AF_INET, htons(7118), {htonl(INADDR_LOOPBACK)}, {0}};
   int listener = socket(AF_INET, SOCK_STREAM, 0), on = 1;
+  signal(SIGPIPE, SIG_IGN);
   setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   if (bind(listener, (void *)&address, sizeof address) || listen(listener, 8)) return 2;
   for (;;) {
