@@ -12,6 +12,5 @@ def target_of(example: Example, folder: Path) -> Target:
     """Sets the example up in `folder`."""
     config = tomllib.loads((example.set_up(folder) / "backtalk.toml").read_text())
     command = tuple(shlex.split(config["command"]))
-    return Target(
-        command=command, directory=folder, protocol=config["protocol"], uid=config.get("uid")
-    )
+    optional = {name: config[name] for name in ("uid", "login") if name in config}
+    return Target(command=command, directory=folder, protocol=config["protocol"], **optional)

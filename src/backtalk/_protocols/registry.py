@@ -24,8 +24,8 @@ DESCRIBED = "described"
 """The name of a protocol that backtalk.toml describes."""
 
 _ENTRY_POINTS = "backtalk.protocols"
-ALIASES = {"dtls12": "dtls", "websocket": "http"}
-"""AFLNet's spellings, and the protocols that are spoken as part of another."""
+ALIASES = {"dtls12": "dtls", "websocket": "http", "redis": "resp", "postgres": "postgresql"}
+"""AFLNet's spellings, other usual names, and the protocols that are spoken as part of another."""
 _MODULES = frozenset(module.name for module in pkgutil.iter_modules(builtin.__path__))
 BUILTIN_NAMES = tuple(sorted({RAW, *_MODULES}))
 

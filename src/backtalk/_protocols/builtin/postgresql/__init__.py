@@ -1,0 +1,2 @@
+from backtalk._protocols.builtin.postgresql.messages import description as description
+from backtalk._protocols.builtin.postgresql.protocol import PROTOCOL as PROTOCOL

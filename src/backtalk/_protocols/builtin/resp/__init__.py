@@ -1,0 +1,2 @@
+from backtalk._protocols.builtin.resp.messages import description as description
+from backtalk._protocols.builtin.resp.protocol import PROTOCOL as PROTOCOL
