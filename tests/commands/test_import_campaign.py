@@ -17,6 +17,7 @@ from backtalk._store.codec import Settings
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
 from tests.support import case, target_for
+from tests.support.in_process import backtalk
 
 MARKED = (
     Send(Message.of(Length("f", Form.BIG, 2, 0), Open("f"), Reference("id", b"7"), Close("f"))),
@@ -94,3 +95,18 @@ def test_each_case_costs_one_execution_at_the_start(program, tmp_path):
     with CampaignReader(tmp_path / "new") as store:
         assert [seed.case for seed in store.seeds()][:100] == cases
         assert 100 < store.status().execs < 120
+
+
+@pytest.mark.parametrize("given", ["runs", "runs/old", "runs/old/campaign.sqlite"])
+def test_show_and_import_give_a_campaigns_cases(tmp_path, given):
+    settings = {"protocol": "raw", "protocol_source": LEARNED, "transport": Transport.UDP}
+    write_campaign(tmp_path / "runs/old", case("A"), MARKED, login="ann:hidden", **settings)
+    (tmp_path / "runs/old/report.html").write_text("not a seed\n")
+    shown = backtalk("show", given, "--json", cwd=tmp_path).stdout
+    assert [each["messages"] for each in json.loads(shown)] == [["410d0a"], ["000137"]]
+    assert "hidden" not in backtalk("show", given, cwd=tmp_path).stdout
+    backtalk("import", given, cwd=tmp_path)
+    assert "Left out 2 of 2" in backtalk("import", given, cwd=tmp_path).stderr
+    target, entries, *_ = prepared(tmp_path / "seeds")
+    assert [entry.case for entry in entries] == [case("A"), MARKED]
+    assert target == Target(command=("new",), directory=tmp_path / "seeds", **settings)

@@ -1,20 +1,21 @@
 """`corpus`: the fewest cases that keep some campaigns' coverage, as a folder of transcripts."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from backtalk._campaign.jobs.corpus import CorpusJob, Selection
+from backtalk._commands.import_campaign import recording_of, rules_of, shared_name
 from backtalk._commands.observer import Observer, masked_errors
 from backtalk._commands.replay import replay_target
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Finding, Notice
-from backtalk._model.recording import Boundaries, Exact, Origin, Recording
+from backtalk._model.recording import Exact, Origin
 from backtalk._model.settings.permissions import Permissions
 from backtalk._model.settings.target import Target
-from backtalk._protocols.registry import DESCRIBED, RAW, protocol_without_code
+from backtalk._protocols.registry import protocol_without_code
 from backtalk._report.masked_reader import mask_for
 from backtalk._seeds.corpus_folder import Stored, add_files, file_name, stored_in
 from backtalk._seeds.transcript import fits_a_file
@@ -81,7 +82,7 @@ def write_corpus(
         )
     kept = list(_kept(target, selection))
     findings = list(_findings(target, campaigns, stored, mask, notify))
-    added = add_files(output, [_recording(target, each) for each in (*kept, *findings)], stored)
+    added = add_files(output, [recording_of(target, each) for each in (*kept, *findings)], stored)
     removed = _remove_needless(stored, kept, selection.failing)
     for notice in _notices(target, selection):
         notify(notice)
@@ -119,12 +120,8 @@ def _spoken(protocol: str, transport: str | None, tls: bool) -> str:
     return f"{name} over {'TLS' if tls else str(transport).upper()}"
 
 
-def _shared_name(target: Target) -> str:
-    return "" if target.protocol.endswith(".py") else target.protocol
-
-
 def _spoken_by(target: Target) -> str:
-    return _spoken(_shared_name(target), protocol_without_code(target).transport, target.tls)
+    return _spoken(shared_name(target), protocol_without_code(target).transport, target.tls)
 
 
 def _require_one_protocol(
@@ -172,9 +169,8 @@ def _job(
 
 def _kept(target: Target, selection: Selection) -> Iterator[Exact]:
     """What is the same for the whole corpus stands only in its seeds."""
-    rules = target.protocol_source if target.protocol in (RAW, DESCRIBED) else ""
     for case, count in selection.seeds:
-        yield Exact(case, Origin.SEED, target.tls, count, rules, target.login)
+        yield Exact(case, Origin.SEED, target.tls, count, rules_of(target), target.login)
     for case in selection.others:
         yield Exact(case, Origin.CASE, target.tls)
 
@@ -199,14 +195,9 @@ def _findings(
                     known.add(each.case)
                     states = (state for step in each.exchanges[1:-1] for state in step.states)
                     # Which replies accept a request in a protocol in Python is not known here.
-                    count = sum(map(protocol.accepts, states)) if _shared_name(target) else 0
+                    count = sum(map(protocol.accepts, states)) if shared_name(target) else 0
                     title = mask.title(finding)
                     yield Exact(each.case, Origin.FINDING, target.tls, count, remark=title)
-
-
-def _recording(target: Target, exact: Exact) -> Recording:
-    recording = Recording("", (), Boundaries.REQUESTS, protocol_without_code(target).transport)
-    return replace(recording, protocol=_shared_name(target), exact=exact)
 
 
 def _remove_needless(stored: Sequence[Stored], kept: Sequence[Exact], failing: list[Case]) -> int:

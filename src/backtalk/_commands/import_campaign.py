@@ -9,13 +9,16 @@ from typing import NamedTuple
 
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Notice
-from backtalk._model.recording import Origin, Recording
+from backtalk._model.recording import Boundaries, Exact, Origin, Recording, Turn
 from backtalk._model.settings.options import SETTINGS
 from backtalk._model.settings.target import Target
+from backtalk._model.text import counted
 from backtalk._protocols.custom.from_toml import LEARNED
 from backtalk._protocols.describe.load import is_program
-from backtalk._protocols.registry import DESCRIBED, RAW
+from backtalk._protocols.registry import DESCRIBED, RAW, protocol_without_code
+from backtalk._seeds.connections import event_of
 from backtalk._seeds.files import files_in
+from backtalk._seeds.transcript import fits_a_file
 from backtalk._store.reader import CampaignReader
 from backtalk._store.schema import DATABASE, is_campaign
 
@@ -27,11 +30,11 @@ class EarlierCampaign(NamedTuple):
     dictionary: tuple[bytes, ...]
 
 
-def sources_in(path: Path) -> tuple[list[Path], list[Path]]:
+def sources_in(path: Path, flag: str = "-i") -> tuple[list[Path], list[Path]]:
     """The campaigns at or below a path, and the seed files outside them. Of AFLNet's, its queue."""
     if is_campaign(path):
         return [path], []
-    files = files_in(path, "-i")
+    files = files_in(path, flag)
     campaigns = [file.parent for file in files if file.name == DATABASE]
     aflnet_runs = [file.parent for file in files if file.name == "fuzzer_stats"]
     queues = {run / "replayable-queue" for run in aflnet_runs if run not in campaigns}
@@ -47,6 +50,42 @@ def read_earlier(folder: Path) -> EarlierCampaign:
     with CampaignReader(folder) as store:
         settings = store.settings()
         return EarlierCampaign(folder, settings.target, store.entries(), settings.dictionary)
+
+
+def shared_name(target: Target) -> str:
+    """The protocol's name in a transcript. One in Python has none."""
+    return "" if target.protocol.endswith(".py") else target.protocol
+
+
+def rules_of(target: Target) -> str:
+    return target.protocol_source if target.protocol in (RAW, DESCRIBED) else ""
+
+
+def recording_of(target: Target, exact: Exact, name: str = "") -> Recording:
+    turns = tuple(
+        Turn.of_event(event, step.connection)
+        if (event := event_of(step))
+        else Turn(True, step.message.with_defaults(), step.connection)
+        for step in exact.case
+    )
+    transport, protocol = protocol_without_code(target).transport, shared_name(target)
+    return Recording(name, turns, Boundaries.REQUESTS, transport, protocol=protocol, exact=exact)
+
+
+def cases_in(folder: Path, notify: Callable[[Notice], None]) -> list[Recording]:
+    """A campaign's corpus as exact transcripts, without the account that --login gave it."""
+    _, target, entries, _ = read_earlier(folder)
+    name, found = os.fsencode(folder).decode(errors="replace"), []
+    for entry in entries:
+        if fits_a_file(entry.case):
+            exact = Exact(entry.case, Origin.CASE, target.tls)
+            if entry.parent is None:
+                exact = replace(exact, origin=Origin.SEED, rules=rules_of(target))
+            found.append(recording_of(target, exact, f"{name} (case {entry.id})"))
+    if count := len(entries) - len(found):
+        text = f"Left out {counted(count, 'case')} of {name}, as too large for a transcript."
+        notify(Notice(text, warning=True))
+    return found
 
 
 def with_earlier_protocol(

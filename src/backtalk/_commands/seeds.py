@@ -6,12 +6,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from backtalk._commands.import_campaign import cases_in, sources_in
 from backtalk._commands.observer import Observer
 from backtalk._commands.options import Options
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Notice
 from backtalk._model.protocol import Protocol
-from backtalk._model.recording import Boundaries, Recording, Turn, Wanted
+from backtalk._model.recording import Boundaries, Recording, Wanted
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.detect import recognise
 from backtalk._protocols.registry import DESCRIBED, RAW, builtin_protocol, load_protocol
@@ -24,6 +25,8 @@ from backtalk._seeds.framing import requests_in as requests_in
 from backtalk._seeds.proxy import Recorder, Route, listeners, run_proxy
 from backtalk._seeds.transcript import SUFFIX, TranscriptFolder, parse_transcripts
 from backtalk._seeds.transcript import transcript_of as transcript_of
+
+_FLAG = "the command"
 
 
 def wanted_by(options: Options, port: int | None, run_gap_s: float | None = None) -> Wanted:
@@ -43,12 +46,17 @@ def wanted_by(options: Options, port: int | None, run_gap_s: float | None = None
 def read_conversations(
     paths: Sequence[Path], wanted: Wanted, notify: Callable[[Notice], None]
 ) -> list[Recording]:
-    recordings = [
-        replace(each, transport=each.transport or wanted.transport)
-        for path in paths
-        for each in read_recordings(path, wanted, notify, "the command")
-    ]
-    return in_requests(recordings, wanted.protocol, notify)
+    found: list[Recording] = []
+    for path in paths:
+        campaigns, files = sources_in(path, _FLAG)
+        found += [each for folder in campaigns for each in cases_in(folder, notify)]
+        if files or not campaigns:
+            found += read_recordings(path, wanted, notify, _FLAG, files)
+    if not found:
+        raise SetupError("No case is small enough for a transcript.", "Give the folder to -i.")
+    uncut = [replace(e, transport=e.transport or wanted.transport) for e in found if not e.exact]
+    cut = iter(in_requests(uncut, wanted.protocol, notify))
+    return [each if each.exact else next(cut) for each in found]
 
 
 def in_requests(
@@ -110,7 +118,7 @@ def import_conversations(
     known = set() if is_one_file else _requests_in_folder(output)
     new = []
     for each in conversations:
-        if (played := client_turns(each.turns)) not in known:
+        if (played := _played(each)) not in known:
             known.add(played)
             new.append(each)
     if repeats := len(conversations) - len(new):
@@ -126,12 +134,17 @@ def import_conversations(
     return [(output, new[0])]
 
 
-def _requests_in_folder(folder: Path) -> set[tuple[Turn, ...]]:
+def _played(recording: Recording) -> object:
+    """Recordings that agree in this are the same seed."""
+    return recording.exact.case if recording.exact else client_turns(recording.turns)
+
+
+def _requests_in_folder(folder: Path) -> set[object]:
     known = set()
     for file in filter(Path.is_file, folder.glob(f"*{SUFFIX}")):
         with suppress(SetupError):
             for each in parse_transcripts(read_text(file, "-o"), file.name):
-                known.add(client_turns(each.turns))
+                known.add(_played(each))
     return known
 
 

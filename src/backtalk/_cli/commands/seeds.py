@@ -37,7 +37,7 @@ Files = Annotated[
     list[Path],
     typer.Argument(
         metavar="FILE...",
-        help="Captures, transcripts, raw or replayable files, or folders of them.",
+        help="Captures, transcripts, raw or replayable files, campaigns, or folders of them.",
         readable=False,
         show_default=False,
     ),
