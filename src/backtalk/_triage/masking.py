@@ -120,6 +120,8 @@ class Mask:
         found, remains = set(self._secrets), dict[bytes, Span]()
         for index, (start, end) in _credentials_by_connection(protocol, exchanges):
             value, states = requests[index][start:end], exchanges[index].states
+            # What was pushed to other clients comes first, and is no answer to this request.
+            states = states[-1:] if exchanges[index].pushed else states
             # No seed has a password that the fuzzer has guessed, or a cookie that was just issued.
             is_accepted = states and all(map(protocol.accepts, states))
             # An answer to a challenge is in no seed either, and lets a reader try passwords.
