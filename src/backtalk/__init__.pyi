@@ -140,6 +140,7 @@ class Target:
     login: str | None = None
     port: int | None = None
     transport: Literal["tcp", "udp"] | None = None
+    reply_port: int | None = None
     tls: bool = False
     socket: str | None = None
     env: Mapping[str, _StrPath] | None = None

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -29,6 +30,7 @@ from tests.support import (
     case,
     compile_program,
     target_for,
+    text_servers,
     wait_until,
     write_seeds,
 )
@@ -85,6 +87,39 @@ def test_the_tutorials_command_line_is_ended_by_sigterm_and_resumed(program, tmp
     assert int(stats(out)["execs_done"]) >= status.execs + status.corpus + 5
 
 
+@pytest.mark.live
+def test_a_server_that_replies_to_a_fixed_port_is_heard_with_l(tmp_path):
+    receiver = compile_program(tmp_path / "receiver", PROGRAMS / "receiver.c")
+    write_seeds(tmp_path, ["SET a"])
+    line = "--execs 20 -i seeds -o out -N udp://127.0.0.1/2121 -P lines -l 5061"
+    backtalk("aflnet", *line.split(), receiver, "answer", "reply-port=5061", cwd=tmp_path)
+    with CampaignReader(tmp_path / "out") as store:
+        assert store.seeds()[0].replies[1] == ("200",)
+
+
+@pytest.mark.servers
+def test_profuzzbenchs_line_for_kamailio(tmp_path):
+    (tmp_path / "in-sip").mkdir()
+    (tmp_path / "in-sip/register.raw").write_text(
+        "REGISTER sip:127.0.0.1 SIP/2.0\nVia: SIP/2.0/UDP 127.0.0.1:5061;branch=z9hG4bK-1\n"
+        "Max-Forwards: 70\nFrom: <sip:ann@127.0.0.1>;tag=1\nTo: <sip:ann@127.0.0.1>\nCall-ID: 1\n"
+        "CSeq: 1 REGISTER\nContact: <sip:ann@127.0.0.1:5061>\nContent-Length: 0\n\n"
+    )
+    line = "-d -i in-sip -o out -N udp://127.0.0.1/5060 -m none -t 3000+ -P SIP -l 5061 -D 50000"
+    line += " -q 3 -s 3 -E -K -c run_pjsip"
+    usr = f"{text_servers.CACHE.resolve()}/stock/usr"
+    (modules,) = Path(usr).glob("lib/*/kamailio/modules")
+    server = (
+        *text_servers.kamailio(tmp_path).command.replace("/usr", usr, 1).split(),
+        "-L",
+        modules,
+    )
+    line += f" --env LD_LIBRARY_PATH={modules.parent}"
+    backtalk("aflnet", "--execs", 20, "--no-tracing", *line.split(), *server, cwd=tmp_path)
+    with CampaignReader(tmp_path / "out") as store:
+        assert store.seeds()[0].replies[1] == ("200",)
+
+
 def parsed(monkeypatch, tmp_path, line):
     """What the command would run, or its error."""
 
@@ -135,6 +170,7 @@ def test_the_search_is_aflnets_unless_another_is_named(monkeypatch, tmp_path, li
         ("-N tcp://127.0.0.1:21", "Write it as tcp://127.0.0.1/2200"),
         ("-N tcp://127.0.0.1/21 --port 22", "-N and --port disagree"),
         ("-q 4", "-q cannot be 4"),
+        ("-l 65536", "-l cannot be 65536"),
         ("-t 0", "-t cannot be 0"),
         ("-m lots", "-m cannot be lots"),
         ("-b 3", "-b is not taken. Use --keep"),

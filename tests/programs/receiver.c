@@ -7,6 +7,7 @@
  */
 #include <arpa/inet.h>
 #include <netdb.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,6 +61,7 @@ int main(int count, char **arguments)
 {
     (void)count;
     options = arguments + 1;
+    signal(SIGPIPE, SIG_IGN);
     struct addrinfo *own = address_of(option("bind=") ? option("bind=") : "0.0.0.0", "2121");
     int is_stream = option("tcp") != NULL, answers = option("answer") != NULL;
     int reply_port = option("reply-port=") ? atoi(option("reply-port=")) : 0;

@@ -36,7 +36,6 @@ _ALTERNATIVES = {
     "h": "States always steer the search: -q and --method say how. For help, give --help.",
     "e": "Leave it out: the server gets a network namespace of its own.",
     "f": "Leave it out: requests go to the socket that -N names.",
-    "l": "Leave it out: the client connects from a port of its own choice.",
     "n": "Leave it out: a server that is not instrumented is guided by its replies.",
     "Q": "Leave it out: a server that is not instrumented is guided by its replies.",
     "B": "To start from known coverage, give -i an earlier campaign.",
@@ -66,6 +65,7 @@ class AflnetOptions:
     cases: Annotated[str | None, _flag("s", "N", f"Seeds: {_SELECTION}. Default: 1.")] = None
     milliseconds: Annotated[str | None, _flag("t", "MS", "As --timeout.")] = None
     megabytes: Annotated[str | None, _flag("m", "MB", "As --max-memory.")] = None
+    local_port: Annotated[str | None, _flag("l", "PORT", "As --reply-port.")] = None
 
     def added_to(self, given: Given, resuming: bool) -> Given:
         if self.address is not None:
@@ -77,6 +77,8 @@ class AflnetOptions:
             given = _with(given, "-t", timeout_s=_seconds(self.milliseconds))
         if self.megabytes not in (None, "none"):
             given = _with(given, "-m", max_memory_mb=_megabytes(str(self.megabytes)))
+        if self.local_port is not None:
+            given = _with(given, "-l", reply_port=_port(self.local_port))
         if self.states is not None:
             given = _with(given, "-q", state_selector=StateSelector(_selector("-q", self.states)))
         if self.cases is not None:
@@ -101,7 +103,6 @@ class OtherFlags:
     h_lower: Annotated[str | None, _flag("h", "X")] = None
     e_lower: Annotated[str | None, _flag("e", "X")] = None
     f_lower: Annotated[str | None, _flag("f", "X")] = None
-    l_lower: Annotated[str | None, _flag("l", "X")] = None
     n_lower: Annotated[bool | None, _flag("n")] = None
     q_upper: Annotated[bool | None, _flag("Q")] = None
     b_upper: Annotated[str | None, _flag("B", "X")] = None
@@ -161,6 +162,12 @@ def _is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ip_address(host).is_loopback
     return host.lower() == "localhost"
+
+
+def _port(text: str) -> int:
+    if not re.fullmatch(r"\d{1,5}", text, re.A) or not 0 < int(text) < 1 << 16:
+        raise SetupError(f"-l cannot be {text}.", "Give a port from 1 to 65535.")
+    return int(text)
 
 
 def _selector(flag: str, number: str) -> str:

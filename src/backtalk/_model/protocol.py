@@ -125,6 +125,8 @@ class Protocol(ABC):
     """Valid requests to insert into any conversation."""
     tokens: Sequence[bytes] = ()
     description: DialogueWrapper | None = None
+    reply_port: int | None = None
+    """Over UDP, a further port at which replies are taken."""
     _transport: Transport | None = None
 
     @property
@@ -147,6 +149,11 @@ class Protocol(ABC):
         clone.login = login
         return clone
 
+    def with_reply_port(self, port: int) -> Self:
+        clone = copy(self)
+        clone.reply_port = port
+        return clone
+
     def in_tls(self) -> Self:
         if self.transport is not Transport.TCP:
             raise SetupError(
@@ -164,6 +171,8 @@ class Protocol(ABC):
     def start(self) -> Dialogue:
         """Begin a conversation, in which the description computes the fields of its messages."""
         dialogue = self.new_dialogue()
+        if self.reply_port and self.transport is Transport.UDP:
+            dialogue.side_requests.append(Listen("127.0.0.1", self.reply_port))
         return self.description.wrap(dialogue) if self.description else dialogue
 
     @abstractmethod

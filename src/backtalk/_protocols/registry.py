@@ -51,6 +51,7 @@ def protocol_of(target: Target) -> Protocol:
     protocol = load_protocol(target.protocol, target.protocol_source, target.transport)
     protocol = protocol.in_tls() if target.tls else protocol
     protocol = protocol.with_login(Login.parse(target.login)) if target.login else protocol
+    protocol = protocol.with_reply_port(target.reply_port) if target.reply_port else protocol
     description = load_description(target.specs) or builtin_description(protocol.name)
     return protocol.with_description(description) if description else protocol
 

@@ -42,6 +42,8 @@ def _notices(flags: AflnetOptions, others: OtherFlags, given: Given) -> list[Not
     notices = list(map(Notice, others.warnings()))
     if flags.megabytes == "none":
         notices.append(Notice("-m none is not needed: only --max-memory bounds what a case adds."))
+    if flags.local_port and (flags.address or "").lower().startswith("tcp"):
+        notices.append(Notice("-l has no effect over TCP, where replies come on the connection."))
     if given.get("seeds") == _RESUME and "dictionaries" in given:
         notices.append(Notice("-x is not read again: the campaign keeps its dictionary."))
     if "--data" in given.get("command", ()):

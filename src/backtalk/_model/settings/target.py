@@ -158,6 +158,10 @@ class Target:
             sets=(Transport.UDP, Transport.TCP),
         ),
     ] = None
+    reply_port: Annotated[
+        int | None,
+        _server("A fixed UDP port that the server sends its replies to.", least=1, most=65535),
+    ] = None
     tls: Annotated[bool, _server("Speak the protocol inside TLS, from the first byte.")] = False
     socket: Annotated[
         str, _local("A Unix socket to fuzz, in place of a port.", syntax=Syntax("PATH"))
