@@ -1,8 +1,12 @@
 """Servers that never answer."""
 
+import json
+
 import pytest
 
+from testbed.servers import CACHE
 from tests.support import PROGRAMS, backtalk, backtalk_json, compile_program
+from tests.support.traffic import record_traffic
 
 pytestmark = pytest.mark.live
 
@@ -52,3 +56,21 @@ def test_a_stock_receiver_is_traced(run):
 )
 def test_silence_that_may_mean_no_test_is_refused(run, command, flags, options, compiler, problem):
     assert problem in run(command, flags, options, 2, compiler)
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("flags", ["--udp --rfc3164", "--tcp --octet-count"])
+def test_a_capture_of_logger_is_a_seed_for_rsyslog(tmp_path, flags):
+    transport, usr = flags[2:5], CACHE.resolve() / "stock/usr"
+    (tmp_path / "conf").write_text(
+        f'module(load="im{transport}")\ninput(type="im{transport}" port="5140")\n*.* /dev/null\n'
+    )
+    (modules,) = usr.glob("lib/*/rsyslog")
+    server = f"{usr}/sbin/rsyslogd", "-n", "-f", "conf", "-i", "NONE", "-M", str(modules)
+    client = f"printf 'one\\ntwo\\n' | logger -n 127.0.0.1 -P 5140 {flags}"
+    capture = record_traffic(tmp_path, server, client, 5140, udp=transport == "udp").capture
+    (shown,) = json.loads(backtalk("show", capture, "--json", cwd=tmp_path).stdout)
+    messages = [bytes.fromhex(each)[-3:] for each in shown["messages"]]
+    assert (shown["protocol"], messages) == ("syslog", [b"one", b"two"])
+    checked = backtalk("check", "-i", capture, "--executor", "restart", "--", *server, cwd=tmp_path)
+    assert "note: The server answers no seed" in checked.stdout
