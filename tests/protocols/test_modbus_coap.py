@@ -70,3 +70,17 @@ def test_a_secret_in_a_coap_query_ends_with_its_option():
     request = b'\x40\2\0\1\xdd\2\0token=hunter2\3a=b\xff{"password": "swordfish"}'
     found = [request[start:end] for start, end in COAP.credentials(request)]
     assert found == [b"hunter2", b"swordfish"]
+
+
+def test_modbus_reads_back_what_a_request_has_written():
+    write = bytes.fromhex("0009 0000 0006 11 06 0102 abcd")
+    read = bytes.fromhex("0009 0000 0006 11 03 0102 0001")
+    assert (MODBUS.read_back(write), MODBUS.read_back(read)) == (read, b"")
+
+
+def test_an_exception_whose_bit_has_overflowed_is_no_success():
+    dialogue = MODBUS.start()
+    dialogue.send(Message.of(bytes.fromhex("0001 0000 0002 01 94")))
+    assert dialogue.receive(bytes.fromhex("0001 0000 0003 01 14 01")) == [
+        "exception illegal function"
+    ]

@@ -205,6 +205,10 @@ class Protocol(ABC):
     def compresses_replies(self) -> bool:
         return type(self).telltale is not Protocol.telltale
 
+    def read_back(self, request: bytes) -> bytes:
+        """A request that has the server use the values that this one only stores, if any does."""
+        return b""
+
     def is_premature(self, request: bytes, states: Set[State]) -> bool:
         """Whether a request is wasted on a server that has so far shown only these states."""
         return False

@@ -13,7 +13,7 @@ from backtalk._protocols.describe.derived import length
 from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.fields import Block, Field, Node
 from backtalk._protocols.describe.request import Request
-from backtalk._protocols.wire.binary import Cursor, marked, number_at
+from backtalk._protocols.wire.binary import Cursor, marked, number_at, vector
 from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.packets import (
     MALFORMED,
@@ -49,6 +49,8 @@ _TOKENS = (
 _CODES = {name: code for code, name in _FUNCTIONS.items()}
 _BYTES_BEFORE_COUNT = {15: 4, 16: 4, 20: 0, 21: 0, 23: 8}
 """For each function whose data ends in a byte count and that many bytes."""
+_READ_BY = {5: 1, 15: 1, 6: 3, 16: 3, 22: 3, 23: 3}
+"""For each function that writes, the one that reads the same table."""
 _LENGTH_END, _FUNCTION_AT = 6, 7
 _IS_EXCEPTION = 0x80
 _LISTEN_ONLY = b"\x08\0\4"
@@ -101,7 +103,9 @@ class ModbusDialogue(StreamDialogue):
 def _state_of(packet: bytes) -> State:
     if not packet or number_at(packet, 2):
         return MALFORMED
-    if packet[_FUNCTION_AT] & _IS_EXCEPTION:
+    # Some servers add the bit to a function that has it already. The size still tells.
+    is_short = number_at(packet, 4) == 3 and _function_of(packet) != "READ_EXCEPTION_STATUS"
+    if is_short or packet[_FUNCTION_AT] & _IS_EXCEPTION:
         return f"exception {_EXCEPTIONS.get(number_at(packet, _FUNCTION_AT + 1, 1), 'other')}"
     return _FUNCTIONS.get(packet[_FUNCTION_AT], "other function")
 
@@ -131,6 +135,15 @@ class Modbus(Protocol):
 
     def margins(self, request: bytes) -> tuple[int, int]:
         return min(_FUNCTION_AT + 1, len(request)), 0
+
+    def read_back(self, request: bytes) -> bytes:
+        """For the same unit, and from the first address that was written."""
+        function, at = number_at(request, _FUNCTION_AT, 1), _FUNCTION_AT + 1
+        at += 4 * (function == _CODES["READ_WRITE_MULTIPLE_REGISTERS"])
+        if function not in _READ_BY or len(request) < at + 2:
+            return b""
+        unit_and_function = bytes([request[_LENGTH_END], _READ_BY[function]])
+        return request[:4] + vector(2, unit_and_function, request[at : at + 2], b"\0\1")
 
     def credentials(self, request: bytes) -> Iterable[Span]:
         return ()
@@ -204,6 +217,7 @@ def description() -> Description:
         integer(0, name="object", bits=8),
     )
     read_and_written = _range(4, 125, "read "), _range(2, 121), _counted(_registers(2))
+    highest = address, _word("quantity", 15, (1, 123)), _counted(string(b"\xff\xff" * 15))
     requests = (
         _request("READ_COILS", _range(10, 2000)),
         _request("READ_DISCRETE_INPUTS", _range(10, 2000)),
@@ -213,6 +227,7 @@ def description() -> Description:
         _request("WRITE_SINGLE_REGISTER", address, _word("value", 0x0457)),
         _request("WRITE_MULTIPLE_COILS", _range(10, 1968), _counted(string(b"\xcd\1"))),
         _request("WRITE_MULTIPLE_REGISTERS", _range(10, 123), _counted(_registers(10))),
+        _request("WRITE_MULTIPLE_REGISTERS_HIGHEST", *highest, function="WRITE_MULTIPLE_REGISTERS"),
         _request("MASK_WRITE_REGISTER", address, _word("and", 0x00F2), _word("or", 0x0025)),
         _request("READ_WRITE_MULTIPLE_REGISTERS", *read_and_written),
         _request("READ_FIFO_QUEUE", address),

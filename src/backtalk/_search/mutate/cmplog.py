@@ -12,7 +12,7 @@ from random import Random
 from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
-from backtalk._model.case import WITH_MESSAGE, Case, Message, resolve
+from backtalk._model.case import WITH_MESSAGE, Case, Message, Send, resolve
 from backtalk._model.outcome import Comparison, Operands
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import PROBE, Choice, Mutator, Seed
@@ -287,6 +287,8 @@ class ComparingMutator:
         request = case[index].message.with_defaults()
         if len(request) > _MAX_PROBED_BYTES:
             return None
+        if reading := self._protocol.read_back(request):
+            case += (Send(self._protocol.mark(reading), case[index].connection),)
         if is_first or rng.random() < _PLAIN_SHARE:
             self._colored_spans[case] = None
             return case
