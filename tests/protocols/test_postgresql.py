@@ -4,8 +4,10 @@ import pytest
 
 from backtalk._model.case import Message
 from backtalk._model.credentials import Login
+from backtalk._model.outcome import Exchange, Outcome, Verdict
 from backtalk._protocols.builtin.postgresql import login
 from backtalk._protocols.registry import builtin_description
+from backtalk._triage.masking import Mask
 from tests.protocols.replies.postgresql import reply as message
 from tests.support import PROTOCOLS
 
@@ -69,7 +71,6 @@ def test_a_reply_is_due_only_where_the_server_must_flush():
     "request_",
     [
         message(b"p", b"hunter2\0"),
-        message(b"p", b"c=biws,r=nonce,p=hunter2"),
         message(b"Q", b"ALTER ROLE a PASSWORD 'hunter2' VALID UNTIL 'infinity'\0"),
         message(b"P", b"\0SELECT dblink('user=a password=hunter2', '')\0\0\0"),
     ],
@@ -77,3 +78,10 @@ def test_a_reply_is_due_only_where_the_server_must_flush():
 def test_the_password_alone_is_a_credential(request_):
     run = FIRST + request_
     assert [run[start:end] for start, end in POSTGRESQL.credentials(run)] == [b"hunter2"]
+
+
+@pytest.mark.parametrize("sent", [FINAL, message(b"p", b"?" + FINAL[5:].replace(b",p=", b";"))])
+def test_a_live_proof_is_masked_even_if_it_was_refused(sent):
+    refused = Exchange("SASLResponse", sent, b"", ("FATAL invalid password",))
+    (shown,) = Mask(POSTGRESQL, [b"pencil"]).outcome(Outcome(Verdict.OK, [refused])).exchanges
+    assert shown.sent == sent[:-44] + b"*" * 44

@@ -32,7 +32,7 @@ _LOGIN_LINE = re.compile(
     rb"(?:pass|pwd|secret|token|[_-]key|communit|auth|log[io]n|cred|cookie)\w*(.*)", re.I
 )
 _PLAUSIBLE = re.compile(rb"(?!.*(?:%[ns]|(.)\1{15}))[ -~]+")
-_HASH = re.compile(rb"(?:.* )?[0-9a-f]{32,128}")
+_HASH = re.compile(rb"(?:.* |md5)?[0-9a-f]{32,128}|[\w+/]{43}=")
 _DECODED_PASSWORD = re.compile(rb"(?:.*auth=Bearer |.*\0|[^:]*:)?([^\0-\x1f]+)\x01*", re.S)
 _SECRET_OPTION = re.compile(
     r"([\w.-]*(?:pass(?:word|wd|phrase)?|[_-]pwd|secret|token|community"

@@ -14,7 +14,8 @@ from backtalk._protocols.builtin.postgresql.messages import SEEDS, TOKENS, descr
 from backtalk._protocols.wire.packets import MALFORMED, frame_by
 
 _OPENING = re.compile(rb"\0\0..\0\x03\0[\0-\2][a-z_.]+\0|\0\0\0\x08\x04\xd2\x16[\x2f\x30]", re.S)
-_PROOF = re.compile(rb",p=([^,]+)")
+# Wherever it stands, as a mutation may have changed the bytes around it.
+_PROOF = re.compile(rb"(?:[\w+/]{43}=|md5[0-9a-f]{32})")
 _BEARER = re.compile(rb"auth=Bearer ([^\1]+)")
 # In SQL, or in a connection string within it.
 _SQL_PASSWORD = re.compile(
@@ -62,7 +63,7 @@ class Postgresql(Protocol):
             end = start + len(each)
             if wire.name_of(each) == wire.PASSWORD:
                 yield min(end, start + wire.HEADER_BYTES), end - each.endswith(b"\0")
-            elif each.startswith(b"p"):
+            if each.startswith(b"p"):
                 for pattern in (_PROOF, _BEARER):
                     yield from matches(pattern, request, (start, end))
             start = end
