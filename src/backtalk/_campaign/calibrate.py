@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from backtalk._campaign.findings.faults import FAULTS
+from backtalk._campaign.login_advice import advice_for
 from backtalk._campaign.one_way import seems_one_way
 from backtalk._model.case import Case
 from backtalk._model.connections import half_closed
@@ -39,6 +40,7 @@ _HANDSHAKE_FIX = (
     "Have it allow TLS 1.2 or 1.3 with AES-GCM and an X25519, X448, P-256, P-384 or P-521 key"
     " exchange, for the name localhost."
 )
+_WRONG_VERSION = "alert protocol_version"
 _CERTIFICATE_FIX = "Have it accept clients that have no certificate."
 
 _SAMPLE_SIZE = 4
@@ -119,6 +121,8 @@ def _turned_away(outcomes: Sequence[Outcome]) -> tuple[str, str] | None:
 def _handshake_failure(alert: str) -> tuple[str, str]:
     fix = f"{_HANDSHAKE_FIX} {_CERTIFICATE_FIX}"
     problem = f"The TLS handshake failed: the server sent {alert}."
+    if alert == _WRONG_VERSION:
+        return f"{problem} It lacks each version of TLS that was offered.", _HANDSHAKE_FIX
     return problem, _CERTIFICATE_FIX if alert == "alert certificate_required" else fix
 
 
@@ -168,9 +172,19 @@ def refusal_notices(server: Server, outcomes: Sequence[Outcome]) -> list[Notice]
     return notices
 
 
+def _version_notices(played: Sequence[tuple[Entry, Outcome]]) -> list[Notice]:
+    """With `-p tls` or `-p dtls`. If it is so for every seed, calibration has said it."""
+    names = [seed.name for seed, outcome in played if _WRONG_VERSION in outcome.path]
+    if len(names) in (0, len(played)):
+        return []
+    listed = ", ".join(names[:_NAMED_SEEDS] + ["..."] * (len(names) > _NAMED_SEEDS))
+    text = f"The server lacks the version of TLS in {len(names)} of the {len(played)} seeds"
+    return [Notice(f"{text} ({listed}). To fuzz that version too, have the server allow it.")]
+
+
 def _login_notices(protocol: Protocol, played: Sequence[tuple[Entry, Outcome]]) -> list[Notice]:
     refusals = [
-        (seed, refusal)
+        (seed, refusal, advice_for(protocol, outcome))
         for seed, outcome in played
         if (refusal := _refused_login(protocol, len(seed.case), outcome))
     ]
@@ -187,13 +201,13 @@ def _login_notices(protocol: Protocol, played: Sequence[tuple[Entry, Outcome]]) 
             f"Seed {seed.name} is refused at {what}: {_request(refusal)} gets {_reply(refusal)}.",
             warning=True,
         )
-        for seed, refusal in refusals[:_NAMED_SEEDS]
+        for seed, refusal, _ in refusals[:_NAMED_SEEDS]
     ]
     if refusals:
         text = f"{len(refusals)} of the {len(played)} seeds cannot log in."
         if is_dire:
             text = "No seed gets past the login, so only what comes before it is fuzzed."
-        fix = "Give -i seeds with a name and password that the server accepts, or add that account."
+        fix = " ".join(dict.fromkeys(advice for _, _, advice in refusals[:_NAMED_SEEDS]))
         notices.append(Notice(f"{text} {fix}", warning=is_dire))
     return notices
 
@@ -217,7 +231,7 @@ def _refused_login(protocol: Protocol, length: int, outcome: Outcome) -> Exchang
     def is_refused(step: Exchange) -> bool:
         return bool(step.states) and not protocol.accepts(step.states[-1])
 
-    if outcome.verdict is not Verdict.OK:
+    if outcome.verdict is not Verdict.OK or _WRONG_VERSION in outcome.path:
         return None
     no_requests = TRANSFER_LABEL, SKIPPED_LABEL, *CONNECTION_LABELS
     steps = [step for step in outcome.exchanges[1:] if step.label not in no_requests]
@@ -292,7 +306,7 @@ def seed_notices(
     server: Server, calibrated: Calibrated, played: Sequence[tuple[Entry, Outcome]]
 ) -> list[Notice]:
     """What shows only once every seed has been played, and not just the calibration's sample."""
-    notices = _login_notices(server.protocol, played)
+    notices = _version_notices(played) + _login_notices(server.protocol, played)
     if (refusal := server.sandbox_refusal()) and refusal != calibrated.sandbox_refusal:
         notices.append(_sandbox_notice(server.protocol, refusal, [run for _, run in played]))
     return notices

@@ -189,3 +189,11 @@ def test_one_seed_logs_in_by_each_method_and_inside_tls(postgresql):
         "md5": ["PasswordMessage", "(not asked for)"],
         "scram-sha-256": ["SASLInitialResponse", "SASLResponse"],
     }
+
+
+def test_a_recorded_scram_login_is_told_to_need_the_account(postgresql):
+    config = postgresql.directory / "backtalk.toml"
+    config.write_text(config.read_text().replace("login =", "# login ="))
+    shown = backtalk("check", "--no-tracing", cwd=postgresql.directory).stdout
+    assert "SASLResponse" in shown
+    assert "The SCRAM challenge is new each time, so no recorded answer fits. Give --login" in shown

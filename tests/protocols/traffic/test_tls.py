@@ -7,7 +7,7 @@ import pytest
 from backtalk._model.settings.target import Target
 from backtalk._protocols.builtin.tls.samples import SEEDS
 from backtalk._protocols.tls_client.names import HANDSHAKES
-from tests.support import PROTOCOLS, run_cases
+from tests.support import PROTOCOLS, backtalk, run_cases
 from tests.support.traffic import record_traffic
 
 pytestmark = pytest.mark.servers
@@ -101,3 +101,10 @@ def test_openssl_answers_the_live_dtls_cookie(folder):
     ]
     # The server's cookie is longer than the one in the seeds.
     assert len(outcomes[0].exchanges[2].sent) > len(PROTOCOLS["dtls"].seeds[0][1])
+
+
+def test_seeds_of_a_version_that_the_server_lacks_are_named(folder):
+    options = "-p", "tls", "--no-tracing", "--executor", "restart"
+    shown = backtalk("check", *options, "--", *SERVER, "-tls1_2", cwd=folder).stdout
+    assert "lacks the version of TLS in 2 of the 5 seeds (built-in 4, built-in 5)" in shown
+    assert "password" not in shown

@@ -153,7 +153,7 @@ class Mqtt(Protocol):
     name = "mqtt"
     usual_ports = (1883,)
     closes_on_bad_request = True
-    login_labels = frozenset({"CONNECT"})
+    login_labels = frozenset({"CONNECT", "AUTH"})
     tokens = _TOKENS
 
     @cached_property
