@@ -4,7 +4,7 @@ import pytest
 
 from backtalk._model.errors import SetupError
 from backtalk._seeds.pcap import sampling
-from tests.support.captures import Connection, Reading, datagram
+from tests.support.captures import Connection, Reading, datagram, pcap
 
 
 def visit(number, *more):
@@ -75,3 +75,9 @@ def test_import_refuses_from_the_start_of_a_file_that_is_far_too_large(
     spread = [packet for number in range(50) for packet in (*visit(number), *noise)]
     for packets in (spread, noise * 50 + visits(50)):
         assert len(Reading(tmp_path, packets, "ftp", **wanted).recordings) == 50
+
+
+def test_a_large_file_that_is_damaged_early_is_not_taken_for_a_dense_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "WHOLE", sampling.WHOLE._replace(conversations=50))
+    reading = Reading(tmp_path, pcap(visits(5)) + bytes(1 << 20), "ftp")
+    assert len(reading.recordings) == 5

@@ -84,7 +84,7 @@ class Syslog(Protocol):
         if not is_text(raw):
             return self.frame(raw)
         end, messages = b"\n" * (self.transport is Transport.TCP), []
-        for each in self.frame(b"\n".join(raw.splitlines())):
+        for each in self.frame(b"".join(_in_lines(raw.splitlines()))):
             if _COUNT.match(each):
                 messages.append(each)
             elif line := each.rstrip():

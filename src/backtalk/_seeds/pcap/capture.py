@@ -121,7 +121,8 @@ class Capture:
         wanted, limits = self._wanted, self._limits
         # Counted first, as a small file need not be decoded, and nothing need be kept of it.
         count = sum(1 for _ in islice(self._container, sampling.GLANCE_FRAMES))
-        if (share := self._container.share_read * sampling.GLANCE_MARGIN) >= 1:
+        share = self._container.share_read * sampling.GLANCE_MARGIN
+        if share >= 1 or count < sampling.GLANCE_FRAMES:
             return
 
         def packets() -> Iterator[Packet]:
