@@ -98,7 +98,7 @@ def test_an_empty_last_field_lies_within_those_around_it(row):
 
 @pytest.mark.parametrize("name", ["mqtt", "dicom", "ssh", "tls", "dtls"])
 def test_mutants_mostly_keep_their_lengths_right(name):
-    protocol, rng = PROTOCOLS[name], Random(1)
+    protocol, rng = PROTOCOLS[name].in_sandbox(), Random(1)
     request = protocol.seeds[0][name == "ssh"]
     seed, mutator = Seed(0, protocol.case_of([request]), (), False), CaseMutator(protocol, ())
     mutator.add(seed)

@@ -141,6 +141,11 @@ def _seeds(
     if graph:
         return path_seeds(protocol, graph)
     seeds = seeds_of(recordings, protocol, notify) if recordings else builtin_seeds(protocol)
+    if recordings and all(protocol.stops_at_encryption(seed.case) for seed in seeds):
+        notify(
+            Notice("The recordings end where encryption begins, so the built-in seeds are added.")
+        )
+        seeds += builtin_seeds(protocol)
     return with_fields(seeds, protocol)
 
 

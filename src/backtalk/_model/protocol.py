@@ -8,8 +8,12 @@ from typing import NamedTuple, Self
 from backtalk._model.case import Case, Message, Send
 from backtalk._model.credentials import SET_COOKIE, Login, Span, in_any_text, matches
 from backtalk._model.errors import SetupError
-from backtalk._model.outcome import State
+from backtalk._model.outcome import Exchange, State
 from backtalk._model.settings.target import Transport
+
+NEEDLESS_LABEL = "(not sent: logged in already)"
+WITHHELD_LABEL = "(not sent: it could run a command outside the sandbox)"
+"""Labels that a dialogue gives a request, in place of sending it."""
 
 
 class Listen(NamedTuple):
@@ -113,6 +117,10 @@ class Protocol(ABC):
     """Each a request's label and its reply's state, after which the connection turns to TLS."""
     encrypts = False
     """The dialogue itself may encrypt what it sends, so exchanges can differ from the wire."""
+    is_sandboxed = False
+    """The server may be made to run any command."""
+    shell_sign = b""
+    """In a reply to a case `without_commands`, this shows that a shell would have run them."""
     is_in_tls = False
     """Each connection is TLS from its first byte."""
     failure_states: Set[State] = frozenset({"500"})
@@ -152,6 +160,11 @@ class Protocol(ABC):
     def with_reply_port(self, port: int) -> Self:
         clone = copy(self)
         clone.reply_port = port
+        return clone
+
+    def in_sandbox(self) -> Self:
+        clone = copy(self)
+        clone.is_sandboxed = True
         return clone
 
     def in_tls(self) -> Self:
@@ -222,6 +235,22 @@ class Protocol(ABC):
 
     def split(self, raw: bytes) -> Case:
         return self.case_of(self.frame_typed(raw))
+
+    def stops_at_encryption(self, case: Case) -> bool:
+        """Whether it is a recording that cannot get as far as the protocol's own seeds do."""
+        return False
+
+    def has_commands(self, exchanges: Sequence[Exchange]) -> bool:
+        """Whether the client may have had the server run a command that is not harmless."""
+        return False
+
+    def without_commands(self, case: Case) -> Case:
+        """The same requests, but with commands that a shell reads and does not run."""
+        return case
+
+    def replay_obstacle(self, exchanges: Sequence[Exchange]) -> str:
+        """Why a plain client must not or cannot send these requests, as a sentence."""
+        return ""
 
     def margins(self, request: bytes) -> tuple[int, int]:
         """How many leading bytes name the request, and how many trailing ones end it."""

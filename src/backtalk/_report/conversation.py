@@ -13,6 +13,7 @@ from backtalk._model.outcome import (
     TRANSFER_LABEL,
     Exchange,
 )
+from backtalk._model.protocol import NEEDLESS_LABEL, WITHHELD_LABEL
 from backtalk._model.text import counted, printable
 from backtalk._triage.titles import listed_states
 
@@ -61,7 +62,10 @@ def conversation_lines(
             continue
         client, label = name(exchange.connection), exchange.label
         is_request = index and label not in CONNECTION_LABELS
-        if label == TRANSFER_LABEL:
+        if label in (NEEDLESS_LABEL, WITHHELD_LABEL):
+            yield Line("remark", f"{client}> {label}")
+            is_request = False
+        elif label == TRANSFER_LABEL:
             yield Line("request", f"{client}> ({counted(len(exchange.sent), 'byte')} of data)")
         elif is_request and not exchange.sent:
             yield Line("request", f"{client}> (no bytes)")

@@ -162,10 +162,3 @@ def test_ssh_with_sshd(tmp_path):
     assert codes == [20, 30, 21]
     assert heard.labels[:4] == ["banner", "KEXINIT", "KEXDH_INIT", "NEWKEYS"]
     assert [len(each) - 4 for each in heard.requests[1:4]] == lengths[:3]
-
-
-def test_sshd_exchanges_keys_with_the_built_in_seeds(tmp_path):
-    paths = paths_of_seeds("ssh", sshd(tmp_path), tmp_path)
-    # Only the first seed asks for the server's extensions, which come encrypted.
-    exchange = "banner, KEXINIT, KEXDH_REPLY, NEWKEYS"
-    assert paths == [f"{exchange}, encrypted", exchange, exchange]

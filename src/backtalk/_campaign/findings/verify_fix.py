@@ -16,7 +16,7 @@ from backtalk._model.outcome import (
     Outcome,
     Verdict,
 )
-from backtalk._model.protocol import Protocol
+from backtalk._model.protocol import WITHHELD_LABEL, Protocol
 from backtalk._model.settings.target import Transport
 from backtalk._triage.crash_reports import UNDEFINED
 from backtalk._triage.grouping import symptom_of
@@ -79,6 +79,9 @@ def doubt_about(finding: Finding, outcome: Outcome, may_drop: bool) -> str:
         return "it may come only at the time of day at which it was found"
     if not finding.exchanges:
         return ""
+    pairs = zip(finding.exchanges, outcome.exchanges, strict=False)
+    if any(then.label != now.label == WITHHELD_LABEL for then, now in pairs):
+        return "it holds a mutated command, which is sent only to a server in the sandbox"
     *before, faulty = finding.exchanges
     if finding.probe is not None:  # later conversations may have met a server that was failing
         before = list(takewhile(lambda each: each.label != RECONNECT_LABEL, before))

@@ -174,6 +174,8 @@ def _obstacle(server: Server, finding: Finding, exchanges: Sequence[Exchange]) -
     said = {(each.label, state) for each in exchanges for state in each.states}
     if finding.kind not in _VISIBLE_KINDS:
         return "A client cannot see a fault of this kind."
+    if obstacle := protocol.replay_obstacle(exchanges):
+        return obstacle
     # Exchanges hold the plain text, and only a trial would show whether that is what was sent.
     may_encrypt = server.target.remote and protocol.encrypts
     if may_encrypt or protocol.is_in_tls or not said.isdisjoint(protocol.tls_upgrades):

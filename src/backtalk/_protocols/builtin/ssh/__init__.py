@@ -1,0 +1,3 @@
+from backtalk._protocols.builtin.ssh.protocol import PROTOCOL, description
+
+__all__ = ["PROTOCOL", "description"]
