@@ -18,9 +18,10 @@
 
 #define PAGE 4096
 #define PAGES 64
+#define SPARSE_BYTES (1l << 40)
 
 static char blank[PAGES * PAGE], from_file[PAGES * PAGE] = {[0 ... PAGES * PAGE - 1] = 'f'};
-static char *mapped, *reserved, *top_of_heap;
+static char *sparse, *mapped, *reserved, *top_of_heap;
 static __thread int local;
 static int kept;
 
@@ -49,6 +50,8 @@ static void tell_state(FILE *reply)
     void *next = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     fprintf(reply, "memory %x %x %x %x %d %p %p %d", sum(blank), sum(from_file), sum(mapped),
             sum(top_of_heap), local, sbrk(0), next, (int)write(kept, reserved, 1));
+    if (sparse)
+        fprintf(reply, " %x %x", sum(sparse), sum(sparse + SPARSE_BYTES / 2));
     fprintf(reply, " files %d %d %s %lu %o", dup(0), fcntl(kept, F_GETFD),
             getcwd(folder, sizeof folder), root.st_ino, umask(0));
     fprintf(reply, " signals %p %d %d %ld", action.sa_handler, sigismember(&blocked, SIGUSR1),
@@ -80,6 +83,11 @@ static void change_memory(const char *request)
         free(top_of_heap), malloc_trim(0);
     else if (IS("DISCARD"))
         madvise(mapped, PAGES * PAGE, MADV_DONTNEED);
+    else if (IS("REPLACE"))
+        *(char *)mmap(mapped, 8 * PAGE, PROT_READ | PROT_WRITE,
+                      MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) = 'r';
+    else if (IS("SCATTER") && sparse)
+        sparse[3 * PAGE] = sparse[SPARSE_BYTES / 2] = 's';
     else if (IS("MAP"))
         memset(mmap(NULL, PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 'm', PAGE);
     else if (IS("COMMIT"))
@@ -175,7 +183,8 @@ static void answer(const char *request, const char *argument, FILE *reply)
         fputs("failed", reply);
 }
 
-int main(void)
+/* With an argument, it also has a vast mapping that is nearly empty, as a sanitizer does. */
+int main(int argc, char **argv)
 {
     sigset_t one;
     sigemptyset(&one);
@@ -185,6 +194,12 @@ int main(void)
     mapped = mmap(NULL, PAGES * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     reserved = mmap(NULL, PAGES * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memset(mapped, 'p', PAGES * PAGE);
+    if (argc > 1) {
+        sparse = mmap(NULL, SPARSE_BYTES, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        for (int page = 0; page < 2000; page += 2) /* more runs than one scan returns */
+            sparse[page * PAGE] = 'p';
+    }
     kept = open("/tmp/kept", O_CREAT | O_WRONLY, 0600);
     void *volatile room_for_streams = malloc(1 << 16);
     top_of_heap = memset(malloc(PAGES * PAGE), 'h', PAGES * PAGE);

@@ -40,6 +40,7 @@ extern struct mapping {
     uintptr_t start, end, inode;
     int protection;
     int is_servers_own; /* neither shared nor spare */
+    int is_tracked;     /* by rewind_tracking.c */
 } mappings[];
 extern int mapping_count;
 int record_mappings(int maps);
@@ -53,6 +54,15 @@ unsigned long take_number(const char **text, unsigned base);
 int prepare_pages(int pagemap, int statm, int parent_memory);
 int record_pages(void);
 int restore_pages(void);
+/* For tracked mappings: at the rewind point, and for each page that has changed since. */
+int keep_own_pages(uintptr_t start, uintptr_t end);
+int note_tracked_page(uintptr_t page, int was_inherited);
+
+/* rewind_tracking.c. The first two give 0 if the kernel does not allow it. */
+int prepare_tracking(int pagemap);
+int track(const struct mapping *mapping);
+int record_tracked(void);
+int find_tracked_changes(void);
 
 /* rewind_process.c */
 int begin_hiding(int highest_fd);

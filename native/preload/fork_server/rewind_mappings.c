@@ -6,7 +6,7 @@
 #include "fork_server/rewind.h"
 
 #define MAX_MAPPINGS 2048
-#define MAX_CHANGES 64
+#define MAX_CHANGES 256 /* a sanitizer's allocator maps two ranges for each size of block */
 
 /* These are set before the rewind point, and so are the same in every case. */
 struct mapping mappings[MAX_MAPPINGS];

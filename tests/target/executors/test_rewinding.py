@@ -7,10 +7,12 @@ from backtalk._model.outcome import Ending, Verdict
 from backtalk._target.executors.auto import AutoExecutor
 from backtalk._target.executors.snapshot import TEARDOWN_EVERY
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
+from tests.support.kernel import needs_tracking
 
 pytestmark = [pytest.mark.live, pytest.mark.both_users]
 
-UNDONE = ["WRITE", "READ_INTO", "GROW", "TRIM", "DISCARD", "MAP", "COMMIT", "THREAD"]
+UNDONE = ["SCATTER", "REPLACE", "DISCARD", "TRIM", "WRITE", "READ_INTO", "GROW"]
+UNDONE += ["MAP", "COMMIT", "THREAD"]
 UNDONE += ["OPEN", "CLOSE", "CLOEXEC", "CHDIR", "CHROOT", "UMASK"]
 UNDONE += ["IGNORE", "BLOCK", "PEND", "ALARM", "EXIT", "VANISH", "END_THREAD"]
 LASTING = ["UNMAP", "PROTECT", "LASTING_THREAD", "FORK", "TIMER"]
@@ -23,12 +25,17 @@ def meddling(tmp_path_factory):
     return compile_program(tmp_path_factory.mktemp("bin") / "meddling", PROGRAMS / "meddling.c")
 
 
-@pytest.mark.parametrize("kind", ["snapshot", "mutants"])
-def test_no_change_outlasts_its_case_and_only_lasting_ones_cost_a_fork(meddling, tmp_path, kind):
+@pytest.mark.parametrize(
+    ("kind", "traits"),
+    [("snapshot", ()), ("mutants", ()), pytest.param("snapshot", ["sparse"], marks=needs_tracking)],
+)
+def test_no_change_outlasts_its_case_and_only_lasting_ones_cost_a_fork(
+    meddling, tmp_path, kind, traits
+):
     requests = UNDONE + LASTING
     # A look before each too, as a rewind after a case with no page fault takes a short cut.
     cases = [each for request in requests for each in (LOOK, LOOK, case(request), LOOK)]
-    outcomes = run_cases(target_for(meddling, tmp_path), kind, cases)
+    outcomes = run_cases(target_for(meddling, tmp_path, *traits), kind, cases)
     assert {each.verdict for each in outcomes} == {Verdict.OK}
     assert "200 failed" not in [reply for each in outcomes for reply in replies(each)]
     forked = []
