@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -38,6 +39,7 @@ static int listener, other_port = -1, private_total, *total = &private_total;
 static volatile int sink;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static sem_t sweeping;
 
 static int has(const char *trait)
 {
@@ -177,6 +179,7 @@ static int handle(struct session *session, const char *line)
     else if (!strcmp(verb, "SIZE")) say(session, 213, strlen(line));
     else if (!strcmp(verb, "WRITE")) say(session, creat(word, 0600) < 0 ? 550 : 250, 0);
     else if (!strcmp(verb, "FIND")) say(session, access(word, F_OK) ? 550 : 250, 0);
+    else if (!strcmp(verb, "SWEEP") && has("sweeps")) sem_post(&sweeping), say(session, 200, 0);
     else if (!strcmp(verb, "QUIT")) return say(session, 221, 0), 0;
     else if (!(has("udp") && handle_datagram_request(session, verb, word)) &&
              !(has("ill") && handle_ill_request(session, verb, atoi(word))))
@@ -219,6 +222,8 @@ static void *serve(void *fd)
 
 static void poll_listener(void)
 {
+    while (has("naps") && !poll(&(struct pollfd){listener, POLLIN, 0}, 1, 0))
+        usleep(1000);
     while (has("never-blocks") && !poll(&(struct pollfd){listener, POLLIN, 0}, 1, 0)) {
     }
 }
@@ -325,6 +330,14 @@ static void hand_over(void *client)
     }
 }
 
+/* A background thread that a request sets going. */
+static void *sweep(void *unused)
+{
+    for (sem_wait(&sweeping);;)
+        usleep(1000);
+    return unused;
+}
+
 static void open_sockets(void)
 {
     int type = has("udp") ? SOCK_DGRAM : SOCK_STREAM;
@@ -351,6 +364,10 @@ int main(int argc, char **argv)
     if (has("shared"))
         total = mmap(NULL, sizeof *total, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     open_sockets();
+    if (has("loads"))
+        usleep(2600 * 1000);
+    if (has("sweeps") && !sem_init(&sweeping, 0, 0))
+        pthread_create(&thread, NULL, sweep, NULL);
     if (has("chroot") && (chroot(".") || chdir("/")))
         return 5;
     if (has("drops") && (setgid(65534) || setuid(65534)))

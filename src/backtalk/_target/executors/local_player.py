@@ -355,7 +355,7 @@ class LocalPlayer(Player):
     def _await_reply_slowly(self, silence: Silence | None) -> None:
         server, tasks = self._server, self._server.tasks
         stopwatch = Stopwatch(tasks)
-        wake_ups = 0
+        wake_ups, is_housekeeping = 0, False
         while True:
             waited_s = stopwatch.waited_s  # from before the scan, or a timer could slip between
             stopwatch.note(activity := tasks.scan(exact=True))
@@ -366,12 +366,20 @@ class LocalPlayer(Player):
             if woken or activity is BUSY:
                 if self._has_overrun(stopwatch, woken):
                     return
-            elif activity is SLEEPING or (owed and server.pausing_tasks()):
+            elif (activity is SLEEPING and not is_housekeeping) or (
+                owed and server.pausing_tasks()
+            ):
                 if wake_ups < MAX_WAKE_UPS and server.wake_sleepers():
                     wake_ups += 1
                     os.sched_yield()
                     continue
-                if waited_s > server.teardown_sleep_s if self._hung_up else not owed:
+                longest_s = server.teardown_sleep_s if self._hung_up else self._timeout_s
+                has_waited = waited_s > longest_s
+                if wake_ups == MAX_WAKE_UPS and not is_housekeeping:
+                    is_housekeeping = server.housekeeping.explains_sleep(has_waited, self._hung_up)
+                    if is_housekeeping:
+                        continue
+                if has_waited if self._hung_up else not owed:
                     return
                 if waited_s > self._timeout_s:
                     self._stopped = self._overslept = True

@@ -27,9 +27,10 @@ from backtalk._target.server.environment import (
 )
 from backtalk._target.server.failures import Failures, OutputPipe
 from backtalk._target.server.proc.exits import Exits, Service
+from backtalk._target.server.proc.housekeeping import Housekeeping
 from backtalk._target.server.proc.idle_baseline import IdleBaseline
 from backtalk._target.server.proc.idleness import BUSY, GONE, KERNEL, Stopwatch, Task, Tasks
-from backtalk._target.server.proc.polling import BusyStart, Polling
+from backtalk._target.server.proc.polling import BusyStart, Polling, notices_a_client
 from backtalk._target.server.proc.sockets import (
     Socket,
     Waiter,
@@ -100,6 +101,7 @@ class ServerProcess:
         self.acceptor: Waiter | None = None
         """Where the server waits for a client, if that can be seen."""
         self.baseline = IdleBaseline(self.tasks)
+        self.housekeeping = Housekeeping(self.tasks)
         self.reply_timeout = ReplyTimeout()
         self.polling: Polling | None = None
         """Whether the server polls. None until it has been seen busy for too long."""
@@ -122,7 +124,7 @@ class ServerProcess:
         self._fatal_signal = 0
         self._exits = Exits()
         self._shows_acceptor = self._may_try_client = True
-        self._has_started = self._has_no_port = False
+        self._has_started = self._has_no_port = self._loads_late = False
         self._shortens_sleeps = self.detects_leaks = False
         _set_resource_limits(target)
 
@@ -189,6 +191,7 @@ class ServerProcess:
         self._has_started = True
         self.adjustments.when_ready()
         self.tasks.ignore_sleepers(may_poll=bool(self.polling))
+        self.housekeeping.begin(self.acceptor.task if self.acceptor else None)
         self.baseline = IdleBaseline(self.tasks)
         self._watch_exits()
         self.output.take()
@@ -212,9 +215,16 @@ class ServerProcess:
             if may_be_ready or overdue:
                 self.listeners = listeners_of(self.tasks, self.target.sandbox)
                 listening_since_s = (listening_since_s or now_s) if self.listeners else None
-                overdue |= now_s - (listening_since_s or now_s) > _GRACE_S
+                has_had_grace = now_s - (listening_since_s or now_s) > _GRACE_S
+                may_load = has_had_grace and self._shows_acceptor and not overdue
+                overdue |= has_had_grace and not self._loads_late
                 if may_be_ready and self._is_ready(overdue, any_transport):
-                    return True
+                    if self.acceptor or self._loads_late or not may_load:
+                        return True
+                    # Either its wait cannot be seen, or it has not got that far yet.
+                    self._loads_late = self._was_loading()
+                    self._shows_acceptor = self._loads_late
+                    return False
             elif not self._choose_listener(any_transport):
                 listening_since_s = None  # its other sockets may come long before the one for us
             is_due = self._may_try_client and not may_be_ready and busy_start.is_due(now_s)
@@ -227,6 +237,15 @@ class ServerProcess:
                 raise startup_errors.not_ready(self.target, self.listeners, self.output.take())
             if select.select([self.output.fd], [], [], min(stopwatch.wall_s / 20, 0.01))[0]:
                 self.output.drain()
+
+    def _was_loading(self) -> bool:
+        """Of a server that listens, but is not seen to wait there. It is given a client."""
+        if not notices_a_client(self.addresses[0], self.tasks):
+            return True
+        self.await_rest()  # it may have finished just now
+        with suppress(OSError):
+            return bool(find_waiter(self.tasks.processes(), sockets_at(self.addresses[0])))
+        return False
 
     def _polls(self, busy_start: BusyStart, overdue: bool, any_transport: bool) -> bool:
         self.listeners = listeners_of(self.tasks, self.target.sandbox)

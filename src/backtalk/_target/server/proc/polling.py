@@ -1,14 +1,15 @@
 """Recognising a server that polls its sockets in a loop, and so is never idle."""
 
+import time
 from contextlib import suppress
 from enum import IntEnum
 
 from backtalk._model.settings.target import Transport
 from backtalk._target.client.connection import Address, connect
-from backtalk._target.server.proc.idleness import Tasks
+from backtalk._target.server.proc.idleness import Stopwatch, Tasks
 from backtalk._target.server.proc.sockets import is_neglected
 
-_WINDOW_S = 0.25
+_WINDOW_S, _LOOK_EVERY_S = 0.25, 0.01
 _MINOR_FAULTS = 7
 
 
@@ -46,10 +47,28 @@ class BusyStart:
             return is_steady
         if self.had_client:
             self._has_noticed = not is_neglected(address)
-        elif is_steady and (connection := connect(address)):
-            self.had_client = True
-            if address.transport is Transport.UDP:
-                with suppress(OSError):
-                    connection.send(b"")
-            connection.close()
+        elif is_steady:
+            self.had_client = _come_and_go(address)
         return False
+
+
+def notices_a_client(address: Address, tasks: Tasks) -> bool:
+    """True of a server that sleeps between polls, and not of one that sleeps while it loads."""
+    stopwatch = Stopwatch(tasks)
+    _come_and_go(address)
+    while stopwatch.total_s < _WINDOW_S and tasks.watched:
+        time.sleep(_LOOK_EVERY_S)
+        stopwatch.note(tasks.scan())
+        if not is_neglected(address):
+            return True
+    return False
+
+
+def _come_and_go(address: Address) -> bool:
+    if not (connection := connect(address)):
+        return False
+    if address.transport is Transport.UDP:
+        with suppress(OSError):
+            connection.send(b"")
+    connection.close()
+    return True
