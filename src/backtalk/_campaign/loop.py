@@ -94,7 +94,7 @@ class Loop:
         for entry in set(calibrated.seeds) - set(given):
             link.emit(entry)
         link.emit(Phase(CALIBRATING, "choosing how to reset the server"))
-        self._supervisor = Supervisor(server, calibrated, link.emit)
+        self._supervisor = Supervisor(server, calibrated, link.emit, by_clock)
         self._executor = self._supervisor.executor
         self._findings = FindingQueue(
             server, self._executor, plan.findings, calibrated.labels, link.emit

@@ -90,12 +90,16 @@ class Supervisor:
     """
 
     def __init__(
-        self, server: Server, calibrated: Calibrated, notify: Callable[[Notice], None]
+        self,
+        server: Server,
+        calibrated: Calibrated,
+        notify: Callable[[Notice], None],
+        by_clock: bool = False,
     ) -> None:
         self._server = server
         self._calibrated = calibrated
         self._notify = notify
-        self.executor = server.executor(calibrated.seeds, notify)
+        self.executor = server.executor(calibrated.seeds, notify, by_clock)
         if calibrated.is_one_way:
             notify(confirm_one_way(server, self.executor, calibrated.played))
         self.faults: deque[Fault] = deque()

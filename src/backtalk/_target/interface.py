@@ -41,8 +41,10 @@ class Server(typing.Protocol):
     def play(self, case: Case, untouched: bool = False) -> Outcome:
         """Run a case in the surest way, without regard to speed."""
 
-    def executor(self, seeds: Sequence[Entry], notify: Callable[[Notice], None]) -> Executor:
-        """The one to fuzz with."""
+    def executor(
+        self, seeds: Sequence[Entry], notify: Callable[[Notice], None], by_clock: bool = False
+    ) -> Executor:
+        """The one to fuzz with. Only `by_clock` may the choice depend on measured times."""
 
     @property
     def has_traps(self) -> bool:

@@ -104,14 +104,16 @@ class LocalServer:
         peers = dict.fromkeys([*refusals.peers, *self._pipes])
         return startup_errors.refused(self.target, refusals, list(filter(files.cuts_off, peers)))
 
-    def executor(self, seeds: Sequence[Entry], notify: Callable[[Notice], None]) -> Executor:
+    def executor(
+        self, seeds: Sequence[Entry], notify: Callable[[Notice], None], by_clock: bool = False
+    ) -> Executor:
         # Imported late, as it loads NumPy, which the jobs that only replay do without.
         from backtalk._target.coverage.trap_checks import TrapCheckingExecutor
         from backtalk._target.executors.auto import AutoExecutor
 
         if self.coverage.traps.has_modules():
-            return TrapCheckingExecutor(self.process, self.coverage.traps, seeds, notify)
-        return AutoExecutor(self.process, seeds, notify)
+            return TrapCheckingExecutor(self.process, self.coverage.traps, seeds, notify, by_clock)
+        return AutoExecutor(self.process, seeds, notify, by_clock=by_clock)
 
     @property
     def has_traps(self) -> bool:

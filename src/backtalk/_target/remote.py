@@ -38,7 +38,9 @@ class RemoteServer:
     def play(self, case: Case, untouched: bool = False) -> Outcome:
         return self.endpoint.run(case, then_probe=True)
 
-    def executor(self, seeds: Sequence[Entry], notify: Callable[[Notice], None]) -> Executor:
+    def executor(
+        self, seeds: Sequence[Entry], notify: Callable[[Notice], None], by_clock: bool = False
+    ) -> Executor:
         return RemoteExecutor(self.endpoint)
 
     def reach(self, edges: Collection[int]) -> tuple[Reach, ...]:

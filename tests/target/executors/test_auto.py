@@ -107,4 +107,4 @@ def test_reconnect_is_not_preferred_to_a_snapshot_that_differs_less(tmp_path):
     assert (name, reasons) == ("snapshot", "")
     target = target_for(program, tmp_path, executor=ExecutorKind.SNAPSHOT)
     warning = in_worker(target, choose, case("ASK", "ASK"))[2]
-    assert re.search(r"coverage differs .* by \d+ edges?, in seed first", warning)
+    assert re.search(r"coverage differs by \d+ edges?: request 1 \(ASK\) of seed first", warning)

@@ -78,7 +78,7 @@ class CheckJob:
         for notice in seed_notices(server, calibrated, played):
             link.emit(notice)
         server.watch_edges()
-        executor = server.executor(calibrated.seeds, link.emit)
+        executor = server.executor(calibrated.seeds, link.emit, by_clock=True)
         if calibrated.is_one_way:
             link.emit(confirm_one_way(server, executor, calibrated.played))
         coverage, failed = _rerun(executor, played, server.has_traps)

@@ -26,13 +26,14 @@ class TrapCheckingExecutor(AutoExecutor):
         traps: Traps,
         seeds: Sequence[Entry],
         notify: Callable[[Notice], None],
+        by_clock: bool,
     ) -> None:
         self._traps, self._notify = traps, notify
         self._suspect_signals = set[int](_SIGNALS)
         self._deaths = 0
         if not traps.is_enabled:
             self._try_on_seeds(RestartExecutor(server), seeds)
-        super().__init__(server, seeds, notify)
+        super().__init__(server, seeds, notify, by_clock=by_clock)
 
     def _try_on_seeds(self, restart: RestartExecutor, seeds: Sequence[Entry]) -> None:
         plain = Agreement(restart, seeds)

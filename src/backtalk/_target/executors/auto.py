@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
@@ -9,6 +10,7 @@ from backtalk._model.events import Entry, Notice
 from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import ExecutorKind
+from backtalk._target.executors.costs import Costs
 from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.executors.fork_server import CannotFork
 from backtalk._target.executors.reconnect import ReconnectExecutor
@@ -20,6 +22,8 @@ from backtalk._target.server.process import ServerProcess
 _MAX_FAILED_RECHECKS = 3
 _RECHECK_EVERY = 20_000
 _MAX_CHECKED_PREFIXES = 50_000
+# `reconnect` lets one case affect the next, which a small gain does not make up for.
+_FAST_ENOUGH_S, _LEAST_GAIN = 0.001, 1.2
 
 
 class AutoExecutor:
@@ -31,7 +35,9 @@ class AutoExecutor:
         seeds: Sequence[Entry],
         notify: Callable[[Notice], None],
         recheck_every: int = _RECHECK_EVERY,
+        by_clock: bool = False,
     ) -> None:
+        """Without `by_clock`, no time is measured, so that each run makes the same choice."""
         self._server = server
         self._service = server.service
         self._harmless_exits = {0}
@@ -56,6 +62,7 @@ class AutoExecutor:
         if kind is ExecutorKind.RESTART:
             return
         self._agreement = Agreement(restart, seeds)
+        self._costs = Costs(server, self._agreement.harmless_cases, by_clock)
         if kind is ExecutorKind.AUTO:
             self._choose()
         else:
@@ -170,6 +177,32 @@ class AutoExecutor:
             del objections[list(ahead).index(True) :]
         for objection in objections:
             self._reject(objection)
+        if self.forks_server and self._reconnect in self._candidates:
+            # A later case finds out anew, if it is the forks that have failed.
+            with suppress(CannotFork):
+                self._reconnect_if_faster()
+
+    def _reconnect_if_faster(self) -> None:
+        """No other can be: `fork` saves nothing over `snapshot`, nor `restart` over any."""
+        forking, reconnect = self._candidates[0], self._reconnect
+        if (forking_s := self._costs.case_s(forking)) < _FAST_ENOUGH_S:
+            return
+        forking.stop()
+        try:
+            if (gain := forking_s / self._costs.case_s(reconnect)) < _LEAST_GAIN:
+                return
+            objection = self._agreement.objection(reconnect)
+        finally:
+            reconnect.stop()
+        self._candidates.remove(reconnect)
+        if objection:
+            text = f"Not using the reconnect executor, which is {gain:.1f} times as fast, because"
+            self._notify(Notice(f"{text} {objection}."))
+            return
+        self._candidates.insert(0, reconnect)
+        self._adopt_first()
+        text = f"Not using the {forking.name} executor, because reconnect is {gain:.1f} times as"
+        self._notify(Notice(f"{text} fast. --executor {forking.name} keeps cases apart better."))
 
     def _check_chosen(self) -> None:
         try:

@@ -12,7 +12,7 @@ from backtalk._target.server.proc.descriptors import held_files, open_descriptor
 from backtalk._target.server.process import ServerLost, ServerProcess, Start
 
 # Bounds both how far the server's state drifts, and the cases that a finding can depend on.
-_CASES_FOR_EACH_START = 1000
+CASES_FOR_EACH_START = 1000
 _MAX_LEFTOVER_TASKS = 32
 
 
@@ -103,7 +103,7 @@ class ReconnectExecutor:
         server = self._server
         if (
             outcome.ending is Ending.ASLEEP
-            or self._cases_run >= _CASES_FOR_EACH_START
+            or self._cases_run >= CASES_FOR_EACH_START
             or self._udp_port < UDP_PORT // 2
             or not 0 < len(server.tasks.watched) <= self._max_tasks
         ):

@@ -1,5 +1,6 @@
 """Whether a faster executor gives the outcomes that a freshly started server gives."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -37,8 +38,8 @@ class _Expected:
 @dataclass
 class Differences:
     behaviour: str | None = None
-    edges: set[tuple[int, str, int]] = field(default_factory=set)
-    """The number of a run, the name of its seed, and an edge that differed in it."""
+    edges: set[tuple[int, int]] = field(default_factory=set)
+    """The number of a run, and an edge that differed in it."""
 
 
 class Agreement:
@@ -51,46 +52,68 @@ class Agreement:
         self._expected = [run for seed in sample if (run := _up_to_failure(restart, seed))]
         for expected in self._expected:
             expected.behaviours.add(behaviour(expected.first))
+        self._runs = [
+            (expected, prefix)
+            for expected in self._expected
+            for prefix in sorted({0, len(expected.case) // 2, max(0, len(expected.case) - 1)}) * 2
+        ]
+
+    @property
+    def harmless_cases(self) -> list[Case]:
+        return [each.case for each in self._expected if each.first.verdict is Verdict.OK]
 
     def objection(self, executor: Executor) -> str | None:
         """Why an executor is not to be used, if so. A difference must last over several tries."""
-        lasting: set[tuple[int, str, int]] | None = None
+        lasting: set[tuple[int, int]] | None = None
         for attempt in range(_ATTEMPTS):
             executor.stop()
             if attempt:
                 self.observe(pause_s=0)
                 self.observe(pause_s=_PAUSE_S)
             found = self.differences(executor)
-            lasting = found.edges if lasting is None else lasting & found.edges
-            lasting = {each for each in lasting if each[2] not in self._varying_edges}
-            edges = {edge for *_, edge in lasting}
             if found.behaviour:
                 self.edges_off.pop(executor.name, None)
                 continue
+            lasting = found.edges if lasting is None else lasting & found.edges
+            lasting = {each for each in lasting if each[1] not in self._varying_edges}
+            edges = {edge for _, edge in lasting}
             self.edges_off[executor.name] = len(edges)
             if len(edges) <= self._allowance(executor):
                 return None
-        if found.behaviour:
+        if found.behaviour or not lasting:
             return found.behaviour
-        names = ", ".join(dict.fromkeys(name for _, name, _ in sorted(lasting or ())))
-        count = counted(len(edges), "edge")
-        return f"its coverage differs from that on restart by {count}, in {names}"
+        example = self._step_with(executor, *min(lasting))
+        return f"its coverage differs by {counted(len(edges), 'edge')}: {example}"
+
+    def _step_with(self, executor: Executor, run: int, edge: int) -> str:
+        """Which request an edge belongs to, from shorter cases on the executor that has it."""
+        expected, prefix = self._runs[run]
+        is_missed = edge in edges_of(expected.first.features)
+        if is_missed:
+            executor.stop()
+            executor = self._restart
+
+        def has_edge(length: int) -> bool:
+            outcome = executor.run(expected.case[:length], min(prefix, length))
+            return edge in edges_of(outcome.features)
+
+        exchanges = expected.first.exchanges
+        number = bisect_left(range(len(exchanges) - 1), True, key=has_edge)
+        step = f"{_step_name(number, exchanges[number])} of {expected.name}"
+        if is_missed:
+            return f"{step} misses code that it runs on restart"
+        return f"{step} runs code that it does not run on restart"
 
     def differences(self, executor: Executor) -> Differences:
         """Every run is compared with `restart`, as state that leaks may change one run only."""
-        runs = [
-            (expected, prefix)
-            for expected in self._expected
-            for prefix in sorted({0, len(expected.case) // 2, max(0, len(expected.case) - 1)}) * 2
-        ]
         found = Differences()
-        for number, (expected, prefix) in enumerate(runs):
+        for number, (expected, prefix) in enumerate(self._runs):
             outcome = executor.run(expected.case, prefix)
             if behaviour(outcome) not in expected.behaviours:
-                found.behaviour = found.behaviour or _first_difference(expected, outcome)
-            elif outcome.verdict is Verdict.OK:
+                return Differences(_first_difference(expected, outcome))
+            if outcome.verdict is Verdict.OK:
                 edges = _differing_edges(expected.first, outcome) - self._varying_edges
-                found.edges |= {(number, expected.name, edge) for edge in edges}
+                found.edges |= {(number, edge) for edge in edges}
         return found
 
     def difference_on_restart(self) -> str | None:
@@ -134,13 +157,16 @@ def _first_difference(expected: _Expected, outcome: Outcome) -> str:
     for number, pair in enumerate(zip_longest(outcome.exchanges, expected.first.exchanges)):
         here, on_restart = map(_reply_text, pair)
         if here != on_restart:
-            label = printable(next(each for each in reversed(pair) if each).label)
-            step = f"request {number} ({label})" if number else "the first connection"
+            step = _step_name(number, next(each for each in reversed(pair) if each))
             return f"{step} of {expected.name} {here}, but {on_restart} on restart"
     return (
         f'{expected.name} got the same replies, but the verdict "{outcome.verdict}" in place of'
         f' "{expected.first.verdict}" on restart'
     )
+
+
+def _step_name(number: int, exchange: Exchange) -> str:
+    return f"request {number} ({printable(exchange.label)})" if number else "the first connection"
 
 
 def _reply_text(exchange: Exchange | None) -> str:

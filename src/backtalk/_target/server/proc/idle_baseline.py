@@ -20,6 +20,11 @@ class IdleBaseline:
         self._ticks_ms = _timeouts_ms(calls)
         self._largest_kb = max(self._peaks_kb(), default=0)
 
+    @property
+    def size_mb(self) -> int:
+        """The resident memory of its largest process."""
+        return self._largest_kb >> 10
+
     def calls_not_at_rest(self) -> list[BlockedCall | None]:
         """The calls of the tasks that are not where some task was at rest."""
         return [call for call in self._calls() if not self._is_resting(call)]
