@@ -1,7 +1,17 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtalk._model.case import Close, Echo, Form, Length, Message, Open, Reference, Send
+from backtalk._model.case import (
+    Close,
+    Echo,
+    Form,
+    Length,
+    Message,
+    Open,
+    Reconnect,
+    Reference,
+    Send,
+)
 from backtalk._model.connections import each_alone
 from backtalk._triage.shrinking import Enough, shrink
 from tests.support import PROTOCOLS, case
@@ -73,20 +83,20 @@ def test_clients_go_first_and_one_takes_over_the_steps_of_another():
 
 
 def test_clients_overlap_only_if_they_must():
-    whole = clients("0 A", "0 X", "1 open", "2 open", "2 B", "0 C", "1 Y")
+    whole = clients("0 X", "1 open", "2 open", "2 B", "0 A", "1 Y")
+    a, b = case("A", "B")
 
-    def needs(*conversations):
-        wanted = [case(*each) for each in conversations]
-        return lambda steps: all(
-            any(
-                [step for step in alone if step in sum(wanted, ())] == list(each)
-                for alone in each_alone(steps)
-            )
-            for each in wanted
-        )
+    def are_apart(steps):
+        return sorted((a in each, b in each) for each in each_alone(steps) if {a, b} & {*each}) == [
+            (False, True),
+            (True, False),
+        ]
 
-    assert shrink(whole, needs("A", "B"), MARGINS, 600) == clients("0 A", "reconnect", "0 B")
-    assert shrink(whole, needs("AC", "B"), MARGINS, 600) == clients("0 A", "1 open", "1 B", "0 C")
+    def overlap(steps):
+        return are_apart(steps) and Reconnect() not in steps
+
+    assert shrink(whole, are_apart, MARGINS, 600) == clients("0 A", "reconnect", "0 B")
+    assert shrink(whole, overlap, MARGINS, 600) == clients("1 open", "1 B", "0 A")
 
 
 def test_a_close_at_the_end_stays_and_is_made_a_plain_one():

@@ -34,16 +34,13 @@ def each_alone(case: Case) -> list[Case]:
 
 
 def one_at_a_time(case: Case) -> Case:
-    """Each client leaves before the next comes, unless one goes on after that."""
-    clients = clients_of_steps(case)
-    known = [each for each in clients if each is not None]
-    if len(known) < len(clients) or known != sorted(known):
-        return case
-    steps: list[Step] = []
-    for step in case:
-        if type(step) in OPENING and steps[-1:] == [Disconnect()]:
+    """Each client takes all its steps, and leaves, before the next comes."""
+    first, *later = each_alone(case)
+    steps = list(first)
+    for alone in later:
+        if steps[-1:] == [Disconnect()]:
             steps.pop()
-        steps.append(Reconnect() if type(step) in OPENING else step.on(0))
+        steps += Reconnect(), *alone
     return tuple(steps)
 
 

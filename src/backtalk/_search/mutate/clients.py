@@ -27,8 +27,8 @@ from backtalk._search.mutate.havoc import below
 from backtalk._search.mutate.material import request_at
 
 _OWN, _OTHER = "clients", "other"
-# Where these edits find nothing, this leaves them at most a 25th of the time.
-_WEIGHT = 0.03
+# Where these edits find nothing, this leaves them about a 30th of the time.
+_WEIGHT = 0.02
 # A second connection may cost a server its snapshot, so that price is paid once for several.
 _BATCH = 8
 _MOST_OPEN, _MOST_CONNECTIONS = 3, 5
