@@ -16,11 +16,14 @@ INSTALLATION, *STEPS = re.findall(
 TITLE = "stack-buffer-overflow in in_arpa_name_2_addr"
 # By how a command begins: its exit status, and what both the page and the real output must have.
 EXPECTED = {
-    "backtalk check": (0, ["< QUERY NOERROR", r"port +5353", r"executor +snapshot", r"edges +\d"]),
-    "backtalk fuzz": (1, [f"1  {TITLE}", "reproduced 5 of 5, 1 request"]),
+    "backtalk init": (0, ["< QUERY NOERROR", r"port +5353", r"executor +snapshot", r"edges +\d"]),
+    "backtalk fuzz --seed": (1, [f"1  {TITLE}", "reproduced 5 of 5, 1 request"]),
     "cat backtalk-out": (0, [TITLE, "python3 reproduce.py", r"answer_request \(.*rfc1035\.c:\d+"]),
     "backtalk replay backtalk-out 1": (1, ["> QUERY PTR", f"Reproduced: {TITLE}"]),
     "backtalk replay backtalk-out --all": (0, [f"fixed +{TITLE}", "Fixed: 1 of 1 finding"]),
+    "backtalk explain": (0, [r"\.c:\d+"]),
+    "backtalk corpus": (0, [r"Kept \d+ of", r"Beside them: \d+ cases? of findings"]),
+    "backtalk check": (0, [r"Passed: (\d+) of the corpus's \1 other cases"]),
 }
 # This machine's own lists may have no source packages, and a test must not change them.
 APT_GET = f"""apt-get() {{
