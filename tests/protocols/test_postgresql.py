@@ -33,7 +33,7 @@ def test_a_recorded_scram_login_gets_the_live_nonce_and_proof():
     assert send(dialogue, FIRST) == ("SASLInitialResponse", FIRST)
     assert dialogue.receive(CHALLENGE) == ["AuthenticationSASLContinue"]
     assert send(dialogue, RECORDED) == ("SASLResponse", FINAL)
-    assert login.answer(RECORDED, [FIRST], [CHALLENGE], b"pencil") == FINAL
+    assert login.answer(RECORDED, FIRST, CHALLENGE, b"pencil") == FINAL
 
 
 @pytest.mark.parametrize("damaged", [b"r=a,s=A,i=1", b"r=a,s=AA=,i=1", b"r=a,s=AAAA,i=99999999999"])

@@ -2,15 +2,20 @@
 
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from itertools import groupby
 
 import pytest
 
+from backtalk._campaign.findings.reproducer.build import with_echoes_only
+from backtalk._campaign.findings.reproducer.player import BAD_REPLY
+from backtalk._campaign.findings.reproducer.source import Script
 from backtalk._model.case import Send
 from backtalk._protocols.builtin.resp.words import commands
 from backtalk._protocols.describe.description import steps_of
 from backtalk._protocols.registry import builtin_description, protocol_of
+from backtalk._target.client.connection import Address
 from testbed.examples import STOCK, Example
 from testbed.targets import target_of
 from tests.support import PROTOCOLS, backtalk, backtalk_json, run_cases
@@ -95,8 +100,9 @@ def postgresql(cluster, tmp_path):
     return replace(cluster, directory=tmp_path)
 
 
+AWAIT_POSTGRESQL = "until grep -q 'ready to accept' server.log; do sleep 0.05; done"
 PSQL = f"""
-until grep -q 'ready to accept' server.log; do sleep 0.05; done
+{AWAIT_POSTGRESQL}
 psql() {{ {STOCK}/usr/lib/postgresql/15/bin/psql -X -h 127.0.0.1 -U tester postgres "$@"; }}
 seq 9000 | PGPASSWORD=secret psql -c 'CREATE TEMP TABLE t (n int)' -c 'COPY t FROM STDIN' \\
   -c BEGIN -c 'SELECT * FROM t LIMIT 3' -c 'SELECT 1 / 0' -c 'SELEKT' -c ROLLBACK
@@ -197,3 +203,15 @@ def test_a_recorded_scram_login_is_told_to_need_the_account(postgresql):
     shown = backtalk("check", "--no-tracing", cwd=postgresql.directory).stdout
     assert "SASLResponse" in shown
     assert "The SCRAM challenge is new each time, so no recorded answer fits. Give --login" in shown
+
+
+def test_a_reproducer_logs_in_with_scram_by_itself(postgresql):
+    folder, protocol = postgresql.directory, protocol_of(postgresql)
+    case = protocol.case_of([*protocol.seeds[0][:3], b"Q\0\0\0\x0fSELECT 1/0\0"])
+    (outcome,) = run_cases(replace(postgresql, tracing=False), "restart", [case])
+    script = Script(protocol, with_echoes_only(case, [outcome.exchanges]), outcome.exchanges)
+    script.fail_on_part(b"division by zero")
+    source = script.source("title", Address(protocol.transport, "127.0.0.1", 5432), BAD_REPLY)
+    (folder / "reproduce.py").write_text(source)
+    client = f"{AWAIT_POSTGRESQL}; ! {sys.executable} -IS reproduce.py"
+    assert BAD_REPLY in record_traffic(folder, postgresql.command, client, 5432).client_output

@@ -1,5 +1,7 @@
 """Modbus and CoAP between real clients and servers, checked against tshark."""
 
+import sys
+
 import pytest
 
 from backtalk._protocols.builtin.coap.wire import METHODS, parse
@@ -7,7 +9,7 @@ from backtalk._protocols.describe.description import steps_of
 from backtalk._protocols.registry import builtin_description, protocol_of
 from testbed.examples import STOCK, Example
 from testbed.targets import target_of
-from tests.support import PROTOCOLS, run_cases
+from tests.support import PROGRAMS, PROTOCOLS, backtalk, backtalk_json, compile_program, run_cases
 from tests.support.traffic import record_traffic
 
 pytestmark = pytest.mark.servers
@@ -58,6 +60,18 @@ def test_libmodbus_understands_each_function_that_it_has(tmp_path):
         "REPORT_SERVER_ID WRITE_MULTIPLE_COILS WRITE_MULTIPLE_REGISTERS WRITE_SINGLE_COIL "
         "WRITE_SINGLE_REGISTER"
     )
+
+
+def test_a_fault_behind_two_registers_is_found_from_one_poll(tmp_path):
+    server = compile_program(tmp_path / "registers", PROGRAMS / "registers.c", "-g", "-lmodbus")
+    traffic = record_traffic(tmp_path, [server], "mbpoll -p 1502 -1 -c 4 127.0.0.1", 1502)
+    options = "-i", traffic.capture, "-o", "out", "--seed", 3, "--execs", 20_000
+    backtalk("fuzz", *options, "--stop-on-finding", "--", server, cwd=tmp_path, expect=1)
+    (finding,) = backtalk_json("findings", tmp_path / "out")
+    assert finding["title"] == "SIGSEGV in count_read"
+    (reproducer,) = tmp_path.glob("out/findings/*/reproduce.py")
+    played = record_traffic(tmp_path, [server], f"! {sys.executable} -IS {reproducer}", 1502)
+    assert "The server failed" in played.client_output
 
 
 COAP_CLIENT = f"""

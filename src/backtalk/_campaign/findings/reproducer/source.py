@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 
 from backtalk._campaign.findings.reproducer import player
 from backtalk._model import case as segment_module
@@ -78,7 +79,9 @@ class Script:
         """By connection, for each that the script has opened."""
         self._number = 0
         """The connection of the latest step."""
-        self._has_lengths = self._has_closed = False
+        self._latest: dict[int, Exchange] = {}
+        """By connection."""
+        self._has_lengths = self._has_closed = self._logs_in = False
         self._lines = ["client.connect()", *self._reply(0, exchanges[0].received)]
         for step, exchange in zip(case, exchanges[1:], strict=False):
             if exchange.label == SKIPPED_LABEL:
@@ -88,6 +91,7 @@ class Script:
             self._number = step.connection
             self._has_closed = type(step) is Disconnect and step.how is not Closing.HALF_CLOSE
             self._lines += self._step(step, exchange.sent)
+            self._latest[step.connection] = exchange
             if not self._has_closed:
                 self._lines += self._reply(self._number, exchange.received)
             for number, received in exchange.pushed:
@@ -113,11 +117,10 @@ class Script:
                 library = library.replace(
                     inspect.getsource(getattr(player.Client, name)) + "\n", ""
                 )
-        if self._has_lengths:
-            segments = inspect.getsource(segment_module).partition("\n\nclass _Step")[0]
-            more, lengths = _split(segments)
+        for module in self._further_modules():
+            more, code = _split(module)
             imports += [line for line in more if line not in imports]
-            library += f"\n\n{lengths}"
+            library += f"\n\n{code}"
         client = {
             "host": address.host if is_loopback(address.host) else "127.0.0.1",
             "port": address.port,
@@ -133,6 +136,12 @@ class Script:
             library=library,
             sign=_SIGNS[sign],
         )
+
+    def _further_modules(self) -> Iterator[str]:
+        if self._has_lengths:
+            yield inspect.getsource(segment_module).partition("\n\nclass _Step")[0]
+        if self._logs_in:
+            yield inspect.getsource(import_module(self._protocol.login_module))
 
     def _step(self, step: Step, sent: bytes) -> Iterator[str]:
         name = _name(step.connection)
@@ -155,6 +164,11 @@ class Script:
         dialogue = self._dialogues[self._number]
         dialogue.send(Message.of(sent))
         yield from self._side_channels(self._number, b"")
+        if arguments := self._arguments_of_answer(sent):
+            self._logs_in = True
+            yield from _call("login = answer", arguments)
+            yield f"{_name(self._number)}.send(login)"
+            return
         segments = message.segments if message.has_echoes else (sent,)
         parts = [part for segment in segments for part in _expressions(segment)]
         if any(type(each) in (Length, Open, Close) for each in segments):
@@ -163,6 +177,17 @@ class Script:
             parts = ["*resolve(parts, {})"]
         flags = ["to_last_sender=True"] * dialogue.answers_last_sender
         yield from _call(f"{_name(self._number)}.send", [*parts, *flags])
+
+    def _arguments_of_answer(self, sent: bytes) -> list[str]:
+        """Empty unless the request is the right answer to a challenge. A wrong one stays wrong."""
+        protocol, latest = self._protocol, self._latest.get(self._number)
+        if not (protocol.login and protocol.login_module and latest and sent):
+            return []
+        password, answer = protocol.login.password, import_module(protocol.login_module).answer
+        if answer(sent, latest.sent, latest.received, password) != sent:
+            return []
+        requests = (" + ".join(_literals(each)) for each in (sent, latest.sent))
+        return [*requests, f"{_name(self._number)}.reply", f"password={password!r}"]
 
     def _reply(self, number: int, reply: bytes, method: str = "expect") -> Iterator[str]:
         size = [f"size={len(reply)}"] * (len(reply) > _SHOWN_BYTES)

@@ -58,16 +58,14 @@ def _prepared(password: bytes) -> bytes:
     return password if is_refused or not text else text.encode()
 
 
-def answer(
-    request: bytes, requests: list[bytes], replies: list[bytes], password: bytes
-) -> bytes | None:
-    """The request, with its answer to the last reply. None if it answers no challenge."""
-    if MD5_ANSWER.fullmatch(request) and (salt := MD5_CHALLENGE.search(replies[-1])):
-        user = STARTUP_USER.match(requests[-1])
+def answer(request: bytes, previous: bytes, reply: bytes, password: bytes) -> bytes:
+    """The request, with its answer to the previous request's reply. Empty if it answers none."""
+    if MD5_ANSWER.fullmatch(request) and (salt := MD5_CHALLENGE.search(reply)):
+        user = STARTUP_USER.match(previous)
         return request[:5] + md5_answer(user[1] if user else b"", password, salt[1]) + b"\0"
-    final, challenge = SCRAM_FINAL.fullmatch(request), SCRAM_CHALLENGE.search(replies[-1])
-    if not (final and challenge and (first := SCRAM_FIRST.fullmatch(requests[-1]))):
-        return None
+    final, challenge = SCRAM_FINAL.fullmatch(request), SCRAM_CHALLENGE.search(reply)
+    if not (final and challenge and (first := SCRAM_FIRST.fullmatch(previous))):
+        return b""
     body = request[5 : final.start(1)] + challenge[2] + request[final.end(1) : final.start(2) - 3]
     body += b",p=" + scram_proof(password, first[1], challenge, body)
     return b"p" + (len(body) + 4).to_bytes(4, "big") + body
