@@ -14,7 +14,7 @@ add_compile_options(-Wall -Wextra $<$<BOOL:${BACKTALK_WERROR}>:-Werror>)
 include_directories(native native/preload)
 
 add_library(backtalk-map SHARED native/map.c)
-add_library(backtalk-client SHARED native/client/exchange.c)
+add_library(backtalk-client SHARED native/client/exchange.c native/client/batch.c native/map.c)
 
 file(GLOB preload_sources CONFIGURE_DEPENDS native/preload/*/*.c)
 add_library(backtalk-preload SHARED ${preload_sources})

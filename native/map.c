@@ -1,7 +1,6 @@
 /* The coverage map's hot loops. A feature is (edge << 3 | bucket), with AFL's eight hit buckets:
  * 1, 2, 3, 4-7, 8-15, 16-31, 32-127 and 128 or more. */
-#include <stddef.h>
-#include <stdint.h>
+#include "map.h"
 
 #define EXPORT __attribute__((visibility("default")))
 

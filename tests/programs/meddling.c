@@ -12,6 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -117,6 +118,7 @@ static int change_process(const char *request)
            : IS("CHROOT")  ? chroot("/tmp")
            : IS("UMASK")   ? (int)umask(0777)
            : IS("IGNORE")  ? signal(SIGUSR1, SIG_IGN) == SIG_ERR
+           : IS("RAW_ACT") ? (int)syscall(SYS_rt_sigaction, SIGUSR1, (long[4]){1}, NULL, 8)
            : IS("BLOCK")   ? sigprocmask(SIG_BLOCK, &one, NULL)
            : IS("PEND")    ? raise(SIGUSR2)
            : IS("ALARM")   ? (int)alarm(100)
@@ -150,6 +152,11 @@ static void meddle_with_connection(const char *request, FILE *reply)
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
         setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){2}, sizeof(int));
         fcntl(fd, F_SETFL, O_APPEND);
+    } else if (IS("MARK")) { /* in a way that a kept connection still shows */
+        int priority = 0;
+        getsockopt(fd, SOL_SOCKET, SO_PRIORITY, &priority, &(socklen_t){sizeof(int)});
+        setsockopt(fd, SOL_SOCKET, SO_PRIORITY, &(int){1}, sizeof(int));
+        fputs(priority ? "marked\r\n500 indeed" : "", reply);
     } else if (IS("DEAFEN") || IS("HANG_UP")) {
         shutdown(fd, IS("DEAFEN") ? SHUT_RD : SHUT_WR);
     } else if (IS("UNREAD")) {

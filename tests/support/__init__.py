@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from backtalk._model.case import Message, Send
@@ -22,6 +23,7 @@ from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.executors.reconnect import ReconnectExecutor
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.snapshot import SnapshotExecutor
+from backtalk._target.server.upcoming import upcoming_of
 from backtalk._workers.process import run_job
 
 CHECKOUT = Path(__file__).parents[2]
@@ -80,6 +82,15 @@ def in_worker(target, function, *arguments):
     return run_job(target, _Call(function, arguments), lambda event: None)
 
 
+def run_as_mutants(server, executor, cases, prefix):
+    outcomes, upcoming = [], upcoming_of(cases)
+    for index, each in enumerate(upcoming):
+        alike = takewhile(lambda e: e.case[:prefix] == each.case[:prefix], upcoming[index:])  # noqa: B023
+        server.upcoming, server.may_skip_teardown = list(alike), not each.has_teardown
+        outcomes.append(executor.run(each.case, prefix))
+    return outcomes
+
+
 def _run_cases(server, kind, cases, prefix, protocol):
     server.protocol = protocol or server.protocol
     if kind == "auto":
@@ -94,16 +105,18 @@ def _run_cases(server, kind, cases, prefix, protocol):
         executor = ForkExecutor(server)
     if is_snapshot := kind in ("snapshot", "plain", "mutants"):
         executor = SnapshotExecutor(executor)
-        executor.is_native &= kind != "plain"
-        server.may_skip_teardown = kind == "mutants"
-    outcomes = [executor.run(each, prefix) for each in cases]
+        executor.is_fast = kind != "plain"
+    if kind == "mutants":
+        outcomes = run_as_mutants(server, executor, cases, prefix)
+    else:
+        outcomes = [executor.run(each, prefix) for each in cases]
     # Or a snapshot executor that only ever fell back on whole forks would pass for sound.
     assert not is_snapshot or executor.cases_resumed == len(cases), executor.obstacle
     return outcomes
 
 
 def run_cases(target, kind, cases, prefix=0, protocol=None):
-    """Two kinds are variants of `snapshot`: "plain" has no C, and "mutants" may skip teardowns."""
+    """Two kinds are variants of `snapshot`: "plain" has no C, and "mutants" has batches."""
     return in_worker(target, _run_cases, kind, cases, prefix, protocol)
 
 

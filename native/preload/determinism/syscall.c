@@ -1,5 +1,5 @@
 /* Fixes the clock and randomness for libraries that make their system calls through `syscall`, and
- * follows their execs. */
+ * follows their execs and changes. */
 #include "determinism/determinism.h"
 
 #include <errno.h>
@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "coverage/traps.h"
+#include "hooks/changes.h"
 
 HOOK int execveat(int fd, const char *path, char *const argv[], char *const envp[], int flags);
 
@@ -69,6 +70,9 @@ HOOK long syscall(long number, ...)
         return execveat((int)a[0], (char *)a[1], (char **)a[2], (char **)a[3], (int)a[4]);
     if (number == SYS_seccomp && (unsigned)a[0] == SECCOMP_SET_MODE_FILTER)
         a[2] = allowing_returns(a[2]);
+    changes_seen.signal_actions |= number == SYS_rt_sigaction && a[1] ? SIGNAL_BIT(a[0]) : 0;
+    changes_seen.limits |= number == SYS_setrlimit || (number == SYS_prlimit64 && a[2]);
+    changes_seen.socket_options |= number == SYS_setsockopt;
     long result = call(number, a);
     if (result >= 0)
         fix_answer(number, a, result);

@@ -16,6 +16,7 @@
 #include "coverage/counters.h"
 #include "coverage/traps.h"
 #include "faults/faults.h"
+#include "hooks/changes.h"
 
 static const int FATAL_SIGNALS[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
 
@@ -100,6 +101,7 @@ static int install_before(int number, const struct sigaction *action)
 
 HOOK int sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
+    changes_seen.signal_actions |= action ? SIGNAL_BIT(number) : 0;
     if (!is_watched(number)) {
         struct sigaction adjusted;
         if (action) {
@@ -126,6 +128,7 @@ sighandler_t bsd_signal(int number, sighandler_t handler);
 
 HOOK sighandler_t signal(int number, sighandler_t handler)
 {
+    changes_seen.signal_actions |= SIGNAL_BIT(number);
     return is_watched(number) ? set_handler(number, handler, SA_RESTART)
                               : bsd_signal(number, handler);
 }

@@ -124,7 +124,7 @@ static struct order rest_with_connection(void)
 {
     if (restore_descriptors(plan.repairs, plan.repair_count, take_kept_connection()))
         syscall(SYS_exit_group, 0);
-    return rest(RESTING_WITH_CONNECTION);
+    return await_order(RESTING_WITH_CONNECTION);
 }
 
 /* The child reports (its id, an errno) once it is ready, for each case but those of ORDER_GO_ON. */

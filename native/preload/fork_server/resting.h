@@ -20,4 +20,4 @@ void try_to_rewind_under(int connection);
 int take_kept_connection(void);
 
 /* Tells the worker, and waits for its order. */
-struct order rest(int how);
+struct order await_order(int how);

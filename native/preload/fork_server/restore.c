@@ -20,6 +20,7 @@
 
 #include "determinism/determinism.h"
 #include "fork_server/restore.h"
+#include "hooks/changes.h"
 
 #define MAX_LEFTOVERS 4096
 
@@ -99,7 +100,7 @@ static void set_up_connection(int fd, int is_new)
 {
     syscall(SYS_fcntl, fd, F_SETFL, connection_flags);
     for (size_t i = 0; i < COUNT(options); i++)
-        if (is_new ? options[i].is_set : options[i].size > 0)
+        if (is_new ? options[i].is_set : options[i].size > 0 && changes_seen.socket_options)
             syscall(SYS_setsockopt, fd, options[i].level, options[i].name, options[i].value,
                     options[i].size);
 }
@@ -109,6 +110,7 @@ int accept_client(int listener, uint16_t client_port)
     int fd = accept_from(listener, client_port);
     if (fd >= 0)
         set_up_connection(fd, 1);
+    changes_seen.socket_options = 0;
     return fd;
 }
 

@@ -40,7 +40,7 @@ static void record(void)
     setcontext(&rewinder->rewind_point);
 }
 
-struct order rest(int how)
+struct order await_order(int how)
 {
     struct order order;
     shared_memory()->resting = how;
@@ -51,10 +51,11 @@ struct order rest(int how)
 
 static void rewind_and_rest(void)
 {
-    if (!restore_process() || !restore_pages())
+    if (!restore_process(rewinder->keeps_connection) || !restore_pages())
         syscall(SYS_exit_group, rewinder->status);
+    int how = RESTING | (rewinder->status & 0xff) << 8;
     rewinder->order = rewinder->keeps_connection ? (struct order){.may_rewind = ORDER_TAKE_KEPT}
-                                                 : rest(RESTING | (rewinder->status & 0xff) << 8);
+                                                 : await_order(how);
     rewinder->keeps_connection = 0;
     setcontext(&rewinder->rewind_point);
 }
@@ -67,7 +68,7 @@ void try_to_rewind(int status)
     uint64_t all = ~0ull, mask;
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof mask);
     rewinder->status = status;
-    if (rewinder->is_recorded > 0 && process_is_restorable())
+    if (rewinder->is_recorded > 0 && process_is_restorable(rewinder->keeps_connection))
         run_on_own_stack(rewind_and_rest);
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
 }

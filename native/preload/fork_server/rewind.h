@@ -71,5 +71,6 @@ int hide_descriptor(int fd);
 int open_hidden(int folder, const char *name, int flags);
 void close_hidden(void);
 int record_process(int highest_fd, int threads_folder);
-int process_is_restorable(void);
-int restore_process(void);
+/* A quick rewind trusts hooks/changes.h. Any other also finds what a raw system call changed. */
+int process_is_restorable(int is_quick);
+int restore_process(int is_quick);

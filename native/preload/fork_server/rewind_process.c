@@ -12,6 +12,7 @@
 
 #include "raw_syscall.h"
 #include "fork_server/rewind.h"
+#include "hooks/changes.h"
 
 #ifndef SYS_close_range
 #define SYS_close_range 436
@@ -34,7 +35,7 @@ static struct privileges at_first;
 static struct {
     int fd, copy, flags;
 } descriptors[MAX_HIDDEN];
-static uint64_t actions[SIGNALS + 1][4];
+static uint64_t actions[SIGNALS + 1][4], changed_unseen;
 static int descriptor_count, hidden_end, folder_fd, root_fd, threads_fd, *next_timer;
 static struct stat root;
 static long creation_mask;
@@ -66,17 +67,16 @@ void close_hidden(void)
     syscall(SYS_close_range, FIRST_HIDDEN, ~0u, 0);
 }
 
-static void read_privileges(struct privileges *privileges)
+static void read_privileges(struct privileges *privileges, int with_limits)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    *privileges = (struct privileges){0};
     syscall(SYS_getresuid, privileges->users, privileges->users + 1, privileges->users + 2);
     syscall(SYS_getresgid, privileges->groups, privileges->groups + 1, privileges->groups + 2);
     syscall(SYS_capget, &header, privileges->capabilities);
     privileges->session = syscall(SYS_getsid, 0);
     privileges->group = syscall(SYS_getpgid, 0);
     privileges->priority = syscall(SYS_getpriority, PRIO_PROCESS, 0);
-    for (int i = 0; i < RLIM_NLIMITS; i++)
+    for (int i = 0; with_limits && i < RLIM_NLIMITS; i++)
         syscall(SYS_prlimit64, 0, i, NULL, &privileges->limits[i]);
 }
 
@@ -105,13 +105,17 @@ int record_process(int highest_fd, int threads_folder)
     folder_fd = open_hidden(AT_FDCWD, ".", O_PATH);
     root_fd = open_hidden(AT_FDCWD, "/", O_PATH);
     syscall(SYS_umask, creation_mask = syscall(SYS_umask, 0));
-    for (int number = 1; number <= SIGNALS; number++)
+    changed_unseen = SIGNAL_BIT(32) | SIGNAL_BIT(33); /* glibc's own */
+    for (int number = 1; number <= SIGNALS; number++) {
         syscall(SYS_rt_sigaction, number, NULL, actions[number], sizeof(uint64_t));
+        changed_unseen |= actions[number][1] & SA_RESETHAND ? SIGNAL_BIT(number) : 0;
+    }
     if (folder_fd < 0 || raw_syscall(SYS_fstat, root_fd, (long)&root, 0, 0) ||
         !(next_timer = spare_memory(sizeof *next_timer)))
         return 0;
     *next_timer = take_timer_number() + 1;
-    read_privileges(&at_first);
+    read_privileges(&at_first, 1);
+    changes_seen = (struct changes_seen){0};
     return 1;
 }
 
@@ -122,12 +126,12 @@ static int is_alone(void)
            syscall(SYS_waitid, P_ALL, 0, NULL, WEXITED | WNOHANG | WNOWAIT | __WALL, NULL) < 0;
 }
 
-int process_is_restorable(void)
+int process_is_restorable(int is_quick)
 {
-    struct privileges now;
+    struct privileges now = at_first;
     if (!is_alone() || take_timer_number() != (*next_timer)++)
         return 0;
-    read_privileges(&now);
+    read_privileges(&now, !is_quick || changes_seen.limits);
     /* Not memcmp, which has a hook. */
     const volatile long *one = (const long *)&now, *other = (const long *)&at_first;
     for (size_t i = 0; i < sizeof now / sizeof *one; i++)
@@ -136,13 +140,15 @@ int process_is_restorable(void)
     return 1;
 }
 
-static void restore_signals(void)
+static void restore_signals(int is_quick)
 {
     for (int timer = ITIMER_REAL; timer <= ITIMER_PROF; timer++)
         syscall(SYS_setitimer, timer, &(struct itimerval){0}, NULL);
-    for (int number = 1; number <= SIGNALS; number++)
-        syscall(SYS_rt_sigaction, number, actions[number], NULL, sizeof(uint64_t));
     uint64_t all = ~0ull;
+    uint64_t changed = is_quick ? changes_seen.signal_actions | changed_unseen : all;
+    for (int number = 1; number <= SIGNALS; number++)
+        if (changed & SIGNAL_BIT(number))
+            raw_syscall(SYS_rt_sigaction, number, (long)actions[number], 0, sizeof(uint64_t));
     while (syscall(SYS_rt_sigtimedwait, &all, NULL, &(struct timespec){0}, sizeof all) > 0)
         continue;
 }
@@ -157,7 +163,7 @@ static int restore_folders(void)
     return syscall(SYS_fchdir, folder_fd) == 0;
 }
 
-int restore_process(void)
+int restore_process(int is_quick)
 {
     syscall(SYS_close_range, 0, FIRST_HIDDEN - 1, 0);
     syscall(SYS_close_range, hidden_end, ~0u, 0);
@@ -165,6 +171,6 @@ int restore_process(void)
         if (syscall(SYS_dup3, descriptors[i].copy, descriptors[i].fd, descriptors[i].flags) < 0)
             return 0;
     syscall(SYS_umask, creation_mask);
-    restore_signals();
+    restore_signals(is_quick);
     return restore_folders();
 }

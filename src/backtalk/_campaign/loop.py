@@ -19,7 +19,7 @@ from backtalk._campaign.findings.queue import FindingQueue
 from backtalk._campaign.job import FuzzPlan, Link
 from backtalk._campaign.peers import peers_of
 from backtalk._campaign.random_streams import Streams
-from backtalk._campaign.rounds import Meter, Mutant, Rounds, mutants_of
+from backtalk._campaign.rounds import Meter, Mutant, Mutants, Rounds
 from backtalk._campaign.several_clients import AddedClients
 from backtalk._campaign.supervisor import CannotRecover, Supervisor
 from backtalk._campaign.trim import Trimmer
@@ -34,6 +34,7 @@ from backtalk._search.methods.build import build_parts
 from backtalk._target.health_probe import Replies
 from backtalk._target.interface import Server
 from backtalk._target.server.shared_memory import logged_comparisons
+from backtalk._target.server.upcoming import Upcoming
 
 # Hit counts and transitions are found all the time, and mostly lead nowhere.
 _GAIN_WITHOUT_NEW_EDGES = 0.03
@@ -83,6 +84,7 @@ class Loop:
         self._link = link = peers_of(link, plan.entries, plan.role, self._corpus)
         self._next_id = self._link.first_id
         self._counters = SearchCounters(self._corpus.machine)
+        self._mutants = Mutants(self._parts, self._rounds, self._rng, self._counters)
         self._checkpointer = Checkpointer(self._parts.persistent)
 
         given = [entry for entry in plan.entries if entry.parent is None]
@@ -149,11 +151,11 @@ class Loop:
         self._change_stream_when_due()
         deadline = min(self._deadline.at, monotonic() + seconds)
         self._counters.selected(choice.state)
-        count, began = self._rounds.begin(choice.start), self._meter.read()
-        for mutant in mutants_of(self._parts, choice, count, self._rng, self._counters):
-            outcome = self._run_mutant(mutant, choice)
+        began = self._meter.read()
+        for mutant, upcoming in self._mutants.of(choice):
+            outcome = self._run_mutant(mutant, upcoming, choice)
             looks_new = self._judge(mutant, choice, outcome)
-            cost = self._meter.read() - began
+            cost = self._meter.since(began, upcoming[0])
             gain = 0.0
             if looks_new:
                 # One that is new only in its replies is not worth a run with every trap armed.
@@ -175,14 +177,14 @@ class Loop:
                 return
             began = self._meter.read()
 
-    def _run_mutant(self, mutant: Mutant, choice: Choice) -> Outcome:
+    def _run_mutant(self, mutant: Mutant, upcoming: list[Upcoming], choice: Choice) -> Outcome:
         if not (process := self._server.process):
             return self._run_or_probe(mutant, choice)
-        process.may_skip_teardown = True
+        process.upcoming, process.may_skip_teardown = upcoming, not upcoming[0].has_teardown
         try:
             return self._run_or_probe(mutant, choice)
         finally:
-            process.may_skip_teardown = False
+            process.upcoming, process.may_skip_teardown = (), False
 
     def _run_or_probe(self, mutant: Mutant, choice: Choice) -> Outcome:
         case, expected = mutant.case, choice.seed.replies[: choice.start + 1]

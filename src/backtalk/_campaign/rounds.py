@@ -11,6 +11,7 @@ from backtalk._model.outcome import Outcome
 from backtalk._model.roles import PROBE, Choice
 from backtalk._search.feedback.statistics import SearchCounters
 from backtalk._search.methods.build import Parts
+from backtalk._target.server.upcoming import Upcoming, upcoming_of
 
 # The unit is an empty case. These are about the proportions of the times on real servers.
 _STEP_WORK, _BYTE_WORK, _SNAPSHOT_WORK, _PREFIX_STEP_WORK = 0.3, 1 / 8192, 6.0, 0.6
@@ -22,7 +23,8 @@ _SMOOTHING, _OUTLIER = 0.05, 4
 # A filter that lets next to nothing through must not hold the campaign at one choice.
 _MAX_DROPPED_PER_EXEC = 32
 # Each case leaves the processor's caches cold, and a mutant then takes four times as long to make.
-_BATCH = 16
+# But none in a batch can use what is learned from the others.
+_FIRST_BATCH, _LARGEST_BATCH = 16, 32
 
 
 class Meter:
@@ -35,6 +37,10 @@ class Meter:
 
     def read(self) -> float:
         return perf_counter() if self._by_clock else self._work
+
+    def since(self, began: float, played: Upcoming) -> float:
+        """The cost of a mutant, some of which may have come before its turn."""
+        return max(0, self.read() - began + (played.ahead_s if self._by_clock else 0))
 
     def count(self, case: Case, prefix: int, outcome: Outcome) -> None:
         if self._by_clock:
@@ -77,6 +83,12 @@ class Rounds:
         self._cases = 0
         return _MOST_CASES if self._by_cost else _USUAL_CASES + _CASES_PER_PREFIX_STEP * prefix
 
+    def batch_size(self) -> int:
+        """About as many cases as the round has left, as those that come too late are wasted."""
+        if not (self._by_cost and self._cases and self._case.value):
+            return _FIRST_BATCH
+        return max(1, min(_LARGEST_BATCH, int(self._budget / self._case.value)))
+
     def bounded(self, cost: float) -> float:
         """A timeout, or a restart, must not count against a mutation for long."""
         return min(cost, _USUAL_CASES * self._case.value or cost)
@@ -97,31 +109,55 @@ class Mutant(NamedTuple):
     mutation: str
 
 
-def mutants_of(
-    parts: Parts, choice: Choice, count: int, rng: Random, counters: SearchCounters
-) -> Iterator[Mutant]:
-    """At least `count` mutants, unless a filter drops nearly all."""
-    # Most edits cut a case short, and some servers answer only once the client has finished.
-    half_closes = ends_half_closed(choice.seed.case)
+class Mutants:
+    """Makes the mutants of each round, a batch at a time."""
 
-    def mutant() -> Mutant:
-        case, mutation = parts.mutator.mutate(choice, rng), parts.mutator.last_mutation
-        return Mutant(half_closed(case) if half_closes and mutation != PROBE else case, mutation)
+    def __init__(self, parts: Parts, rounds: Rounds, rng: Random, counters: SearchCounters) -> None:
+        self._parts, self._rounds, self._rng, self._counters = parts, rounds, rng, counters
+        self._made = 0
 
-    if parts.filter is None:
-        for made in range(0, count, _BATCH):
-            yield from [mutant() for _ in range(min(_BATCH, count - made))]
-        return
-    made = passed = 0
-    while passed < count and made < count * _MAX_DROPPED_PER_EXEC:
-        began = perf_counter_ns()
-        batch = [mutant() for _ in range(parts.filter.batch_size)]
-        ready = perf_counter_ns()
-        selected = parts.filter.select(choice, [each.case for each in batch], rng)
-        filtering_ns = perf_counter_ns() - ready
-        wasted_ns = (ready - began) * (len(batch) - len(selected)) // len(batch)
-        counters.filtered(
-            {"filtering_us": filtering_ns // 1000, "making_dropped_us": wasted_ns // 1000}
-        )
-        made, passed = made + len(batch), passed + len(selected)
-        yield from (batch[index] for index in selected)
+    def of(self, choice: Choice) -> Iterator[tuple[Mutant, list[Upcoming]]]:
+        """Each mutant of a round, with what is upcoming from it on."""
+        count = self._rounds.begin(choice.start)
+        batches = self._filtered if self._parts.filter else self._unfiltered
+        for batch in batches(choice, count):
+            upcoming = upcoming_of([each.case for each in batch], self._made)
+            self._made += len(batch)
+            for mutant, each in zip(batch, upcoming, strict=True):
+                each.is_tried = mutant.mutation == PROBE  # its comparisons are logged
+            for index, mutant in enumerate(batch):
+                yield mutant, upcoming[index:]
+
+    def _make(self, choice: Choice, count: int) -> list[Mutant]:
+        mutator, rng = self._parts.mutator, self._rng
+        mutants = [Mutant(mutator.mutate(choice, rng), mutator.last_mutation) for _ in range(count)]
+        # Most edits cut a case short, and some servers answer only once the client has finished.
+        if ends_half_closed(choice.seed.case):
+            return [Mutant(c if name == PROBE else half_closed(c), name) for c, name in mutants]
+        return mutants
+
+    def _unfiltered(self, choice: Choice, count: int) -> Iterator[list[Mutant]]:
+        while count:
+            size = min(count, self._rounds.batch_size())
+            count -= size
+            yield self._make(choice, size)
+
+    def _filtered(self, choice: Choice, count: int) -> Iterator[list[Mutant]]:
+        """At least `count` mutants, unless the filter drops nearly all."""
+        made = passed = 0
+        while (
+            (judge := self._parts.filter)
+            and passed < count
+            and made < count * _MAX_DROPPED_PER_EXEC
+        ):
+            began = perf_counter_ns()
+            batch = self._make(choice, judge.batch_size)
+            ready = perf_counter_ns()
+            selected = judge.select(choice, [each.case for each in batch], self._rng)
+            filtering_ns = perf_counter_ns() - ready
+            wasted_ns = (ready - began) * (len(batch) - len(selected)) // len(batch)
+            self._counters.filtered(
+                {"filtering_us": filtering_ns // 1000, "making_dropped_us": wasted_ns // 1000}
+            )
+            made, passed = made + len(batch), passed + len(selected)
+            yield [batch[index] for index in selected]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import NamedTuple, Self
 
@@ -178,10 +178,14 @@ class Outcome:
     """Each is a finding of its own."""
     has_teardown: bool = True
     """If not, the server was reset before it saw the client leave, and some edges are missing."""
+    _path: list[State] | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def path(self) -> list[State]:
-        return [state for exchange in self.exchanges for state in exchange.states]
+        """Made once, as several parts of the search read it after each case."""
+        if self._path is None:
+            self._path = [state for exchange in self.exchanges for state in exchange.states]
+        return self._path
 
     @property
     def steps_run(self) -> int:

@@ -31,4 +31,5 @@ def client_library() -> ctypes.PyDLL:
     library = ctypes.PyDLL(str(installed_file("libbacktalk-client.so")))
     library.exchange.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t]
     library.exchange.restype = ctypes.c_long
+    library.play_batch.argtypes = [ctypes.c_void_p]
     return library

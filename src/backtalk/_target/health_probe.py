@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from backtalk._model.case import Case
@@ -23,6 +24,7 @@ _UNIFORM_CASES = 16
 _LONGEST_GAP_IF_ODD, _LONGEST_GAP = 64, 500
 # A forked server seldom wedges, and each probe costs it two snapshots.
 _LONGER_IF_FORKED = 4
+_STATES = attrgetter("states")
 
 Replies = Sequence[tuple[State, ...]]
 
@@ -67,11 +69,11 @@ class ProbeSchedule:
     def is_due_after(self, outcome: Outcome, expected: Replies) -> bool:
         """`expected` are the replies that the case's first steps have had before."""
         exchanges = outcome.exchanges
-        states = {state for each in exchanges for state in each.states}
+        states = set(outcome.path)
         self._alike = self._alike + 1 if states == self._states else 0
         self._states = states
         self._cases += 1
-        is_strange = [each.states for each in exchanges[: len(expected)]] != list(expected)
+        is_strange = tuple(map(_STATES, exchanges[: len(expected)])) != tuple(expected)
         if is_strange or self._alike >= _UNIFORM_CASES or not exchanges:
             if self._cases < self._gap_if_odd:
                 return False

@@ -5,8 +5,17 @@ import pytest
 from backtalk._model.events import Entry
 from backtalk._model.outcome import Ending, Verdict
 from backtalk._target.executors.auto import AutoExecutor
-from backtalk._target.executors.snapshot import TEARDOWN_EVERY
-from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
+from backtalk._target.server.upcoming import TEARDOWN_EVERY
+from tests.support import (
+    PROGRAMS,
+    case,
+    compile_program,
+    in_worker,
+    replies,
+    run_as_mutants,
+    run_cases,
+    target_for,
+)
 from tests.support.kernel import needs_tracking
 
 pytestmark = [pytest.mark.live, pytest.mark.both_users]
@@ -14,7 +23,7 @@ pytestmark = [pytest.mark.live, pytest.mark.both_users]
 UNDONE = ["SCATTER", "REPLACE", "DISCARD", "TRIM", "WRITE", "READ_INTO", "GROW"]
 UNDONE += ["MAP", "COMMIT", "THREAD"]
 UNDONE += ["OPEN", "CLOSE", "CLOEXEC", "CHDIR", "CHROOT", "UMASK"]
-UNDONE += ["IGNORE", "BLOCK", "PEND", "ALARM", "EXIT", "VANISH", "END_THREAD"]
+UNDONE += ["IGNORE", "RAW_ACT", "BLOCK", "PEND", "ALARM", "EXIT", "VANISH", "END_THREAD"]
 LASTING = ["UNMAP", "PROTECT", "LASTING_THREAD", "FORK", "TIMER"]
 LASTING += ["LIMIT", "NICE", "SETSID", "PRCTL", "SWEEP"]
 LOOK = case("PID", "STATE")
@@ -54,7 +63,7 @@ def test_most_mutants_keep_their_connection_and_find_it_as_it_was(meddling, tmp_
         *(replies(each)[0].split(maxsplit=2)[1:] for each in outcomes), strict=True
     )
     assert [each.has_teardown for each in outcomes] == ([False] * (TEARDOWN_EVERY - 1) + [True]) * 2
-    assert len(set(ports[:TEARDOWN_EVERY])) == len(set(ports[TEARDOWN_EVERY:])) == 1
+    assert len(set(ports[: TEARDOWN_EVERY - 1])) == len(set(ports[TEARDOWN_EVERY:])) == 1
     assert ports[0] != ports[-1]
     assert len(set(options)) == 1
 
@@ -95,7 +104,7 @@ def test_a_crash_that_only_a_rewound_child_has_is_no_crash(meddling, tmp_path):
 def _choose(server, seed):
     notices = []
     executor = AutoExecutor(server, [Entry(1, seed)], notices.append)
-    paths = [executor.run(seed).path for _ in range(4)]
+    paths = [each.path for each in run_as_mutants(server, executor, [seed] * 4, 0)]
     return executor.name, [notice.text for notice in notices], paths
 
 
@@ -103,3 +112,9 @@ def test_auto_forks_where_rewinding_disagrees_with_restart(meddling, tmp_path):
     name, notices, paths = in_worker(target_for(meddling, tmp_path), _choose, case("UNKNOWN"))
     assert (name, paths) == ("snapshot", [["220", "200"]] * 4)
     assert [text.partition(",")[0] for text in notices] == ["Forking for each case"]
+
+
+def test_auto_takes_the_plain_path_where_the_fast_one_disagrees(meddling, tmp_path):
+    name, notices, paths = in_worker(target_for(meddling, tmp_path), _choose, case("MARK"))
+    assert (name, paths) == ("snapshot", [["220", "200"]] * 4)
+    assert [text.partition(",")[0] for text in notices] == ["Making a new connection for each case"]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from backtalk._model.case import Case, Send
 from backtalk._model.events import Count, Topic
@@ -17,8 +17,9 @@ class SearchCounters:
         self._machine = machine
         self.mutants = self.invalid = 0
         self._counts: Counter[Count] = Counter()
-        # Few are distinct, so they are taken apart only when they are reported.
-        self._runs: Counter[tuple[tuple[State, ...], str, bool]] = Counter()
+        # These are counted only when they are reported, which takes fewer steps in Python.
+        self._paths: list[list[State]] = []
+        self._runs: list[tuple[str, bool]] = []
 
     def _add(self, topic: Topic, name: str, figure: str, number: int = 1) -> None:
         self._counts[Count(topic, (name,), figure)] += number
@@ -33,7 +34,8 @@ class SearchCounters:
     def ran(self, mutation: str, outcome: Outcome, valid: bool) -> None:
         self.mutants += 1
         self.invalid += not valid
-        self._runs[tuple(outcome.path), mutation, valid] += 1
+        self._paths.append(outcome.path)
+        self._runs.append((mutation, valid))
 
     def found(self, state: State, mutation: str) -> None:
         self._add(Topic.STATE, state, "finds")
@@ -41,14 +43,17 @@ class SearchCounters:
 
     def take(self) -> Counter[Count]:
         """All since the last call. Only the corpus's states count, which bounds their number."""
-        for (path, mutation, valid), runs in self._runs.items():
+        for (mutation, valid), runs in Counter(self._runs).items():
             self._add(Topic.MUTATION, mutation, "execs", runs)
             self._add(Topic.MUTATION, mutation, "invalid", runs * (not valid))
-            for state in filter(self._machine.has_state, set(path)):
+        for state, runs in Counter(chain.from_iterable(map(set, self._paths))).items():
+            if self._machine.has_state(state):
                 self._add(Topic.STATE, state, "visits", runs)
-            for pair in filter(self._machine.has_transition, set(pairwise((START, *path)))):
+        pairs = (set(pairwise((START, *path))) for path in self._paths)
+        for pair, runs in Counter(chain.from_iterable(pairs)).items():
+            if self._machine.has_transition(pair):
                 self._counts[Count(Topic.TRANSITION, pair, "visits")] += runs
-        counts, self._counts, self._runs = self._counts, Counter(), Counter()
+        counts, self._counts, self._runs, self._paths = self._counts, Counter(), [], []
         return +counts
 
 
@@ -62,11 +67,12 @@ def mutated_steps(choice: Choice, case: Case) -> list[int]:
 
 def is_valid(protocol: Protocol, choice: Choice, case: Case, outcome: Outcome) -> bool:
     """Every mutated request that was sent got a reply, and no reply refused it."""
-    mutated = mutated_steps(choice, case)
-    if mutated and mutated[0] >= outcome.steps_run:
+    start, steps_run = choice.start, outcome.steps_run
+    mutated = [start] if len(case) == start + 1 else mutated_steps(choice, case)
+    if mutated and mutated[0] >= steps_run:
         return False
     for index in mutated:
-        if index >= outcome.steps_run:
+        if index >= steps_run:
             break
         states = outcome.exchanges[index + 1].states
         if not (all(map(protocol.accepts, states)) if states else type(case[index]) is not Send):

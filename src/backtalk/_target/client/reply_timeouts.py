@@ -47,12 +47,20 @@ class Silences:
                 self._kinds = {key: each for key, each in self._kinds.items() if each.deadline_s}
             kind = self._kinds[request] = _Kind()
         kind.silences += 1
-        share = _SHARE_IF_NEW if kind.silences == 1 else _SHARE_IF_RECURRING
-        if kind.silences < kind.next_check or not self._can_afford(share):
+        if not self._is_due(kind.silences, kind):
             return False
         kind.next_check = _GAP_FACTOR * kind.silences
         self._spent_s += _LEAST_COST_S
         return True
+
+    def would_wait(self, request: Hashable) -> bool:
+        """At the next silence."""
+        kind = self._kinds.get(request) or _Kind()
+        return bool(kind.deadline_s) or self._is_due(kind.silences + 1, kind)
+
+    def _is_due(self, silence: int, kind: _Kind) -> bool:
+        share = _SHARE_IF_NEW if silence == 1 else _SHARE_IF_RECURRING
+        return silence >= kind.next_check and self._can_afford(share)
 
     def deadline_s(self, request: Hashable, at_any_cost: bool) -> float:
         """0 unless this kind has been answered late."""
@@ -92,6 +100,12 @@ class ReplyTimeout:
             self.pauses_ms |= ended
         elif self.is_learning:
             self._latest_reply_s = max(self._latest_reply_s, after_s)
+
+    def lets_pass(self, request: Hashable) -> bool:
+        """Count a silence that nobody has waited out. False, and no count, if one should have."""
+        if self.wait_s or self.pauses_ms or self.silences.would_wait(request):
+            return False
+        return not self.silences.is_to_check(request)
 
     def note_silence(self) -> None:
         """Some requests are never answered, and must not each cost the longest wait."""

@@ -71,6 +71,10 @@ class SideChannel:
     def listening_at(self) -> list[Listen]:
         return [request for request, _ in self._listeners.values()]
 
+    @property
+    def listener_fds(self) -> Iterable[int]:
+        return self._listeners.keys()
+
     def open(self, requests: Iterable[Listen | Dial]) -> None:
         for request in requests:
             if not 0 < request.port < 1 << 16:

@@ -11,6 +11,7 @@ from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._model.roles import Executor
 from backtalk._model.settings.target import ExecutorKind
 from backtalk._target.executors.costs import Costs
+from backtalk._target.executors.fast_path import fast_path_objection
 from backtalk._target.executors.fork import ForkExecutor
 from backtalk._target.executors.fork_server import CannotFork
 from backtalk._target.executors.reconnect import ReconnectExecutor
@@ -20,7 +21,7 @@ from backtalk._target.executors.validate import Agreement, behaviour
 from backtalk._target.server.process import ServerProcess
 
 _MAX_FAILED_RECHECKS = 3
-_RECHECK_EVERY = 20_000
+_RECHECK_EVERY = 50_000
 _MAX_CHECKED_PREFIXES = 50_000
 # `reconnect` lets one case affect the next, which a small gain does not make up for.
 _FAST_ENOUGH_S, _LEAST_GAIN = 0.001, 1.2
@@ -177,10 +178,20 @@ class AutoExecutor:
             del objections[list(ahead).index(True) :]
         for objection in objections:
             self._reject(objection)
-        if self.forks_server and self._reconnect in self._candidates:
-            # A later case finds out anew, if it is the forks that have failed.
-            with suppress(CannotFork):
+        # A later case finds out anew, if it is the forks that have failed.
+        with suppress(CannotFork):
+            self._check_fast_path()
+            if self.forks_server and self._reconnect in self._candidates:
                 self._reconnect_if_faster()
+
+    def _check_fast_path(self) -> None:
+        snapshot, cases = self._snapshot, self._agreement.harmless_cases
+        if not (self._candidates[0] is snapshot and snapshot.is_fast):
+            return
+        if objection := fast_path_objection(self._server, snapshot, cases):
+            snapshot.is_fast = False
+            text = "Making a new connection for each case, because on one that is kept"
+            self._notify(Notice(f"{text} {objection}."))
 
     def _reconnect_if_faster(self) -> None:
         """No other can be: `fork` saves nothing over `snapshot`, nor `restart` over any."""
@@ -214,6 +225,9 @@ class AutoExecutor:
             self._notify(
                 Notice(f"{text} Leave --executor out to get one that agrees.", warning=True)
             )
+        else:
+            with suppress(CannotFork):
+                self._check_fast_path()
 
     def _unusable(self, reason: CannotFork) -> SetupError:
         return SetupError(

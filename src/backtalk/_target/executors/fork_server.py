@@ -11,6 +11,7 @@ import stat
 import struct
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from backtalk._target.sandbox import libc
 from backtalk._target.server.environment import PRELOAD_SIGNAL
@@ -40,6 +41,15 @@ _WRITABLE_SHARED_MAP = re.compile(r"^(\w+)-(\w+) .w.s \S+ \S+ (\d+) *(.*)", re.M
 _ANSWER_TIMEOUT = struct.pack("ll", 10, 0)
 
 
+class RestingChild(NamedTuple):
+    """What it takes to run cases on it."""
+
+    id: int
+    call_fd: int
+    channel: int
+    end_signals: bytes
+
+
 class Rewinding:
     """Follows a child that rewinds itself after a case, and then rests until the next one."""
 
@@ -48,7 +58,7 @@ class Rewinding:
         self._is_resting = ctypes.c_int32.from_buffer(server.memory.control, Control.resting.offset)
         self._child: Task | None = None
         self._credit = _MAX_CREDIT
-        self._end_signals = [libc.signal_info(PRELOAD_SIGNAL, n, (_END_CASE, 0)) for n in (0, 1)]
+        self.end_signals = [libc.signal_info(PRELOAD_SIGNAL, n, (_END_CASE, 0)) for n in (0, 1)]
 
     @property
     def is_worthwhile(self) -> bool:
@@ -63,8 +73,16 @@ class Rewinding:
     def has_kept_connection(self) -> bool:
         return self._is_resting.value == _RESTING_WITH_CONNECTION
 
+    @property
+    def resting_child(self) -> Task | None:
+        """Between two cases."""
+        return self._child if self._is_resting and self.is_worthwhile else None
+
     def before_order(self, may_rewind: bool) -> None:
         self._is_resting.value = 0
+        self.wake(may_rewind)
+
+    def wake(self, may_rewind: bool) -> None:
         if child := self._child:
             self._tasks.take_from_parked(child)
             if not may_rewind:
@@ -95,7 +113,7 @@ class Rewinding:
 
     def _end_case(self, child: Task, keeps_connection: bool) -> None:
         libc.send_signal_info(
-            child.id, child.id, PRELOAD_SIGNAL, self._end_signals[keeps_connection]
+            child.id, child.id, PRELOAD_SIGNAL, self.end_signals[keeps_connection]
         )
         os.sched_yield()
         if child.is_resting:
@@ -152,7 +170,7 @@ class ForkServer:
         self.listener = listener
         self._owns_listener = listener is None
         self._rewinding = Rewinding(server)
-        self._is_main = server.service.is_main and server.service.process == waiter.process
+        self.is_main = server.service.is_main and server.service.process == waiter.process
         self._child = 0
         try:
             _check_forkable(waiter)
@@ -240,7 +258,7 @@ class ForkServer:
         if child not in self._server.tasks.watched:
             self._server.tasks.discover()
         self._rewinding.follow(child if may_rewind else None)
-        self._server.service.follow(child, self._is_main)
+        self._server.service.follow(child, self.is_main)
         self._child = child
 
     def go_on(self) -> None:
@@ -252,8 +270,24 @@ class ForkServer:
             self._channel.send(_GO_ON)
         except OSError:
             raise ServerLost("the parked server has ended") from None
+        self._follow_child()
+
+    def resting_child(self) -> RestingChild | None:
+        """None unless it needs nothing but an order for each case."""
+        child = self._rewinding.resting_child
+        if child is None or self._unlinked_files or (call_fd := child.call_fd()) is None:
+            return None
+        end_signals = b"".join(self._rewinding.end_signals)
+        return RestingChild(child.id, call_fd, self._channel.fileno(), end_signals)
+
+    def take_over(self) -> None:
+        """In place of `fork`, for a case that a batch has begun on the resting child."""
+        self._rewinding.wake(may_rewind=True)
+        self._follow_child()
+
+    def _follow_child(self) -> None:
         self._rewinding.follow(self._child)
-        self._server.service.follow(self._child, self._is_main)
+        self._server.service.follow(self._child, self.is_main)
 
     def end_child(self, is_healthy: bool = False, keeps_connection: bool = False) -> bool:
         """True if the child has been rewound under its connection, and can `go_on`."""

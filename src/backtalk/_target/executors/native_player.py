@@ -12,21 +12,29 @@ from backtalk._native import client_library
 from backtalk._target.client.client import Bookmark
 from backtalk._target.client.connection import READ_BYTES
 from backtalk._target.executors.local_player import LocalPlayer
+from backtalk._target.executors.scripts import Diverged
 from backtalk._target.server.process import ServerProcess
 
 _HAS_MORE, _CUT_SHORT, _FLAG_BITS = 1, 2, 2
 _MAX_WAKINGS = 8
 
 
-class Wire(ctypes.Structure):
+class Look(ctypes.Structure):
     _fields_ = (
         ("call_fd", ctypes.c_int32),
         ("last_id_fd", ctypes.c_int32),
-        ("output_fd", ctypes.c_int32),
-        ("is_tcp", ctypes.c_int32),
-        ("sent", ctypes.c_int64),
         ("call", ctypes.c_char * 256),
         ("last_id", ctypes.c_char * 64),
+    )
+
+
+class Wire(ctypes.Structure):
+    _anonymous_ = ("look",)
+    _fields_ = (
+        ("look", Look),
+        ("output_fd", ctypes.c_int32),
+        ("is_tcp", ctypes.c_int32),
+        ("sent", ctypes.c_uint64),
         ("reply", ctypes.c_char * READ_BYTES),
     )
 
@@ -45,8 +53,18 @@ class NativePlayer(LocalPlayer):
         self._wire, self._wire_address, self._reply = _only_wire()
         self._wire.last_id_fd, self._wire.output_fd = server.tasks.last_id_fd, server.output.fd
         self._wire.is_tcp = bool(server.addresses[0].port)
+        self.under_way: tuple[bytes, bytes] | None = None
+        """The next request, if a batch has sent it already, with what it has read of the reply."""
 
     def _send(self, data: bytes) -> bytes:
+        if self.under_way:
+            (request, reply), self.under_way = self.under_way, None
+            if data != request:
+                raise Diverged(self.client.exchanges[-1].label, is_in_next=True)
+            if reply:
+                self.client.take_reply(reply)
+            super()._await_reply()
+            return data
         if self.client.has_datagrams or (sent := self._send_and_await(data)) is None:
             return super()._send(data)
         if sent == len(data):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from backtalk._model.case import Case, has_several_connections
 from backtalk._model.outcome import OK, Ending, Features, Outcome, State, Verdict
 from backtalk._target.client.client import Bookmark
+from backtalk._target.executors.ahead import Ahead
 from backtalk._target.executors.fork import ForkExecutor, as_part_of_server
 from backtalk._target.executors.fork_server import CannotFork, ForkServer
 from backtalk._target.executors.local_player import LocalPlayer
@@ -15,11 +16,9 @@ from backtalk._target.server.process import ServerLost
 
 _MAX_ENDINGS = 64
 _MAX_REAL_FAULTS = 10_000
-TEARDOWN_EVERY = 15
-"""Of the cases that may skip the server's teardown, one in so many has it all the same."""
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class _Snapshot:
     length: int
     bookmark: Bookmark
@@ -30,9 +29,43 @@ class _Snapshot:
     fork_point: ForkServer
     player: LocalPlayer
     """Kept open, so that no later connection gets the port that the parked server still has."""
-    has_master: bool
+    has_frozen_parts: bool
     is_whole: bool
     """Each child is a whole server. Otherwise it serves one connection, and takes no other."""
+    suits_batches: bool
+    staying: LocalPlayer | None = None
+    """The player whose connection the resting child has kept."""
+
+    def finish(self, player: LocalPlayer, steps: Case, may_stay: bool) -> Outcome:
+        """Play the rest of a case, and end it."""
+        try:
+            player.play(steps)
+            if may_stay and (features := player.stay()) is not None:
+                return self._end_without_teardown(player, features)
+            features = player.hang_up(self.cleanup)
+        except BaseException:
+            player.close()
+            raise
+        self.parked.end_child(player.is_healthy)
+        return as_part_of_server(player.outcome(features), self.has_frozen_parts)
+
+    def _end_without_teardown(self, player: LocalPlayer, features: Features) -> Outcome:
+        is_kept = self.parked.end_child(is_healthy=True, keeps_connection=True)
+        outcome = player.outcome(features)
+        outcome.has_teardown = False
+        client = player.client
+        client.side.close(sparing=self.bookmark.listening_at)
+        # A timer may have made the server send more, just before it was stopped.
+        if is_kept and outcome.verdict is OK and not client.poller.poll(0):
+            self.staying = player
+        else:
+            player.close()
+        return outcome
+
+    def close_kept_connection(self) -> None:
+        if player := self.staying:
+            self.staying = None
+            player.close()
 
 
 class SnapshotExecutor:
@@ -53,13 +86,9 @@ class SnapshotExecutor:
         self._endings: dict[tuple[str, tuple[State, ...]], Ending] = {}
         self._real_faults: set[int] = set()
         self.rewinds = self._server.target.rewind and not self._server.target.detect_leaks
-        self.is_native = EXACT_IS_FAST
-        """Sending, waiting and reading are done in C."""
-        self.keeps_connection = True
-        """A child that `rewinds` does so under its connection, if it may skip its teardown."""
-        self._staying: LocalPlayer | None = None
-        """The player whose connection the resting child has kept."""
-        self._cases_since_teardown = 0
+        self.is_fast = True
+        """Otherwise each case takes the plain path: a new connection, and every step in Python."""
+        self.ahead: Ahead | None = None
         self._takes_no_clients: Case | None = None
         """The last prefix whose snapshot could not serve a case with several connections."""
         self.cases_resumed = 0
@@ -96,7 +125,7 @@ class SnapshotExecutor:
         return self._fork.run(case)
 
     def _resume(self, snapshot: _Snapshot, case: Case) -> Outcome:
-        outcome = self._play(snapshot, case, self.rewinds)
+        outcome = self._play_in_batch(snapshot, case) or self._play(snapshot, case, self.rewinds)
         self.cases_resumed += 1
         if outcome.verdict is OK or not self.rewinds:
             return outcome
@@ -121,34 +150,35 @@ class SnapshotExecutor:
                 outcome.ending = Ending.CLOSED
         return outcome
 
-    def _play(self, snapshot: _Snapshot, case: Case, may_rewind: bool) -> Outcome:
-        may_stay = may_rewind and self._server.may_skip_teardown and self.keeps_connection
-        player = self._begin(snapshot, may_rewind, may_stay)
-        self._cases_since_teardown += may_stay
-        try:
-            player.play(case[snapshot.length :])
-            if may_stay and self._cases_since_teardown < TEARDOWN_EVERY:
-                if (features := player.stay()) is not None:
-                    return self._end_without_teardown(snapshot, player, features)
-            elif may_stay:
-                self._cases_since_teardown = 0
-            features = player.hang_up(snapshot.cleanup)
-        except BaseException:
-            player.close()
-            raise
-        snapshot.parked.end_child(player.is_healthy)
-        has_frozen_parts = snapshot.has_master or self._fork.has_helpers
-        return as_part_of_server(player.outcome(features), has_frozen_parts)
+    def _play_in_batch(self, snapshot: _Snapshot, case: Case) -> Outcome | None:
+        """None if the case is not an upcoming one, or does not suit a batch."""
+        server = self._server
+        if not (upcoming := server.upcoming) or (first := upcoming[0]).case is not case:
+            return None
+        is_on = snapshot.suits_batches and self.is_fast and self.rewinds
+        if not first.is_tried and is_on and snapshot.parked.resting_child():
+            self.ahead = self.ahead or Ahead(server)
+            self.ahead.play(snapshot, upcoming)
+        outcome, first.outcome = first.outcome, None
+        if outcome:
+            server.service.recall(first.worker_status)
+        return outcome
 
-    def _begin(self, snapshot: _Snapshot, may_rewind: bool, may_stay: bool) -> LocalPlayer:
+    def _play(self, snapshot: _Snapshot, case: Case, may_rewind: bool) -> Outcome:
+        may_stay = may_rewind and self._server.may_skip_teardown and self.is_fast
+        player = self._begin(snapshot, may_rewind)
+        return snapshot.finish(player, case[snapshot.length :], may_stay)
+
+    def _begin(self, snapshot: _Snapshot, may_rewind: bool) -> LocalPlayer:
         self._server.memory.reset(snapshot.counts)
-        if may_stay and (player := self._staying):
+        is_fast = self.is_fast and may_rewind == self.rewinds
+        if is_fast and (player := snapshot.staying):
             player.return_to(snapshot.bookmark)
             snapshot.parked.go_on()
-            self._staying = None
+            snapshot.staying = None
             return player
-        self._close_kept_connection()
-        kind = NativePlayer if self.is_native and may_rewind == self.rewinds else LocalPlayer
+        snapshot.close_kept_connection()
+        kind = NativePlayer if is_fast and EXACT_IS_FAST else LocalPlayer
         player = kind(self._server, snapshot.bookmark)
         try:
             snapshot.parked.fork(_stream_port(player), may_rewind)
@@ -156,26 +186,6 @@ class SnapshotExecutor:
             player.close()
             raise
         return player
-
-    def _end_without_teardown(
-        self, snapshot: _Snapshot, player: LocalPlayer, features: Features
-    ) -> Outcome:
-        is_kept = snapshot.parked.end_child(is_healthy=True, keeps_connection=True)
-        outcome = player.outcome(features)
-        outcome.has_teardown = False
-        client = player.client
-        client.side.close(sparing=snapshot.bookmark.listening_at)
-        # A timer may have made the server send more, just before it was stopped.
-        if is_kept and outcome.verdict is OK and not client.poller.poll(0):
-            self._staying = player
-        else:
-            player.close()
-        return outcome
-
-    def _close_kept_connection(self) -> None:
-        if player := self._staying:
-            self._staying = None
-            player.close()
 
     def _take(self, prefix: Case) -> _Snapshot | None:
         """Snapshot after the prefix, or after as much of it as leaves only the connection open."""
@@ -221,7 +231,7 @@ class SnapshotExecutor:
         if server.failures.judge(so_far).verdict is not Verdict.OK:
             raise CannotFork("the server fails before the point at which it would be forked")
         has_master = len(server.tasks.processes()) > 1
-        counts = server.memory.counts(), (has_master and self._master_cleanup) or b""
+        counts = server.memory.counts()
         listener = fork_point.listener if _stream_port(player) else None
         parked = ForkServer(server, self._fork.fork_socket, waiter, listener)
         parked.hold()
@@ -230,8 +240,19 @@ class SnapshotExecutor:
         if listener is None:
             player.close()
         server.output.take()
+        is_plain = not (bookmark.tunnel or server.protocol.encrypts or server.protocol.is_in_tls)
+        is_tcp = listener is not None and bookmark.is_open and not server.addresses[0].path
         return _Snapshot(
-            length, bookmark, *counts, parked, fork_point, player, has_master, is_whole
+            length=length,
+            bookmark=bookmark,
+            counts=counts,
+            cleanup=(has_master and self._master_cleanup) or b"",
+            parked=parked,
+            fork_point=fork_point,
+            player=player,
+            has_frozen_parts=has_master or self._fork.has_helpers,
+            is_whole=is_whole,
+            suits_batches=EXACT_IS_FAST and is_plain and is_tcp and not server.polling,
         )
 
     def _find_waiter(self, player: LocalPlayer) -> Waiter | None:
@@ -268,9 +289,11 @@ class SnapshotExecutor:
         if snapshot:
             self._end(snapshot.player, snapshot.fork_point)
             snapshot.parked.close()
-        self._close_kept_connection()
+            snapshot.close_kept_connection()
 
     def stop(self) -> None:
+        if self.ahead:
+            self.ahead.forget_server()
         self._drop()
         self._fork.stop()
 

@@ -47,16 +47,25 @@ class ChangeLog:
         self._root = f"/proc/self/fd/{root_fd}/"
         self._paths: dict[int, set[str]] = {}
         self._decoded: dict[bytes, dict[str, bool]] = {}
-        self._fd = _within_limits(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self.fd = _within_limits(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
         self._poller = select.poll()
-        self._poller.register(self._fd, select.POLLIN)
+        self._poller.register(self.fd, select.POLLIN)
         self._events = b""
 
     def watch(self, path: str, is_folder: bool) -> None:
         events = _FOLDER_EVENTS if is_folder else _FILE_EVENTS
-        watch = libc.inotify_add_watch(self._fd, os.fsencode(self._root + path), events)
+        watch = libc.inotify_add_watch(self.fd, os.fsencode(self._root + path), events)
         self._paths.setdefault(_within_limits(watch), set()).add(path)
         self._decoded.clear()
+
+    def watch_of(self, path: str) -> int:
+        """-1 unless one watch has this path, and no other."""
+        watches = [watch for watch, paths in self._paths.items() if path in paths]
+        return watches[0] if len(watches) == 1 and len(self._paths[watches[0]]) == 1 else -1
+
+    def add(self, events: bytes) -> None:
+        """Those that someone else has read from `fd`."""
+        self._events += events
 
     def take(self) -> Mapping[str, bool]:
         touched, self._events = self.peek(), b""
@@ -67,7 +76,7 @@ class ChangeLog:
         events = self._events
         # Asking first is quicker than the exception of a read that finds nothing.
         while self._poller.poll(0):
-            events += (chunk := os.read(self._fd, _READ_BYTES))
+            events += (chunk := os.read(self.fd, _READ_BYTES))
             if len(chunk) <= _READ_BYTES - _LONGEST_EVENT_BYTES:
                 break
         self._events = events
@@ -121,10 +130,13 @@ class _Saved(NamedTuple):
     names: frozenset[str] = frozenset()
 
 
-class _Usual(NamedTuple):
+class UsualFile(NamedTuple):
+    """One that the server writes in every case, such as a scoreboard."""
+
     saved: _Saved
     fd: int
     content: bytes
+    watch: int
 
 
 @dataclass
@@ -159,6 +171,12 @@ class HostFiles:
     """Those that look empty to it, as their sockets and pipes could not be cut off."""
     unreadable: tuple[Path, ...] = ()
     """What is missing from the copy of the working directory, as the user may not read it."""
+    changes_fd = -1
+    """Can be read when a file has changed since the last `restore`."""
+    usual: UsualFile | None = None
+
+    def add_changes(self, events: bytes) -> None:
+        """Those that were read from `changes_fd`."""
 
     def cuts_off(self, path: str) -> bool:
         """Whether the host has a socket or a pipe here, which the server cannot reach."""
@@ -189,13 +207,13 @@ class ScratchFiles(HostFiles):
         self._root = scratch_fd
         self._device = os.fstat(scratch_fd).st_dev
         self._changes = ChangeLog(scratch_fd)
+        self.changes_fd = self._changes.fd
         self._backup = os.open("backup", os.O_RDWR | os.O_CREAT, 0o600, dir_fd=scratch_fd)
         self._backup_size = 0
         self._saved: dict[str, _Saved] = {}
         self._inodes: dict[str, int] = {}
         self._stack = [_Checkpoint(0)]
         self._trash_numbers = count()
-        self._usual: _Usual | None = None
         self._logs = Logs(scratch_fd, self._saved_size, self._is_copy)
         self._save(LIVE, written=True)
 
@@ -207,6 +225,9 @@ class ScratchFiles(HostFiles):
             return is_socket_or_pipe((self._host / real.relative_to("/")).stat().st_mode)
         except OSError:
             return False
+
+    def add_changes(self, events: bytes) -> None:
+        self._changes.add(events)
 
     def take_logged(self) -> Iterable[bytes]:
         touched = self._changes.peek()
@@ -255,15 +276,15 @@ class ScratchFiles(HostFiles):
         return self._restore_all(touched)
 
     def _restore_usual_file(self, path: str) -> bool:
-        """A short cut for a server that writes one file in every case, such as a scoreboard."""
         saved = self._saved.get(path)
         if not (saved and stat.S_ISREG(saved.mode) and saved.size <= _USUAL_FILE_BYTES):
             return False
-        if self._usual is None or self._usual.saved is not saved:
+        if self.usual is None or self.usual.saved is not saved:
             self._forget_usual_file()
             fd = os.open(path, os.O_WRONLY | os.O_NOFOLLOW, dir_fd=self._root)
-            self._usual = _Usual(saved, fd, os.pread(self._backup, saved.size, saved.backup_offset))
-        _, fd, content = self._usual
+            content = os.pread(self._backup, saved.size, saved.backup_offset)
+            self.usual = UsualFile(saved, fd, content, self._changes.watch_of(path))
+        _, fd, content, _ = self.usual
         status = os.fstat(fd)
         if status.st_mode != saved.mode or status.st_ino != self._inodes[path]:
             return False
@@ -275,9 +296,9 @@ class ScratchFiles(HostFiles):
         return True
 
     def _forget_usual_file(self) -> None:
-        if self._usual:
-            os.close(self._usual.fd)
-            self._usual = None
+        if self.usual:
+            os.close(self.usual.fd)
+            self.usual = None
 
     def roll_back(self, depth: int) -> bool:
         self._forget_usual_file()

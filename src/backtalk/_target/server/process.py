@@ -5,7 +5,7 @@ import resource
 import select
 import signal
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +45,7 @@ from backtalk._target.server.python_packages import own_package_paths
 from backtalk._target.server.rebuilds import Build
 from backtalk._target.server.sanitizer_reports import ReportFiles
 from backtalk._target.server.shared_memory import Refusals, SharedMemory
+from backtalk._target.server.upcoming import Upcoming
 
 FATAL_SIGNALS = frozenset(
     signal.Signals[f"SIG{name}"] for name in ("SEGV", "BUS", "ILL", "FPE", "ABRT", "TRAP", "SYS")
@@ -111,7 +112,9 @@ class ServerProcess:
         self.known_edges: KnownEdges | None = None
         """While this is set, the edges that it knows may be missing from an outcome."""
         self.may_skip_teardown = False
-        """While this is set, most cases may end before the server has seen the client leave."""
+        """While this is set, a case may end before the server has seen the client leave."""
+        self.upcoming: Sequence[Upcoming] = ()
+        """The case that is being run, and those that follow it on the same prefix."""
         self.is_untouched = False
         self.timeout_s = target.timeout_s
         self.teardown_sleep_s = _TEARDOWN_SLEEP_S
@@ -306,12 +309,12 @@ class ServerProcess:
     @contextmanager
     def all_edges(self) -> Iterator[None]:
         """Meanwhile, outcomes have all their edges, which may be slower."""
-        before = self.known_edges, self.may_skip_teardown
-        self.known_edges, self.may_skip_teardown = None, False
+        before = self.known_edges, self.may_skip_teardown, self.upcoming
+        self.known_edges, self.may_skip_teardown, self.upcoming = None, False, ()
         try:
             yield
         finally:
-            self.known_edges, self.may_skip_teardown = before
+            self.known_edges, self.may_skip_teardown, self.upcoming = before
 
     def refusals(self) -> Refusals:
         """What the sandbox has refused the server, over all its starts."""

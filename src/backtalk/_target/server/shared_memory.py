@@ -245,10 +245,10 @@ class SharedMemory:
     """
 
     def __init__(self) -> None:
-        self.id, self._address = new_segment(MAP_BYTES + ctypes.sizeof(Control), mode=0o600)
+        self.id, self.address = new_segment(MAP_BYTES + ctypes.sizeof(Control), mode=0o600)
         self.on_reset: Callable[[], None] | None = None
-        self.control = Control.from_address(self._address + MAP_BYTES)
-        self._map = memoryview((ctypes.c_char * MAP_BYTES).from_address(self._address)).cast("B")
+        self.control = Control.from_address(self.address + MAP_BYTES)
+        self._map = memoryview((ctypes.c_char * MAP_BYTES).from_address(self.address)).cast("B")
         self._crash = self.control.crash
         self._collect = map_library().collect_features
         self._usage = _Usage()
@@ -270,8 +270,8 @@ class SharedMemory:
         if self.on_reset:
             self.on_reset()
         self._map[: len(counts)] = counts
-        if (rest := self._measure() - len(counts)) > 0:
-            ctypes.memset(self._address + len(counts), 0, rest)
+        if (rest := self.used_bytes() - len(counts)) > 0:
+            ctypes.memset(self.address + len(counts), 0, rest)
         self._crash.signal = 0
         if self.control.logs_comparisons:
             self.forget_comparisons()
@@ -280,18 +280,18 @@ class SharedMemory:
         ctypes.memset(ctypes.byref(self.control.comparisons), 0, Comparisons.records.offset)
 
     def counts(self) -> bytes:
-        return ctypes.string_at(self._address, self._measure())
+        return ctypes.string_at(self.address, self.used_bytes())
 
     def add_counts(self, more: bytes) -> None:
-        map_library().add_counts(self._address, more, len(more))
+        map_library().add_counts(self.address, more, len(more))
 
     def put_back_counts(self, earlier: bytes) -> None:
         """Of all that has run since, only the edges that were not hit before still show."""
-        map_library().put_back_counts(self._address, earlier, len(earlier))
+        map_library().put_back_counts(self.address, earlier, len(earlier))
 
     def features(self) -> Features:
-        used_bytes = self._measure()
-        count = self._collect(self._address, used_bytes, self._features)
+        used_bytes = self.used_bytes()
+        count = self._collect(self.address, used_bytes, self._features)
         return self._features_view[: 4 * count].tobytes()
 
     @property
@@ -330,13 +330,13 @@ class SharedMemory:
         record = self.control.refusals
         ctypes.memset(ctypes.byref(record), 0, ctypes.sizeof(record))
 
-    def _measure(self) -> int:
+    def used_bytes(self) -> int:
         """How much of the map is in use. One cheap call tells whether that can have grown."""
         known = libc.shmctl(0, _SHM_INFO, self._usage_pointer) >= 0
         if not known or self._usage.resident_pages != self._resident_pages:
             self._resident_pages = self._usage.resident_pages
             pages = ctypes.create_string_buffer(MAP_BYTES // mmap.PAGESIZE)
-            checked(libc.mincore(ctypes.c_void_p(self._address), MAP_BYTES, pages))
+            checked(libc.mincore(ctypes.c_void_p(self.address), MAP_BYTES, pages))
             used_bytes = (pages.raw.translate(_RESIDENT).rfind(1) + 1) * mmap.PAGESIZE
             if used_bytes > self._used_bytes:
                 self._used_bytes = used_bytes

@@ -40,6 +40,11 @@ class Service:
         self._status: int | None = None
         self._has_ended = False
 
+    def recall(self, worker_status: int) -> None:
+        """For a case that was played ahead of its turn."""
+        self._status, self._has_ended = worker_status, bool(worker_status)
+        self.is_main &= not worker_status
+
     def note_exit(self, process: int, wait_status: int) -> None:
         if process == self.process:
             self._status = os.waitstatus_to_exitcode(wait_status)
