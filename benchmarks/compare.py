@@ -1,17 +1,20 @@
 """The big comparison, a part at a time: `backtalk compare` on each server, and the peers' trials.
 
-Trials are kept in FOLDER/SERVER, and parts share them. Run it again to go on, or twice at once,
-each under `taskset` on a core of its own. Servers and peers that are not at hand are left out.
+Trials are kept in FOLDER/SERVER, and parts share them. Run it again to go on. With --jobs, each
+trial has a core of its own. Servers and peers that are not at hand are left out.
 testbed/build.sh builds ProFTPD and Exim, with and without `coverage`; testbed/boofuzz.sh installs
 boofuzz.
 """
 
 import argparse
+import fcntl
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,7 +24,7 @@ if not __package__:  # run as a script
 from backtalk._model.errors import SetupError
 from backtalk._report.compare.folder import ComparisonFolder
 from benchmarks import aflnet, planted, subjects, tables
-from benchmarks.parts import OPTIONS, PARTS, Part
+from benchmarks.parts import OPTIONS, OTHER, PARTS, REAL_SERVERS, Part
 from benchmarks.peers import Peer, run_trial
 from benchmarks.spfuzz_baseline import BOOFUZZ
 from benchmarks.subjects import TITLES, Builds
@@ -35,6 +38,7 @@ class _Bench:
     server: str
     builds: Builds
     folder: ComparisonFolder
+    python: Path = Path(sys.executable)
 
     def run_peer(self, name: str, peer: Peer, number: int) -> None:
         slot = self.folder.slots(name, number, self.part.seconds)[-1]
@@ -45,32 +49,35 @@ class _Bench:
                 program = self.builds.for_aflnet or self.builds.fuzzed
                 run_trial(peer, self.builds.set_up(Path(scratch), program), self.part.seconds, slot)
 
-    def run_ours(self, names: Sequence[str], trials: int) -> None:
-        options = [f"--run={name}={self._options_of(name)}" for name in names]
-        options += [f"--until-findings={planted.FAULTS}"] * (self.server == "notes")
-        # With nothing left to it and nothing finished, `compare` would end in an error.
-        if any(self._is_open(name, trials) for name in names):
-            self._compare(names, f"--trials={trials}", *options)
-
-    def _is_open(self, name: str, number: int) -> bool:
+    def run_backtalk(self, name: str, number: int) -> None:
+        """A lock of our own, as `compare` ends in an error if another takes its only trial."""
         slot = self.folder.slots(name, number, self.part.seconds)[-1]
         slot.configuration.mkdir(parents=True, exist_ok=True)
-        with slot.claim() as is_free:
-            return is_free and not slot.is_finished
+        options = [f"--trials={number}", f"--run={name}={self._options_of(name)}"]
+        options += [f"--until-findings={planted.FAULTS}"] * self.part.ends_at_all_faults
+        with open(slot.configuration / f".turn-{number}", "w") as lock, suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not slot.is_finished:
+                self._compare([name], *options)
+
+    def of_other(self, environment: Path) -> "_Bench":
+        """Its coverage is left to this backtalk, so that one tool measures all."""
+        builds = replace(self.builds, coverage=None)
+        return replace(self, builds=builds, python=environment / "bin/python")
 
     def _options_of(self, name: str) -> str:
         needs_description = self.server == "notes" and name.startswith("spfuzz")
-        return OPTIONS[name] + " --spec notes.spec" * needs_description
+        return OPTIONS["auto" if name == OTHER else name] + " --spec notes.spec" * needs_description
 
-    def result(self, names: Sequence[str], plot: str) -> tables.Json | None:
+    def result(self, names: Sequence[str], plot: str, jobs: int) -> tables.Json | None:
         """Of those that have a trial. What has not been measured yet is measured now."""
         seconds, finished = self.part.seconds, self.folder.finished
         names = [n for n in names if any(slot.read().lasted(seconds) for slot in finished(n))]
         options = [f"--plot={self.folder.path / plot}"] * bool(self.builds.coverage)
-        return json.loads(self._compare(names, *options)) if names else None
+        return json.loads(self._compare(names, f"--jobs={jobs}", *options)) if names else None
 
     def _compare(self, names: Sequence[str], *options: str) -> bytes:
-        command = [sys.executable, "-m", "backtalk", "compare", str(self.folder.path), "--json"]
+        command = [str(self.python), "-m", "backtalk", "compare", str(self.folder.path), "--json"]
         command += [f"--time={self.part.seconds}", *(f"--only={name}" for name in names), *options]
         command += [f"--coverage={self.builds.coverage}"] * bool(self.builds.coverage)
         with tempfile.TemporaryDirectory() as scratch:
@@ -96,27 +103,42 @@ def _peers_at_hand(given: argparse.Namespace) -> dict[str, Peer]:
     return peers
 
 
-def _run(benches: Sequence[_Bench], names: Sequence[str], peers: dict[str, Peer]) -> None:
+def _run(benches: Sequence[_Bench], given: argparse.Namespace) -> None:
     """A trial of everything at a time, so that an early stop leaves tables without gaps."""
+    names, peers = given.only or benches[0].part.names, _peers_at_hand(given)
     for number in range(1, benches[0].part.trials + 1):
         for bench in benches:
             print(f"{TITLES[bench.server]}, turn {number}", file=sys.stderr)
             for name in filter(peers.__contains__, names):
                 bench.run_peer(name, peers[name], number)
-            bench.run_ours([name for name in names if name in OPTIONS], number)
+            if OTHER in names:
+                bench.of_other(given.other).run_backtalk(OTHER, number)
+            for name in filter(OPTIONS.__contains__, names):
+                bench.run_backtalk(name, number)
 
 
-def _report(benches: Sequence[_Bench], part_name: str) -> None:
+def _run_on_cores(jobs: int) -> None:
+    """This command once more on each core. Each passes over the trials that another has begun."""
+    command = [sys.executable, *sys.orig_argv[1:], "--jobs=1", "--measure-later"]
+    cores = sorted(os.sched_getaffinity(0))[:jobs]
+    runs = [subprocess.Popen(["taskset", "-c", str(core), *command]) for core in cores]
+    if status := max(abs(each.wait()) for each in runs):
+        sys.exit(status)
+
+
+def _report(benches: Sequence[_Bench], part_name: str, jobs: int) -> None:
     results = {}
     for bench in benches:
         title, several = TITLES[bench.server], len(bench.part.tables) > 1
         for names in bench.part.tables:
-            if result := bench.result(names, f"{part_name}{f'-{names[0]}' * several}.png"):
+            if result := bench.result(names, f"{part_name}{f'-{names[0]}' * several}.png", jobs):
                 tables.print_coverage(title, result, OPTIONS)
                 tables.print_findings(title, result, OPTIONS)
                 results[title] = result
     if part_name in ("aflnet", "rates"):
         tables.print_rates(results, "auto")
+    if part_name == "speed":
+        tables.print_speedups(results, OTHER, "auto", [TITLES[each] for each in REAL_SERVERS])
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -133,6 +155,10 @@ def _parse_arguments() -> argparse.Namespace:
         action="store_true",
         help="leave coverage and the tables to --trials 0, which needs no quiet core",
     )
+    parser.add_argument("--jobs", type=int, default=1, help="how many trials run at once")
+    parser.add_argument(
+        "--other", type=_environment, metavar="VENV", help="one with another backtalk installed"
+    )
     parser.add_argument("--aflnet", type=subjects.existing_file, metavar="FILE", help="afl-fuzz")
     parser.add_argument(
         "--aflnet-timer-fixed",
@@ -144,7 +170,17 @@ def _parse_arguments() -> argparse.Namespace:
     given = parser.parse_args()
     if unknown := set(given.only or ()) - set(names := PARTS[given.part].names):
         parser.error(f"this part has no {unknown.pop()}, but {', '.join(names)}")
+    if not 1 <= given.jobs <= (cores := len(os.sched_getaffinity(0))):
+        parser.error(f"--jobs must be from 1 to {cores}, as each needs a core")
+    if OTHER in (given.only or names) and not given.other and given.trials != 0:
+        parser.error("this part needs --other")
     return given
+
+
+def _environment(text: str) -> Path:
+    if not Path(text, "bin/backtalk").is_file():
+        raise argparse.ArgumentTypeError(f"{text} is no virtual environment with backtalk")
+    return Path(text).absolute()
 
 
 def main() -> None:
@@ -162,9 +198,12 @@ def main() -> None:
         if given.measure_later:
             benches = [replace(b, builds=replace(b.builds, coverage=None)) for b in benches]
         try:
-            _run(benches, given.only or part.names, _peers_at_hand(given))
+            if given.jobs > 1:
+                _run_on_cores(given.jobs)
+            else:
+                _run(benches, given)
             if not given.measure_later:
-                _report(benches, given.part)
+                _report(benches, given.part, given.jobs)
         except SetupError as error:
             sys.exit(f"{error.server_output.decode(errors='replace')[-2000:]}error: {error}")
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-_FOUR = "proftpd", "exim", "lightftp", "live555"
+REAL_SERVERS = "proftpd", "exim", "lightftp", "live555"
 
 OPTIONS = {
     **{name: f"--method {name}" for name in ("auto", "aflnet", "legion", "satfuzz", "spfuzz")},
@@ -28,7 +28,9 @@ OPTIONS = {
         for part in ("comparisons", "adaptive", "long-rounds", "frontier")
     },
 }
-"""Of backtalk's configurations. Any other name is a peer's."""
+"""Of backtalk's configurations. Any other name is a peer's, or `OTHER`."""
+OTHER = "other"
+"""`auto`, in another installation of backtalk."""
 
 
 def _family(method: str) -> tuple[str, ...]:
@@ -40,9 +42,11 @@ class Part:
     about: str
     tables: tuple[tuple[str, ...], ...]
     """The names in each. The first is its baseline."""
-    servers: tuple[str, ...] = _FOUR
+    servers: tuple[str, ...] = REAL_SERVERS
     seconds: float = 60
     trials: int = 5
+    ends_at_all_faults: bool = False
+    """A trial on the demo's server ends once it has found every planted fault."""
 
     @property
     def names(self) -> list[str]:
@@ -58,6 +62,12 @@ PARTS = {
         tables=(("auto", "AFLNet", "AFLNet-tuned", "AFLNet-timer-fixed", "AFLNet-hasty"),),
         seconds=30,
         trials=2,
+    ),
+    "speed": Part(
+        about="auto against that of the backtalk in --other, such as the last release",
+        tables=((OTHER, "auto"),),
+        servers=(*REAL_SERVERS, "notes", "live555-asan"),
+        trials=3,
     ),
     "methods": Part(
         about="every method", tables=(("auto", *_family("aflnet"), "legion", "satfuzz", "spfuzz"),)
@@ -90,6 +100,7 @@ PARTS = {
         about="time to each planted fault",
         tables=((*_METHODS, "AFLNet", "boofuzz"),),
         servers=("notes",),
+        ends_at_all_faults=True,
         seconds=30,
     ),
     "asan": Part(

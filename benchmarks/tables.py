@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from statistics import median
+from statistics import geometric_mean, median
 from typing import Any
 
 Json = dict[str, Any]
@@ -93,3 +93,29 @@ def print_rates(results: dict[str, Json], fastest: str) -> None:
             [name, *("" if math.isnan(r) else f"{r:.1f}\N{MULTIPLICATION SIGN}" for r in ratios)]
         )
     _print_table((f"The rate of `{fastest}`, over that of", *rates, "Geometric mean"), rows)
+
+
+def print_speedups(results: dict[str, Json], old: str, new: str, averaged: Sequence[str]) -> None:
+    """Medians, the old before the new. The mean is over the servers with the `averaged` titles."""
+    rows, ratios = [], {}
+    for title, result in results.items():
+        if not {old, new} <= result["configurations"].keys():
+            continue
+        pair = [result["configurations"][name] for name in (old, new)]
+        rates = [each["execs_per_sec"]["median"] for each in pair]
+        ratios[title] = rates[1] / rates[0]
+        branches = [each["coverage"].get("branches") for each in pair]
+        rows.append(
+            (
+                title,
+                *(f"{rate * result['time_s']:,.0f}" for rate in rates),
+                f"{ratios[title]:.2f}\N{MULTIPLICATION SIGN}",
+                *(f"{each['median']:,.0f}" if each else "" for each in branches),
+                *(f"{each['stability']['median']:.2%}" for each in pair),
+            )
+        )
+    headings = f"Executions of {old}", new, "Ratio", f"Branches of {old}", new
+    _print_table(("Server", *headings, f"Stability of {old}", new), rows)
+    if titles := [each for each in averaged if each in ratios]:
+        mean = geometric_mean(ratios[each] for each in titles)
+        print(f"\nThe geometric mean over {', '.join(titles)} is {mean:.2f}.")
