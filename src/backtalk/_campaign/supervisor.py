@@ -243,8 +243,25 @@ class Supervisor:
             case, earlier = self._history.pop()
             self._record(case, replace(outcome, exchanges=earlier.exchanges))
             return Outcome(Verdict.COULD_NOT_RUN, [], output=b"the server keeps going down")
+        if outcome.verdict in FAULTS and (harmless := self._without_commands(case, outcome)):
+            return harmless
         self._record(case, outcome)
         return outcome
+
+    def _without_commands(self, case: Case, outcome: Outcome) -> Outcome | None:
+        """The case's outcome if its fault is a command's own, as when `yes` never ends."""
+        protocol = self._server.protocol
+        if not protocol.has_commands(outcome.exchanges):
+            return None
+        self.restart()
+        trial = self.executor.run(protocol.without_commands(case))
+        has_shell = any(protocol.shell_sign in each.received for each in trial.exchanges)
+        if trial.verdict is not Verdict.OK or not has_shell:
+            return None
+        self._calibration_faults.pop(case, None)
+        text = "A command that the server ran for a case has failed or hung. That is no finding."
+        self._notices.once(text, Notice(text))
+        return replace(trial, features=b"")  # so that the case is not kept
 
     def _record(self, case: Case, outcome: Outcome) -> None:
         if outcome.verdict is Verdict.COULD_NOT_RUN:
