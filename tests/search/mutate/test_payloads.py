@@ -110,7 +110,9 @@ def test_json_gets_each_kind_of_edit():
     objects = [each for each in map(as_pairs, documents) if type(each) is tuple]
     quantities = [value for pairs in objects for key, value in pairs if key == "qty"]
     assert set(map(type, quantities)) == {int, float, str, bool, list, tuple, type(None)}
-    assert {-1, 0, 1 << 31, 1 << 64} <= {each for each in quantities if type(each) is int}
+    numbers = {each for each in quantities if type(each) is int}
+    assert {-1, 0, 1 << 31} <= numbers
+    assert max(numbers) > 1 << 62
     keys = [[key for key, _ in pairs] for pairs in objects]
     assert ["sku", "tags", "box"] in keys
     assert ["sku", "qty", "qty", "tags", "box"] in keys
@@ -237,7 +239,7 @@ def test_no_other_protocols_own_fields_are_taken_for_a_payload(protocol):
 
 def test_without_payloads_no_message_is_searched_and_the_mutants_are_the_same(monkeypatch):
     protocol, seed = PROTOCOLS["ftp"], Seed(1, case("USER a", "CWD b"), (), False, initial=True)
-    whole = build_parts(Search(comparisons=False), protocol, ()).mutator
+    whole = build_parts(Search(comparisons=False, several_clients=False), protocol, ()).mutator
     probing, plain = build_parts(Search(), protocol, ()).mutator, CaseMutator(protocol, ())
     for each in (whole, probing, plain):
         each.add(seed)

@@ -16,7 +16,7 @@ from backtalk._search.mutate.payloads.protobuf import Protobuf, varint
 
 _INSERT, _OTHER = "insert payload", "other"
 # The share of the time against 1 for all other edits, which change headers and the order of steps.
-_WEIGHTS = {Json.name: 1.5, Protobuf.name: 1.5, Query.name: 0.5, _INSERT: 0.1}
+_WEIGHTS = {Json.name: 1.5, Protobuf.name: 1.5, Query.name: 0.5, _INSERT: 0.4}
 _ANOTHER_EDIT = 0.2
 # A value is often only stored, and does its harm in a later request.
 _KEEP_REST = 0.5
@@ -47,6 +47,8 @@ class PayloadMutator:
         self._stock = Stock(dictionary, compared)
         self._requests: list[Step] = []
         """Those of the user's seeds that have a payload, in the order of the recording."""
+        self._fruitful: list[Step] = []
+        """Likewise, of the cases that reached new code."""
         self._shares = {
             name: TimeShares({name: each, _OTHER: 1}) for name, each in _WEIGHTS.items()
         }
@@ -57,14 +59,14 @@ class PayloadMutator:
 
     def add(self, seed: Seed) -> None:
         self._other.add(seed)
-        steps = seed.case if seed.initial else seed.case[-1:] if seed.has_new_edges else ()
+        steps = seed.case if seed.initial else seed.case[-2:] if seed.has_new_edges else ()
         for step in steps:
             found = self._payloads.meet(step.message, is_mutant=not seed.initial)
             for each in found:
                 self._stock.learn(each.payload)
-            has_room = len(self._requests) < _MAX_KNOWN_REQUESTS
-            if found and seed.initial and has_room and type(step) is Send:
-                self._requests += [step] * (step not in self._requests)
+            known = self._requests if seed.initial else self._fruitful
+            if found and type(step) is Send and len(known) < _MAX_KNOWN_REQUESTS:
+                known += [step] * (step not in known)
         # A server often takes the keys that it gives.
         if Json.name in self._payloads.formats:
             self._stock.add_members(Json.name, SIMPLE_MEMBER.findall(seed.heard))
@@ -113,7 +115,8 @@ class PayloadMutator:
     def _with_edited_payload(self, choice: Choice, rng: Random) -> Case:
         case, start = choice.seed.case, choice.start
         if self._edit_name == _INSERT:
-            step, rest = one_of(self._requests, rng).on(connection_at(case, start)), case[start:]
+            known = (rng.random() < 0.5 and self._fruitful) or self._requests
+            step, rest = one_of(known, rng).on(connection_at(case, start)), case[start:]
         else:
             step, rest = case[start], self._rest(case, start)
         message, name = step.message, ""

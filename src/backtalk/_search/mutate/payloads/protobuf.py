@@ -31,6 +31,8 @@ _MAX_DEPTH = 8
 # What may stand before a message that fills the rest of a field, such as MQTT's packet id.
 _MAX_LEAD_BYTES = 2
 _FLOATS = 0.0, -0.0, -1.0, 0.5, 3e38, float("inf"), -float("inf"), float("nan")
+# A new field may be a message, or the entry of a map: a key, and then a value.
+_NEW_MESSAGE, _NEW_ENTRY = 0.25, 0.15
 _REPEATS = 1, 1, 2, 17, 300
 
 
@@ -159,6 +161,12 @@ class Protobuf(Payload):
     def _change_type(self, field: _Field, stock: Stock, rng: Random) -> bytes:
         return _any_field(field.number, stock, rng)
 
+    def _renumber(self, field: _Field, stock: Stock, rng: Random) -> bytes:
+        """Fields of one message often have like types, so the value may suit another."""
+        value = self.data[field.value_start : field.end]
+        kept = self._whole(field) if rng.random() < 0.5 else b""
+        return kept + _encoded(_number_near(field.number, rng), field.wire_type, value)
+
     def _drop(self, field: _Field, stock: Stock, rng: Random) -> bytes:
         return b""
 
@@ -170,7 +178,7 @@ class Protobuf(Payload):
     def _add(self, field: _Field, stock: Stock, rng: Random) -> bytes:
         """A field that has its default value is not sent, so a recording lacks many."""
         member = stock.member(self.name, rng) if rng.random() < 0.4 else None
-        number = 1 + below(rng, min(field.number + 4, _HIGHEST_NUMBER))
+        number = _number_near(field.number, rng)
         return self._whole(field) + (member or _any_field(number, stock, rng))
 
     def _nest(self, field: _Field, stock: Stock, rng: Random) -> bytes:
@@ -181,9 +189,9 @@ class Protobuf(Payload):
 
 
 _EDITS: tuple[Callable[[Protobuf, _Field, Stock, Random], bytes], ...] = (
-    *[Protobuf._change_value] * 9,
-    *[Protobuf._add] * 4,
-    *[Protobuf._drop] * 2,
+    *[Protobuf._change_value] * 8,
+    *[Protobuf._add] * 5,
+    *[Protobuf._drop, Protobuf._renumber] * 2,
     *(Protobuf._change_type, Protobuf._double, Protobuf._nest),
 )
 
@@ -199,7 +207,17 @@ def _with_lengths(splice: Splice, within: _Field | None) -> list[Splice]:
     return splices
 
 
+def _number_near(number: int, rng: Random) -> int:
+    return 1 + below(rng, min(number + 4, _HIGHEST_NUMBER))
+
+
 def _any_field(number: int, stock: Stock, rng: Random) -> bytes:
+    draw = rng.random()
+    if draw < _NEW_MESSAGE:
+        return _encoded(number, _SIZED, _any_field(_number_near(1, rng), stock, rng))
+    if draw < _NEW_MESSAGE + _NEW_ENTRY:
+        key = _encoded(1, _SIZED, stock.token(rng))
+        return _encoded(number, _SIZED, key + _any_field(2, stock, rng))
     wire_type = one_of((_VARINT, _VARINT, _SIZED, _SIZED, _FIXED32, _FIXED64), rng)
     return _encoded(number, wire_type, _varied(wire_type, b"", stock, rng))
 
