@@ -13,7 +13,10 @@ from backtalk._model.events import Entry, Notice, Progress, Transition
 from backtalk._model.outcome import START, Exchange
 from backtalk._model.settings.options import SETTINGS
 from backtalk._model.settings.target import Target
+from backtalk._protocols.builtin.http2 import frames
+from backtalk._protocols.builtin.http2.headers import literal
 from backtalk._protocols.registry import load_protocol, protocol_of
+from backtalk._protocols.websocket.frames import Frame
 from backtalk._protocols.wire import ber
 from backtalk._protocols.wire.binary import vector
 from backtalk._report.finding_folder import write_folder
@@ -36,6 +39,11 @@ def head(start, *headers, body=b""):
     return [b"".join(lines(start, *headers, b"")) + body]
 
 
+def http2(headers, body=b""):
+    block = b"".join(literal(*each) for each in headers.items())
+    return [frames.Frame(1, 4, 1, block).encode() + frames.Frame(0, 1, 1, body).encode()]
+
+
 def mqtt(version, flags, *parts):
     return [b"\x10" + vector(1, vector(2, b"MQTT"), bytes([version, flags, 0, 60]), *parts)]
 
@@ -50,6 +58,7 @@ def strings(*texts):
 
 
 _SNMP_FIELDS = ber.integer(1), ber.encode(ber.OCTETS, PASSWORD), ber.encode(0xA0)
+_LOGIN_CALL = {b":path": b"/shop.Accounts/Login", b"content-type": frames.GRPC_TYPE}
 _OWN = {
     "described": '{"credentials": "^\\\\x07(.{9})"}',
     "own.py": "raise SystemExit\nCREDENTIALS = rb'^\\x07(.{9})'",
@@ -72,6 +81,12 @@ LOGINS = [
     ("http", head(b"GET / HTTP/1.1", b"Cookie: lang=en; id=" + PASSWORD)),
     ("http", head(b"POST / HTTP/1.1", body=b"user=ann&password=%b&go=1" % PASSWORD)),
     ("http", head(b"POST / HTTP/1.1", body=b'{"password": "%b"}' % PASSWORD)),
+    ("http", [Frame(0x81, b'{"password": "%b"}' % PASSWORD).plain()]),
+    ("http2", http2({b"authorization": b"Bearer " + PASSWORD})),
+    ("http2", http2({b"cookie": b"lang=en; id=" + PASSWORD})),
+    ("http2", http2({b":path": b"/?token=" + PASSWORD})),
+    ("http2", http2({b":path": b"/"}, b'{"password": "%b"}' % PASSWORD)),
+    ("http2", http2(_LOGIN_CALL, b"\0" + vector(4, b"\x0a\3ann\x12", vector(1, PASSWORD)))),
     ("ipp", head(b"POST / HTTP/1.1", b"Authorization: Basic " + BASIC, body=b"\2\0\0\2")),
     ("rtsp", head(b"PLAY rtsp://ann:%b@camera/1 RTSP/1.0" % PASSWORD)),
     ("sip", head(b"REGISTER sip:h SIP/2.0", b'Authorization: Digest response="%b"' % PASSWORD)),

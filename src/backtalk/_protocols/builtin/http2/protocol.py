@@ -16,6 +16,8 @@ from backtalk._protocols.builtin.http2.marks import Marker
 from backtalk._protocols.wire.packets import MALFORMED, frame_by
 
 _SETTINGS = re.compile(rb"\0\0(.)\x04\0{5}", re.S)
+_LOGS_IN = re.compile(rb":path..?/[\w.]*/\w*(?:log_?[io]n|sign_?in|auth|passw|token)", re.I | re.S)
+_TEXT = re.compile(rb"(?:[ -~]|[\xc2-\xf4][\x80-\xbf]+){4,}")
 _DECLARES_LENGTH = headers.sized(b"content-length")
 _STATUS_BYTES = 5
 """A literal: the index of its name, a length, and three digits."""
@@ -100,7 +102,12 @@ class Http2(Protocol):
         return min(len(request), preface + frames.HEADER_BYTES), 0
 
     def credentials(self, request: bytes) -> Iterable[Span]:
-        return _found_by(in_head, request)
+        yield from _found_by(in_head, request)
+        # Protobuf's fields have no names, so any text in a call that logs in may be the password.
+        if frames.GRPC_TYPE in request and _LOGS_IN.search(request):
+            for start, frame in frames.frames_in(request):
+                if frame.kind == frames.DATA:
+                    yield from matches(_TEXT, request, (start, start + len(frame.payload)))
 
     def issued_credentials(self, reply: bytes) -> Iterable[Span]:
         return _found_by(partial(matches, SET_COOKIE), reply)
@@ -134,7 +141,13 @@ def _found_by(find: Callable[[bytes], Iterable[Span]], data: bytes) -> Iterator[
         offset, content = start + frame.content_span[0], frame.content
         if frame.kind == frames.DATA:
             yield from ((offset + low, offset + high) for low, high in find(content))
-        for _, name, value in headers.literals(content) if frame.kind in _WITH_HEADERS else ():
+        if frame.kind not in _WITH_HEADERS:
+            continue
+        plain = list(headers.literals(content))
+        # What could not be decompressed cannot be searched for secrets either.
+        if len(content) - (plain_end := plain[-1].value[1] if plain else 0) > _STATUS_BYTES:
+            yield offset + plain_end, offset + len(content)
+        for _, name, value in plain:
             lead = content[slice(*name)] + b": "
             shift = offset + value[0] - len(lead)
             for low, high in find(lead + content[slice(*value)]):
