@@ -24,7 +24,13 @@ DESCRIBED = "described"
 """The name of a protocol that backtalk.toml describes."""
 
 _ENTRY_POINTS = "backtalk.protocols"
-ALIASES = {"dtls12": "dtls", "websocket": "http", "redis": "resp", "postgres": "postgresql"}
+ALIASES = {
+    "dtls12": "dtls",
+    "websocket": "http",
+    "grpc": "http2",
+    "redis": "resp",
+    "postgres": "postgresql",
+}
 """AFLNet's spellings, other usual names, and the protocols that are spoken as part of another."""
 _MODULES = frozenset(module.name for module in pkgutil.iter_modules(builtin.__path__))
 BUILTIN_NAMES = tuple(sorted({RAW, *_MODULES}))
