@@ -24,6 +24,9 @@ _ROWS = {
     "postgresql": ("postgresql", "seeds/psql.transcript"),
     "modbus": ("libmodbus", "seeds/mbpoll.transcript"),
     "coap": ("libcoap", "seeds/coap-client.transcript"),
+    "websocket": ("libwebsockets", "seeds/websockets.transcript"),
+    "http2": ("nginx", "seeds/nghttp.transcript"),
+    "grpc": ("collectd", "seeds/grpcio.transcript"),
 }
 
 

@@ -27,6 +27,7 @@ EXPECTED = {
     "gnutls": ("KeyUpdate, data", "snapshot"),
     "gstreamer": ("200, 200, 200, 200, 200", "fork"),
     "kamailio": ("200, 200, 407, 200", "snapshot"),
+    "libwebsockets": ("PONG, CLOSE 1000", "snapshot"),
     "lighttpd": ("401, 200", "snapshot"),
     "mosquitto": ("CONNACK 0, SUBACK 1, PUBLISH QoS 1", "snapshot"),
     "nginx": ("SETTINGS ACK, 201", "snapshot"),
