@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 
 import pytest
@@ -19,6 +20,26 @@ def test_memory_lasts_but_files_and_coverage_are_reset(shapes, tmp_path):
     outcomes = run_cases(target_for(shapes, tmp_path, "prefork", "shared"), "reconnect", cases)
     assert [each.path for each in outcomes] == [["220", f"20{n}", "550", "250"] for n in (1, 2, 3)]
     assert len({each.features for each in outcomes}) == 1
+
+
+MAPS_A_FILE = """
+import mmap, socket
+file = open("counter", "w+b", buffering=0)
+file.write(b"0")
+memory, listener = mmap.mmap(file.fileno(), 1), socket.create_server(("127.0.0.1", 7070))
+while True:
+    with listener.accept()[0] as client:
+        while client.recv(100):
+            file.seek(0)
+            file.write(bytes([memory[0] + 1]))
+            client.sendall(b"20%b\\r\\n" % memory[:1])
+"""
+
+
+def test_a_file_that_is_the_servers_memory_is_not_reset_beneath_it(tmp_path):
+    target = target_for(sys.executable, tmp_path, "-IS", "-c", MAPS_A_FILE, tracing=False)
+    outcomes = run_cases(target, "reconnect", [case("COUNT")] * 3)
+    assert [each.path for each in outcomes] == [["201"], ["202"], ["203"]]
 
 
 @pytest.mark.parametrize("request_", ["CRASH", "EXIT", "DEADLOCK", "DATA"])

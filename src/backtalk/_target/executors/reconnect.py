@@ -1,7 +1,9 @@
 """The executor that gives each case a new connection to a server that lives on."""
 
 import os
+import re
 from contextlib import suppress
+from pathlib import Path
 
 from backtalk._model.case import Case
 from backtalk._model.outcome import GREETING_LABEL, OK, Ending, Exchange, Outcome, Verdict
@@ -14,6 +16,8 @@ from backtalk._target.server.process import ServerLost, ServerProcess, Start
 # Bounds both how far the server's state drifts, and the cases that a finding can depend on.
 CASES_FOR_EACH_START = 1000
 _MAX_LEFTOVER_TASKS = 32
+# Writable and shared. The kernel lists memory that has no file as a deleted one.
+_MAPPED_FILE = re.compile(rb"^\S+ rw.s [^/\n]*/.*(?<! \(deleted\))$", re.M)
 
 
 class ReconnectExecutor:
@@ -29,6 +33,8 @@ class ReconnectExecutor:
         self._cases_run = 0
         self._udp_port = UDP_PORT
         self._max_tasks = 0
+        self._keeps_files = False
+        """It has mapped one, as databases do. Putting that back would corrupt its memory."""
 
     def run(self, case: Case, prefix: int = 0) -> Outcome:
         try:
@@ -36,7 +42,7 @@ class ReconnectExecutor:
                 if outcome := self._late_fault():
                     return outcome
                 try:
-                    if self._server.files.restore():
+                    if self._keeps_files or self._server.files.restore():
                         return self._play(case)
                 except ServerLost:
                     pass  # a new server may take the client
@@ -58,6 +64,8 @@ class ReconnectExecutor:
         for process in server.tasks.processes():
             with suppress(OSError):
                 held += held_files(process, open_descriptors(process))
+                maps = Path(f"/proc/{process}/maps").read_bytes()
+                self._keeps_files |= _MAPPED_FILE.search(maps) is not None
         try:
             server.files.checkpoint(held)
         except OSError as error:
