@@ -3,7 +3,9 @@
 import re
 
 # They end or crash the server, hold up all its clients, load code, or dial another host.
-_NEVER = frozenset({b"SHUTDOWN", b"DEBUG", b"REPLICAOF", b"SLAVEOF", b"FAILOVER", b"MIGRATE"})
+_NEVER = frozenset(
+    {b"SHUTDOWN", b"DEBUG", b"REPLICAOF", b"SLAVEOF", b"FAILOVER", b"MIGRATE", b"PFSELFTEST"}
+)
 _SUBCOMMANDS = frozenset(
     {(b"CLIENT", b"PAUSE"), (b"MODULE", b"LOAD"), (b"MODULE", b"LOADEX"), (b"CLUSTER", b"MEET")}
 )
