@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -8,15 +9,17 @@ import pytest
 
 from backtalk._model.events import Answered, Entry, Progress, Status
 from backtalk._model.settings.target import Remote, Target
+from backtalk._report.coverage.explain import binary
 from backtalk._store.codec import Settings
 from backtalk._store.writer import CampaignWriter
 from tests.support import PROGRAMS, case, compile_program, write_seeds
 from tests.support.compilers import needs
 from tests.support.in_process import backtalk
+from tests.support.stored_campaigns import Page
 
 PASSWORD = "hunter2-of-the-seed"
 SEEDS = (
-    ["EXPORT a", "SUDO one", "MODE quiet"],
+    ["EXPORT a", "SUDO one", "MODE quiet", "COUNT", "PICK a", "PICK b", "PICK c"],
     ["MODE loud", "SUDO two", f"PASS {PASSWORD}"],
     ["SUDO three"],
 )
@@ -106,9 +109,15 @@ def test_each_build_gives_the_lines_their_values_and_their_nearest_requests(tmp_
     assert token["token"] == '"<b>verbose"'
     nearest = [each["nearest_case"]["request"] for each in (setting, hashed)]
     assert nearest == ["EXPORT a", "SUDO three"]
-    assert (
-        result["coverage"]["functions"]["total"] - result["coverage"]["functions"]["covered"] == 3
-    )
+    [switch] = [each for each in result["blockers"] if each["cause"] == "switch"]
+    assert (switch["line"], switch["first_unreached"]["line"]) in [
+        (line_of("chosen"), line_of("chosen") + missed) for missed in (4, 5)
+    ]
+    assert [(each["function"], each["name"]) for each in result["handlers"]] == [
+        ("rotate", "ROTATE")
+    ]
+    functions = result["coverage"]["functions"]
+    assert functions["total"] - functions["covered"] == 4
     assert {Path(each["path"]).name for each in result["files"]} == {"blocked.c", "serving.h"}
 
 
@@ -127,14 +136,17 @@ def test_a_stripped_program_is_explained_in_blocks(tmp_path):
     result = explained(tmp_path, built(tmp_path, "cc", "-s"))
     first = result["blockers"][0]
     assert (first["module"], first["line"], first["unit"]) == ("server", 0, "block")
-    assert first["needs"] == "a global != 0"
+    assert (first["needs"], first["strings"]) == ("a global != 0", '"Exporting all."')
+    assert f" 1. server+{first['offset']:#x}\n" in backtalk("explain", "out", cwd=tmp_path).stdout
     assert "build with -g" in result["limit"]
 
 
 @pytest.mark.live
 def test_a_python_server_is_explained(tmp_path):
     shutil.copy(PROGRAMS / "blocked.py", tmp_path)
-    blockers = explained(tmp_path, sys.executable, "blocked.py")["blockers"]
+    result = explained(tmp_path, sys.executable, "blocked.py")
+    blockers = result["blockers"]
+    assert [each["function"] for each in result["handlers"]] == ["do_rotate"]
     assert [(each["line"], each["unreached"], each["functions"]) for each in blockers] == [
         (line_of("configured", "blocked.py"), 5, ["export_all"]),
         (line_of("hashed", "blocked.py"), 2, []),
@@ -182,3 +194,40 @@ def test_a_command_from_a_folder_does_not_run_outside_the_sandbox(tmp_path):
 def test_bad_input(tmp_path, arguments, problem):
     store(tmp_path, REMOTE, SEEDS)
     assert problem in backtalk("explain", *arguments, cwd=tmp_path, expect=2).stderr
+
+
+@pytest.mark.live
+def test_the_report_marks_the_source_until_that_changes(tmp_path):
+    for name in ("blocked.c", "serving.h"):
+        shutil.copy(PROGRAMS / name, tmp_path)
+    compile_program(tmp_path / "server", tmp_path / "blocked.c", "-g", compiler="cc")
+    explained(tmp_path, "./server")
+    page, line = Page(tmp_path / "out"), line_of("configured")
+    for part in (
+        f"1. answer (blocked.c:{line})",
+        f"lines from line {line + 1}, with export_all",
+        f"{line} + if (allow_export) /* configured */ {line + 1} - export_all(argument, reply);",
+        'needs x == "<b>verbose"',
+        "< 220 ready > EXPORT a",
+        "file missing total reached blocked.c",
+    ):
+        assert part in page.text
+    links = {each[1:] for each in page.values("href") if each.startswith("#")}
+    assert f"f0-{line}" in links <= set(page.values("id"))
+    (tmp_path / "blocked.c").write_text("edited\n" * 100)
+    text = Page(tmp_path / "out").text
+    assert "The source of 1 file is not shown" in text
+    assert "edited" not in text
+
+
+def test_a_stripped_program_has_the_lines_of_its_installed_debug_file(tmp_path, monkeypatch):
+    built(tmp_path, "cc", "-g", "-Wl,--build-id=0xab0123456789cdef")
+    (tmp_path / "ab").mkdir()
+    for options in ("--only-keep-debug server ab/0123456789cdef.debug", "--strip-all server"):
+        subprocess.run(["objcopy", *options.split()], cwd=tmp_path, check=True)
+    program = tmp_path / "server"
+    assert not binary.Binary(program, program.read_bytes()).rows()
+    monkeypatch.setattr(binary, "_DEBUG_FILES", tmp_path)
+    read = binary.Binary(program, program.read_bytes())
+    assert (str(PROGRAMS / "blocked.c"), line_of("hashed")) in {row[1:] for row in read.rows()}
+    assert "export_all" in read.function_names.values()

@@ -17,6 +17,7 @@ static APART void export_all(const char *argument, FILE *reply)
     STEP(5);
     STEP(6);
     STEP(7);
+    fputs("Exporting all.", reply);
 }
 
 static APART void administer(const char *argument, FILE *reply)
@@ -26,6 +27,7 @@ static APART void administer(const char *argument, FILE *reply)
     STEP(13);
     STEP(14);
     STEP(15);
+    STEP(16);
 }
 
 static APART void debug(const char *argument, FILE *reply)
@@ -33,6 +35,35 @@ static APART void debug(const char *argument, FILE *reply)
     STEP(21);
     STEP(22);
     STEP(23);
+    STEP(24);
+}
+
+static void count(const char *argument, FILE *reply)
+{
+    STEP(31);
+}
+
+static void rotate(const char *argument, FILE *reply)
+{
+    STEP(41);
+    STEP(42);
+}
+
+struct {
+    const char *name;
+    void (*handle)(const char *, FILE *);
+    const char *help;
+} commands[] = {{"COUNT", count, "Counts."}, {"ROTATE", rotate, "Rotates the logs."}};
+
+static APART void choose(const char *argument, FILE *reply)
+{
+    switch (argument[0]) { /* chosen */
+    case 'a': fputs("apple", reply); break;
+    case 'b': fprintf(reply, "%.3s", argument + 1); break;
+    case 'c': fputc('c', reply); break;
+    case 'd': fprintf(reply, "%d", getgid()); break;
+    case 'e': fprintf(reply, "%x", getuid()); break;
+    }
 }
 
 static APART unsigned hash(const char *word)
@@ -57,7 +88,12 @@ static void answer(const char *request, const char *argument, FILE *reply)
     } else if (IS("PASS")) {
         if (!strcmp(argument, getenv("KEY"))) /* key, and not hunter2-of-the-seed */
             fputs("welcome", reply);
+    } else if (IS("PICK")) {
+        choose(argument, reply);
     }
+    for (int i = 0; i < 2; i++)
+        if (IS(commands[i].name))
+            commands[i].handle(argument, reply);
 }
 
 int main(int count, char **words)

@@ -14,6 +14,10 @@ def export_all(argument):
     return b" ".join(rows)
 
 
+def do_rotate():
+    return b"rotated"
+
+
 def answer(request, argument):
     if request == b"EXPORT" and argument:
         argument = argument.strip()

@@ -12,7 +12,8 @@ from itertools import combinations
 import pytest
 
 from backtalk._model.events import Progress
-from tests.support.stored_campaigns import SHOWN, STATUS, dense, finding, hostile, run, start
+from backtalk._model.outcome import Exchange
+from tests.support.stored_campaigns import SHOWN, STATUS, dense, finding, hostile, run, start, write
 
 pytestmark = pytest.mark.servers
 
@@ -25,10 +26,11 @@ FLAGS = [
 OBSERVER = """
 <iframe src="many/report.html" width=1280 height=900></iframe>
 <iframe src="hostile/report.html#state-1" width=1280 height=900></iframe>
+<iframe src="binary/report.html" width=360 height=700></iframe>
 <pre id=seen></pre>
 <script>
 onerror = message => seen.textContent = message;
-onload = () => seen.textContent = JSON.stringify([0, 1].map(index => {
+onload = () => seen.textContent = JSON.stringify([0, 1, 2].map(index => {
   const page = frames[index].document, all = query => [...page.querySelectorAll(query)];
   const places = query => all(query).map(each => each.getBoundingClientRect())
     .filter(box => box.width).map(box => [box.left, box.top, box.right, box.bottom]);
@@ -40,6 +42,7 @@ onload = () => seen.textContent = JSON.stringify([0, 1].map(index => {
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     boxes: places(".state rect"), names: places(".state .name"), labels: places(".routes text"),
     opened: all(".transitions [open]").length,
+    dump: places(".dump span"),
     listed: all(".way").length,
     exits: [places(".exits .arrow").length],
   };
@@ -59,7 +62,9 @@ def seen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     with start(folder / "many", [finding()], WAYS) as store:
         store.record(Progress(replace(STATUS, elapsed_s=90, execs=90_000)))
-    for campaign in (store.folder, hostile(folder / "hostile")):
+    exchanges = Exchange("(connect)", b"", b"", ()), Exchange("GET", bytes(range(160)), b"", ())
+    binary = write(folder / "binary", [finding(exchanges=exchanges)])
+    for campaign in (store.folder, hostile(folder / "hostile"), binary):
         run("report", campaign)
     (folder / "observer.html").write_text(OBSERVER)
     offline = ["unshare", "--net", *["--map-current-user"] * (os.geteuid() != 0)]
@@ -74,7 +79,7 @@ def overlap(one, other):
 
 
 def test_fifty_states_are_readable_and_hostile_text_does_nothing(seen):
-    many, attacked = seen
+    many, attacked, _ = seen
     assert len(many["boxes"]) == len(many["names"]) == 51
     assert len(many["labels"]) >= 50
     assert not [pair for pair in combinations(many["boxes"] + many["labels"], 2) if overlap(*pair)]
@@ -89,3 +94,11 @@ def test_fifty_states_are_readable_and_hostile_text_does_nothing(seen):
     assert many["overflow"] == attacked["overflow"] == 0
     assert attacked["finding"] == f"1. {SHOWN}"
     assert (attacked["title"], attacked["scripts"]) == ("<i>\\x01\\udc80 · backtalk", 0)
+
+
+def test_on_a_phone_the_page_fits_and_text_stays_beside_its_hex(seen):
+    phone = seen[2]
+    digits, text = phone["dump"]
+    assert phone["overflow"] == 0
+    assert digits[2] < text[0] < text[2] < 360
+    assert round((text[3] - text[1]) / 17.4) == 160 / 8  # rows of 12px times 1.45

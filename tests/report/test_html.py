@@ -1,33 +1,28 @@
+import hashlib
+import json
 from dataclasses import replace
-from html.parser import HTMLParser
 from itertools import combinations
 
 import pytest
 
+from backtalk._model.errors import SetupError
 from backtalk._model.events import Count, Notice, Progress, Status, Topic
-from backtalk._model.outcome import START
+from backtalk._model.outcome import START, Exchange
 from backtalk._report import charts
+from backtalk._report.explanation import short_function
 from backtalk._report.health import health_of
+from backtalk._report.source_files import note_sources, short_paths
 from backtalk._report.state_graph import MOST_STATES, drawing_of, machine_of
-from tests.support.stored_campaigns import SHOWN, STATUS, dense, finding, hostile, run, start, write
-
-
-class Page(HTMLParser):
-    def __init__(self, folder):
-        super().__init__()
-        self.tags, self.texts = [], []
-        run("report", folder)
-        self.feed((folder / "report.html").read_text())
-        self.text = " ".join(" ".join(self.texts).split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.texts.append(data)
-
-    def values(self, name):
-        return [attributes[name] for _, attributes in self.tags if name in attributes]
+from tests.support.stored_campaigns import (
+    SHOWN,
+    STATUS,
+    Page,
+    dense,
+    finding,
+    hostile,
+    start,
+    write,
+)
 
 
 def drawn(folder, **settings):
@@ -50,7 +45,7 @@ def test_a_running_campaign_is_reported_whole_with_findings_first(tmp_path):
         "Health (1 warning)",
         "2. heap-use-after-free in read_item reproduced 4 of 5",
         "< 220 hello > READ 1 < (no reply)",
-        "read_item (/build/src/notes.c:42)",
+        "read_item (notes.c:42) libc.so.6+0x20",
         f"backtalk replay {tmp_path} 2",
         "ERROR: AddressSanitizer",
         "1. heap-use-after-free in read_item unconfirmed",
@@ -79,6 +74,67 @@ def test_hostile_text_stays_text(tmp_path):
     for part in (f"1. {SHOWN}", f"Warning: {SHOWN}", f"From {SHOWN} to", f"{SHOWN}\\udc80"):
         assert part in page.text
     assert "".join(page.texts).replace("\n", "").isprintable()
+
+
+def source_file(path):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("".join(f"    <i>line{n}</i>\n" for n in range(1, 60)))
+    return path
+
+
+def test_a_frame_has_the_lines_that_the_campaign_saw(tmp_path):
+    fault = finding(file=str(path := source_file(tmp_path / "src/notes.c")))
+    note_sources(folder := write(tmp_path / "out", [fault]), fault, tmp_path)
+    page = Page(folder)
+    assert "(notes.c:42) 40 <i>line40</i> 41 <i>line41</i> 42 <i>line42</i> 43" in page.text
+    assert "line45" not in page.text
+    path.write_text("// fixed\n" + path.read_text())
+    note_sources(folder, fault, tmp_path)
+    assert "line4" not in Page(folder).text
+
+
+def test_a_folder_cannot_put_a_file_into_the_report_by_naming_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    private, key = source_file(tmp_path / "own/private.py"), source_file(tmp_path / "src/id_rsa")
+    (tmp_path / "src/link.c").symlink_to(private)
+    names = str(private), "../own/private.py", str(key), "link.c"
+    folder = write(tmp_path / "out", [finding(id, name) for id, name in enumerate(names, 1)])
+    guess = hashlib.sha256(b"").hexdigest()
+    forged = {id: {name: [str(private), guess]} for id, name in enumerate(names, 1)}
+    (folder / "sources.json").write_text(json.dumps(forged))
+    survey = {"cases": 1, "sources": {name: [str(private), guess] for name in names}}
+    (folder / "survey.json").write_text(json.dumps(survey))
+    assert "line42" not in Page(folder).text + Page(folder, "--source-root", "src").text
+    assert "line42" in Page(folder, "--source-root", "own").text
+
+
+@pytest.mark.parametrize("content", ["", "[", '{"cases": "many"}', "[" * 100_000])
+def test_a_damaged_survey_is_named(tmp_path, content):
+    (write(tmp_path) / "survey.json").write_text(content)
+    with pytest.raises(SetupError, match=r"Cannot read .*survey\.json"):
+        Page(tmp_path)
+
+
+def test_binary_messages_have_their_text_beside_their_hex(tmp_path):
+    exchanges = Exchange("(connect)", b"", b"", ()), Exchange("GET", b"\0\1<b>\xff", b"", ())
+    text = Page(write(tmp_path, [finding(exchanges=exchanges)])).text
+    assert "> GET [6 bytes] 00 01 3c 62 3e ff ..<b>." in text
+
+
+def test_names_are_as_short_as_keeps_them_apart():
+    assert short_paths(["/a/x/io.c", "/a/y/io.c", "/a/y/main.c"]) == {
+        "/a/x/io.c": "x/io.c",
+        "/a/y/io.c": "y/io.c",
+        "/a/y/main.c": "main.c",
+    }
+    names = {
+        "ns::Map<int, std::vector<char> >::find(char const*, void (*)(int)) const": "ns::Map::find",
+        "(anonymous namespace)::Key::operator<(Key const&)": "Key::operator<",
+        "main.(*Server).handle": "main.(*Server).handle",
+        "app::serve::h0123456789abcdef": "app::serve",
+        "<module>": "<module>",
+    }
+    assert {name: short_function(name) for name in names} == names
 
 
 def test_the_drawn_route_goes_through_the_login(tmp_path):

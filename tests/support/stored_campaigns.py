@@ -1,6 +1,7 @@
 """Campaign folders written without fuzzing, and the commands run on them in this process."""
 
 from dataclasses import replace
+from html.parser import HTMLParser
 from pathlib import Path
 from random import Random
 
@@ -130,6 +131,24 @@ def run(*arguments):
     """Raises what the command does, such as SetupError."""
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
+
+
+class Page(HTMLParser):
+    def __init__(self, folder, *options):
+        super().__init__()
+        self.tags, self.texts = [], []
+        run("report", folder, *options)
+        self.feed((folder / "report.html").read_text())
+        self.text = " ".join(" ".join(self.texts).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+    def values(self, name):
+        return [attributes[name] for _, attributes in self.tags if name in attributes]
 
 
 def exported(folder, format, *options):

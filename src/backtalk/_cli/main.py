@@ -40,7 +40,7 @@ _COMMANDS = {
     ),
     "report": (
         "report.report",
-        "Write a campaign's findings, state machine and progress as one HTML file.",
+        "Write a campaign's findings, coverage and progress as one HTML file.",
     ),
     "export": (
         "report.export",

@@ -24,6 +24,10 @@ ShowSecrets = Annotated[
     bool, typer.Option("--show-secrets", help="Do not mask passwords and other credentials.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+SourceRoot = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Where the source is. Default: where it was compiled."),
+]
 ConfigFile = Annotated[
     Path | None,
     typer.Option(

@@ -18,7 +18,13 @@ from backtalk._report.explanation import Explanation as Explanation
 from backtalk._report.explanation import as_json as as_json
 from backtalk._report.explanation import explanation_of
 from backtalk._report.masked_reader import MaskedReader
-from backtalk._report.source_files import look_up, require_root
+from backtalk._report.source_files import (
+    SeenFiles,
+    look_up,
+    require_root,
+    usual_root,
+    where_compiled,
+)
 from backtalk._store.reader import CampaignReader
 from backtalk._workers.process import run_job
 
@@ -46,7 +52,8 @@ def explain(
         with masked_errors(store.mask):
             notify = Observer(on_event).masked(store.mask).on_event
             survey = _survey(folder, command, permissions, max(most, _LEAST_SURVEYED), notify)
-        survey = replace(survey, sources=look_up(survey.source_paths, source_root))
+        directory = Path.cwd() if command else store.settings().target.directory
+        survey = replace(survey, sources=_find_sources(survey, directory, source_root))
         if missing := sorted(survey.source_paths.keys() - survey.sources.keys()):
             on_event(Notice(_NO_SOURCE.format(counted(len(missing), "source file"), missing[0])))
         try:
@@ -55,6 +62,16 @@ def explain(
             text = f"Cannot write in {folder} ({error.strerror}), so the report will lack this."
             on_event(Notice(text, warning=True))
         return explanation_of(store, survey, most)
+
+
+def _find_sources(survey: Survey, directory: Path, root: Path | None) -> SeenFiles:
+    paths = survey.source_paths
+    found = where_compiled(paths, directory)
+    if root:
+        return found | look_up(paths, root)
+    # A reproducible build records its paths from the folder that it ran in.
+    relative = {e: own for e, own in paths.items() if e not in found and not e.startswith("/")}
+    return found | look_up(relative, usual_root())
 
 
 def _survey(

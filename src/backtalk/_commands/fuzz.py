@@ -23,6 +23,7 @@ from backtalk._model.settings.workers import AUTO_JOBS, SOLE_WORKER, Role, Worke
 from backtalk._model.text import counted
 from backtalk._report.finding_folder import write_folder
 from backtalk._report.masked_reader import mask_of
+from backtalk._report.source_files import note_sources
 from backtalk._store.codec import Settings
 from backtalk._store.reader import CampaignReader
 from backtalk._store.writer import CampaignWriter
@@ -153,6 +154,8 @@ def _run_campaign(
         store.record(event)
         if is_news and isinstance(event, Finding):
             write_folder(store.folder, settings.target, event, mask)
+            if not target.remote:
+                note_sources(store.folder, event, target.directory)
         observer.on_event(outlook.completed(event) if isinstance(event, Progress) else event)
 
     store.begin_run()

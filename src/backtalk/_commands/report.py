@@ -11,7 +11,7 @@ from backtalk._model.errors import SetupError
 from backtalk._report.destination import require_unused_folder, save
 from backtalk._report.exports import FILE_FORMATS, FOLDER_FORMATS
 from backtalk._report.masked_reader import MaskedReader
-from backtalk._report.source_files import usual_root
+from backtalk._report.source_files import require_root, usual_root
 
 STANDARD_OUTPUT = Path("-")
 FORMATS = ", ".join([*FILE_FORMATS, *FOLDER_FORMATS])
@@ -22,6 +22,7 @@ _Fields = dict[str, str]
 def report(
     folder: Path,
     output: Path,
+    source_root: Path | None,
     show_secrets: bool,
     fields_of: Callable[[Overview], tuple[_Fields, _Fields]],
 ) -> None:
@@ -29,8 +30,9 @@ def report(
     # Its libraries take a second to load, which `export` should not pay.
     from backtalk._report.html import as_page
 
+    require_root(source_root)
     with MaskedReader(folder, show_secrets) as store:
-        page = as_page(store, *fields_of(Overview.of(store)))
+        page = as_page(store, *fields_of(Overview.of(store)), source_root)
     _deliver(page.encode(), output, folder)
 
 

@@ -8,8 +8,15 @@ from typing import NamedTuple
 
 from backtalk._model.outcome import Location, Outcome, Verdict
 from backtalk._model.text import counted, printable
-from backtalk._report.conversation import TERMINAL, conversation_lines
-from backtalk._report.coverage.explain.survey import Blocker, Condition, Origin, Survey, Value
+from backtalk._report.conversation import TERMINAL, Line, conversation_lines
+from backtalk._report.coverage.explain.survey import (
+    Blocker,
+    Condition,
+    Handler,
+    Origin,
+    Survey,
+    Value,
+)
 from backtalk._report.coverage.figures import Share
 from backtalk._report.masked_reader import MaskedReader
 from backtalk._report.refusals import Advice, advice_from_replies
@@ -19,6 +26,9 @@ from backtalk._triage.masking import NO_MASK, Mask
 _LEAST_HASH, _LEAST_SHORT_HASH, _MANY_VALUES = 1 << 16, 1 << 10, 16
 _LEAST_HEX = 1 << 16
 _NAMED = 8
+_LONGEST_NAME = 2000
+_PARAMETERS = re.compile(r"(?<![.,(\s])(?<!^)(?<!operator)\((?:[^()]|\([^()]*\))*\)( const)?$")
+_TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
 # The results of these depend on their arguments, and those of the other imports on the system.
 _READS_INPUT = re.compile(r"_*(str|mem|ato|isoc|ctype|sscanf|to(upp|low)er|inet_|v?snprintf)|_Z")
 
@@ -51,7 +61,7 @@ class NearestCase(NamedTuple):
     id: int
     steps: int
     """How many of its steps it takes to reach the branch."""
-    conversation: list[str]
+    conversation: list[Line]
     request: str
     """The last of them."""
 
@@ -64,6 +74,7 @@ class BlockerText:
     where: str
     source: str
     behind: str
+    strings: str
     needs: str
     saw: str
     token: str
@@ -81,8 +92,20 @@ class BlockerText:
         case = nearest and f"case {nearest.id}, " + (
             f"at step {nearest.steps}: {nearest.request}" if nearest.steps else "with no request"
         )
-        fields = {"blocks": self.behind, "needs": self.needs, "saw": self.saw, "nearest": case}
+        fields = {
+            "behind": self.behind,
+            "strings": self.strings,
+            "needs": self.needs,
+            "saw": self.saw,
+            "nearest": case,
+        }
         return {name: text for name, text in (fields | {"hint": self.hint}).items() if text}
+
+
+class HandlerText(NamedTuple):
+    handler: Handler
+    name: str
+    text: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +114,7 @@ class Explanation:
     shares: dict[str, Share]
     """By what they count, in the plural."""
     blockers: list[BlockerText]
+    handlers: list[HandlerText]
     at_start: list[BlockerText]
     advice: list[Advice]
 
@@ -109,17 +133,21 @@ def explanation_of(store: MaskedReader, survey: Survey, most: int) -> Explanatio
     paths = short_paths({*(f.path for f in survey.files), *(b.place.file for b in survey.blockers)})
     texts = [_text_of(each, paths, sources, store.mask) for each in survey.blockers]
     blockers = [each for each in texts if each.nearest][:most]
+    handlers = [_handler_text(each, paths, store.mask) for each in survey.handlers[:most]]
     functions = [each for file in survey.files for each in file.functions]
     shares = {
         f"{unit}s": Share.sum(Share(f.reached, f.total) for f in survey.files if f.unit == unit)
         for unit in ("line", "block")
     } | {"functions": Share.of(each.reached for each in functions)}
+    if not survey.files:  # the campaign's own count is all that there is
+        shares = {f"{e.unit}s": Share(e.reached, e.total) for e in store.status().coverage}
     return Explanation(
         survey=survey,
         shares={name: share for name, share in shares.items() if share.total},
         blockers=blockers,
-        at_start=[each for each in texts if not each.nearest][:most],
-        advice=[*advice_from_replies(store), *_advice_from(blockers)],
+        handlers=handlers,
+        at_start=[each for each in texts if not each.nearest],
+        advice=[*advice_from_replies(store), *_advice_from(blockers), *_advice_on(handlers)],
     )
 
 
@@ -140,6 +168,7 @@ def _text_of(
         where=printable(short_place(place, paths)),
         source=sources.lines(place.file, [place.line]).get(place.line, "").strip(),
         behind=printable(behind),
+        strings=printable(", ".join(f'"{mask.text(each)}"' for each in blocker.strings)),
         needs=printable(values.needs) if values else "",
         saw=printable(values.saw) if values else "",
         token=token,
@@ -148,12 +177,18 @@ def _text_of(
     )
 
 
+def _handler_text(handler: Handler, paths: Mapping[str, str], mask: Mask) -> HandlerText:
+    name = printable(mask.text(handler.name))
+    text = f"{short_place(handler.place, paths)}: {counted(handler.size, handler.unit)}"
+    return HandlerText(handler, name, printable(text) + f', listed as "{name}"' * bool(name))
+
+
 def short_function(name: str) -> str:
     """Without the parameters and template arguments of C++, and the hash of Rust."""
-    name = re.sub(r"::h[0-9a-f]{16}$|\(anonymous namespace\)::", "", name[:2000])
-    before = ""
-    while name != before:
-        before, name = name, re.sub(r"(?<=\w)(?<!operator)(<[^<>]*>|\([^()]*\)( const)?)", "", name)
+    name = re.sub(r"::h[0-9a-f]{16}$|\(anonymous namespace\)::", "", name[:_LONGEST_NAME])
+    name, count = _PARAMETERS.sub("", name), 1
+    while count:
+        name, count = _TEMPLATE_ARGUMENTS.subn("", name)
     return name
 
 
@@ -170,8 +205,7 @@ def _nearest(blocker: Blocker, mask: Mask) -> NearestCase | None:
     earlier = len(list(conversation_lines(exchanges[:-1], TERMINAL)))
     request = next((each.text for each in lines[earlier:] if each.role != "reply"), "")
     steps = max(0, len(exchanges) - 1)
-    texts = [each.text for each in lines]
-    return NearestCase(blocker.case_id, steps, texts, re.sub(r"^\d*> ", "", request))
+    return NearestCase(blocker.case_id, steps, lines, re.sub(r"^\d*> ", "", request))
 
 
 def _cause(blocker: Blocker, has_token: bool) -> Cause:
@@ -202,7 +236,7 @@ def _subject(condition: Condition) -> str:
     name = short_function(condition.name)
     if condition.origin in (Origin.CALL, Origin.IMPORT):
         argument = f'"{condition.argument}"' if condition.argument else ""
-        return f"{name}({argument})" if name else f"call({argument})"
+        return f"{name}({argument})" if name else f"function({argument})"
     return name or ("a global" if condition.origin is Origin.VARIABLE else "x")
 
 
@@ -281,6 +315,15 @@ def _advice_from(blockers: list[BlockerText]) -> Iterator[Advice]:
         )
 
 
+def _advice_on(handlers: list[HandlerText]) -> Iterator[Advice]:
+    if names := " ".join(dict.fromkeys(f'"{each.name}"' for each in handlers if each.name)):
+        yield Advice(
+            "handler",
+            f"The server's tables have names whose handlers never run: {names}. For a request, add"
+            " a seed that makes it. For a setting, add it to the configuration.",
+        )
+
+
 def _setting(text: BlockerText) -> str:
     subject = text.needs.rpartition(
         f" {text.blocker.condition and text.blocker.condition.relation} "
@@ -297,7 +340,7 @@ def _amount(blockers: list[BlockerText]) -> str:
 
 def as_json(explanation: Explanation) -> dict[str, object]:
     def of_blocker(text: BlockerText) -> dict[str, object]:
-        blocker, first = text.blocker, text.blocker.first_missed
+        blocker, first, nearest = text.blocker, text.blocker.first_missed, text.nearest
         return {
             **blocker.place._asdict(),
             "source": text.source,
@@ -305,8 +348,12 @@ def as_json(explanation: Explanation) -> dict[str, object]:
             "unit": blocker.unit,
             "first_unreached": first and {"file": first.file, "line": first.line},
             "functions": blocker.functions,
-            **{name: getattr(text, name) for name in ("needs", "saw", "token", "cause", "hint")},
-            "nearest_case": text.nearest and text.nearest._asdict(),
+            **{
+                name: getattr(text, name)
+                for name in ("strings", "needs", "saw", "token", "cause", "hint")
+            },
+            "nearest_case": nearest
+            and nearest._asdict() | {"conversation": [each.text for each in nearest.conversation]},
         }
 
     survey = explanation.survey
@@ -314,6 +361,10 @@ def as_json(explanation: Explanation) -> dict[str, object]:
         "cases": survey.cases,
         "coverage": {name: share._asdict() for name, share in explanation.shares.items()},
         "blockers": list(map(of_blocker, explanation.blockers)),
+        "handlers": [
+            {**each.place._asdict(), "unreached": each.size, "unit": each.unit, "name": name}
+            for each, name, _ in explanation.handlers
+        ],
         "blockers_at_start": list(map(of_blocker, explanation.at_start)),
         "advice": [each._asdict() for each in explanation.advice],
         "limit": survey.limit,

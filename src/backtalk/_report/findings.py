@@ -10,7 +10,7 @@ from backtalk._model.events import Finding
 from backtalk._model.settings.permissions import flags_to_repeat
 from backtalk._model.settings.target import Target
 from backtalk._model.text import confirmation, counted, duration, output_lines, printable
-from backtalk._report.conversation import Line, conversation_lines
+from backtalk._report.conversation import DOCUMENT, Line, MessageLimits, conversation_lines
 from backtalk._store.reader import CampaignReader
 from backtalk._triage.grouping import context_of
 
@@ -33,7 +33,7 @@ class FindingText:
     """The finding's own folder, if it has one."""
 
 
-def finding_texts(store: CampaignReader) -> list[FindingText]:
+def finding_texts(store: CampaignReader, limits: MessageLimits = DOCUMENT) -> list[FindingText]:
     """The campaign's findings in words. Those that set the exit status come first."""
     flags = printable(flags_to_repeat(store.settings().target))
     folder = printable(shlex.quote(str(store.folder)))
@@ -44,7 +44,7 @@ def finding_texts(store: CampaignReader) -> list[FindingText]:
             finding.fingerprint,
             _summary(finding),
             [printable(str(frame)) for frame in finding.stack],
-            list(conversation_lines(finding.exchanges)),
+            list(conversation_lines(finding.exchanges, limits)),
             output_lines(finding.output, _OUTPUT_LINES),
             f"backtalk replay {folder} {finding.id}{flags}",
             _files(store.folder / "findings" / str(finding.id)),

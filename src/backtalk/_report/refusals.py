@@ -75,6 +75,6 @@ def _refused_requests(store: MaskedReader) -> Iterator[Advice]:
         listed = "; ".join(f"{', '.join(own)} (mostly {state})" for state, own in by_state.items())
         yield Advice(
             "refused",
-            f"No case gets these requests accepted: {listed}. If the server has them, turn them on"
-            " in its configuration, or add a seed in which they succeed.",
+            f"No kept case gets these requests accepted: {listed}. If the server has them, turn"
+            " them on in its configuration, or add a seed in which they succeed.",
         )

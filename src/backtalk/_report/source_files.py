@@ -5,6 +5,7 @@ only if the user names its folder, or the campaign proves by a digest that it ha
 """
 
 import hashlib
+import json
 import os
 from codecs import BOM_UTF8
 from collections import defaultdict
@@ -14,14 +15,19 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
+import msgspec
+
 from backtalk._model.errors import SetupError
+from backtalk._model.events import Finding
 from backtalk._model.text import printable
+from backtalk._store.files import require_plain_file, write_file
 
 # Outside a checkout, the root may be a whole home folder.
 _MOST_FOLDERS = 20_000
 _MOST_BYTES = 16 << 20
 _LINE_CHARACTERS = 300
 _HEAD_LINES = 6
+_NOTED = "sources.json"
 _SUFFIXES = {
     *(".c", ".h", ".cc", ".cpp", ".cxx", ".c++", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp"),
     *(".l", ".y", ".rs", ".go", ".zig", ".py", ".js", ".mjs", ".cjs", ".ts", ".java", ".kt"),
@@ -88,16 +94,23 @@ def require_root(root: Path | None) -> None:
         raise SetupError(f"There is no folder {root}.", "Give --source-root the source's folder.")
 
 
-def look_up(recorded: Mapping[str, Functions], root: Path | None) -> SeenFiles:
-    """Only for paths that a server has given which this user is running, or below their `root`."""
-    checkout, seen = Checkout(root or usual_root()), SeenFiles()
-    for name, functions in recorded.items():
-        path = Path(name)
-        if root or not path.is_absolute():
-            path = _below(root or usual_root(), checkout.path_of(name, functions)) or Path()
-        if (content := _read(path)) is not None:
-            seen[name] = str(path), hashlib.sha256(content).hexdigest()
-    return seen
+def look_up(recorded: Mapping[str, Functions], root: Path) -> SeenFiles:
+    """Below `root`, and nowhere else."""
+    checkout = Checkout(root)
+    return _digests({n: _below(root, checkout.path_of(n, own)) for n, own in recorded.items()})
+
+
+def where_compiled(recorded: Iterable[str], directory: Path) -> SeenFiles:
+    """Only for paths from a server that this user is running, in `directory`."""
+    return _digests({name: directory / name for name in recorded})
+
+
+def _digests(paths: Mapping[str, Path | None]) -> SeenFiles:
+    return {
+        name: (str(path), hashlib.sha256(content).hexdigest())
+        for name, path in paths.items()
+        if path and (content := _read(path)) is not None
+    }
 
 
 def _below(root: Path, relative: PurePosixPath | None) -> Path | None:
@@ -117,6 +130,26 @@ def _read(path: Path) -> bytes | None:
     return None
 
 
+def note_sources(folder: Path, finding: Finding, directory: Path) -> None:
+    """As the user's own run finds it. Without this, a report only lacks some source lines."""
+    seen = where_compiled({each.file for each in finding.stack}, directory)
+    noted = noted_sources(folder)
+    own = noted.setdefault(finding.id, {})
+    if seen.keys() - own.keys():
+        noted[finding.id] = seen | own  # the user may be editing them by now
+        with suppress(OSError):
+            write_file(folder, _NOTED, json.dumps(noted).encode())
+
+
+def noted_sources(folder: Path) -> dict[int, SeenFiles]:
+    """By finding."""
+    with suppress(OSError, ValueError, RecursionError, SetupError, msgspec.ValidationError):
+        require_plain_file(folder / _NOTED, for_writing=False)
+        stored = json.loads((folder / _NOTED).read_bytes())
+        return msgspec.convert(stored, dict[int, SeenFiles], str_keys=True)
+    return {}
+
+
 class SourceFiles:
     def __init__(self, seen: SeenFiles, mask: Callable[[bytes], bytes]) -> None:
         self._seen, self._mask = seen, mask
@@ -130,10 +163,10 @@ class SourceFiles:
             self._lines[recorded] = content.removeprefix(BOM_UTF8).splitlines() * is_same
         return self._lines[recorded]
 
-    def lines(self, recorded: str, wanted: Iterable[int]) -> dict[int, str]:
+    def lines(self, recorded: str, wanted: Iterable[int] | None = None) -> dict[int, str]:
         """By number, as far as the file has them. Each is printable, and masked."""
         lines = self._all_lines(recorded)
-        numbers = [each for each in wanted if 0 < each <= len(lines)]
+        numbers = [each for each in wanted or range(len(lines) + 1) if 0 < each <= len(lines)]
         masked = self._mask(b"\n".join(lines[each - 1] for each in numbers)).split(b"\n")
         return {
             number: printable(line.expandtabs(4).rstrip(), _LINE_CHARACTERS)
@@ -143,7 +176,7 @@ class SourceFiles:
 
 def short_paths(paths: Iterable[str]) -> Mapping[str, str]:
     """For each, its file name, with as many folders as tell it from the others."""
-    parts = {path: PurePosixPath(path).parts for path in paths}
+    parts = {path: PurePosixPath(path).parts for path in paths if path}
     short: dict[str, str] = {}
     for length in range(1, 1 + max(map(len, parts.values()), default=0)):
         sharing = defaultdict[tuple[str, ...], list[str]](list)

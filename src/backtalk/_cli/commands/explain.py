@@ -8,7 +8,14 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from backtalk._cli.options import PERMISSIONS_AGAIN, Folder, Json, ShowSecrets, with_option_groups
+from backtalk._cli.options import (
+    PERMISSIONS_AGAIN,
+    Folder,
+    Json,
+    ShowSecrets,
+    SourceRoot,
+    with_option_groups,
+)
 from backtalk._cli.views.console import console, notice_text, show_notice
 from backtalk._cli.views.status import show_json
 from backtalk._commands import explain as explaining
@@ -18,13 +25,8 @@ from backtalk._model.events import Event, Notice, Phase
 from backtalk._model.settings.options import Given, named
 from backtalk._model.text import printable
 
-_SHOWN_AT_START = 3
 _Top = Annotated[
     int, typer.Option(metavar="N", min=1, max=MOST_BLOCKERS, help="How many branches to list.")
-]
-_SourceRoot = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="Where the source is. Default: where it was compiled."),
 ]
 
 
@@ -34,7 +36,7 @@ def explain(
     folder: Folder,
     given: Annotated[Given, named("command") + PERMISSIONS_AGAIN],
     top: _Top = 10,
-    source_root: _SourceRoot = None,
+    source_root: SourceRoot = None,
     as_json: Json = False,
     show_secrets: ShowSecrets = False,
 ) -> None:
@@ -73,10 +75,13 @@ def _show(explanation: Explanation, folder: Path) -> None:
     for rank, each in enumerate(explanation.blockers, 1):
         out.print()
         _show_blocker(rank, each)
+    if explanation.handlers:
+        out.print("\nFunctions that never run, and that no branch leads to:", style="bold")
+        _show_rows([("  -", each.text) for each in explanation.handlers])
     if explanation.at_start:
         out.print("\nDecided as the server starts, by its options or configuration:", style="bold")
-    for each in explanation.at_start[:_SHOWN_AT_START]:
-        _show_rows([("  -", f"{each.where} blocks {each.behind}")])
+    for each in explanation.at_start:
+        _show_rows([("  -", f"{each.where}: {each.behind}")])
     if explanation.advice:
         out.print("\nWhat would help:", style="bold")
         _show_rows([("  -", printable(each.text)) for each in explanation.advice])

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from backtalk._cli.options import Folder, ShowSecrets
+from backtalk._cli.options import Folder, ShowSecrets, SourceRoot
 from backtalk._cli.views.console import console, status_fields
 from backtalk._cli.views.status import search_fields
 from backtalk._commands import report as reporting
@@ -21,7 +21,7 @@ _Destination = Annotated[
     Path | None,
     typer.Option("-o", "--output", metavar="PATH", help="Where to write. Default: print it."),
 ]
-_SourceRoot = Annotated[
+_SarifRoot = Annotated[
     Path | None,
     typer.Option(
         metavar="DIR",
@@ -30,10 +30,19 @@ _SourceRoot = Annotated[
 ]
 
 
-def report(folder: Folder, output: _Page = None, show_secrets: ShowSecrets = False) -> None:
+def report(
+    folder: Folder,
+    output: _Page = None,
+    source_root: SourceRoot = None,
+    show_secrets: ShowSecrets = False,
+) -> None:
     output = output or folder / "report.html"
     reporting.report(
-        folder, output, show_secrets, lambda each: (status_fields(each.status), search_fields(each))
+        folder,
+        output,
+        source_root,
+        show_secrets,
+        lambda each: (status_fields(each.status), search_fields(each)),
     )
     _tell_written(output)
 
@@ -42,7 +51,7 @@ def export(
     folder: Folder,
     format: _Format,
     output: _Destination = None,
-    source_root: _SourceRoot = None,
+    source_root: _SarifRoot = None,
     show_secrets: ShowSecrets = False,
 ) -> None:
     output = output or STANDARD_OUTPUT

@@ -7,6 +7,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import NoteSection, SymbolTableSection
 
-_RELOCATION = struct.Struct("<QIIq")
+WORD = 8
+_RELOCATION, _RELATIVE = struct.Struct("<QIIq"), 8
 # A stub of the PLT: perhaps endbr64 and bnd, and then a jump through a slot of the GOT.
 _STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(....)", re.S)
 _STRING = re.compile(rb"([\t\r\n -~]{1,80})\0")
@@ -30,6 +32,12 @@ class Row(NamedTuple):
     line: int
 
 
+class Variable(NamedTuple):
+    start: int
+    end: int
+    name: str
+
+
 class Binary:
     def __init__(self, path: Path, image: bytes) -> None:
         self.path, self.image = path, image
@@ -41,7 +49,7 @@ class Binary:
             if each["sh_flags"] & SH_FLAGS.SHF_ALLOC and not each["sh_flags"] & SH_FLAGS.SHF_TLS
         ]
         self.function_names: dict[int, str] = {}
-        self._variables: list[tuple[int, int, str]] = []
+        self._variables: list[Variable] = []
         self._read_symbols()
         self.slots = dict(self._read_slots())
         """The names that the loader fills in, by their address in the GOT."""
@@ -56,7 +64,9 @@ class Binary:
                 if kind == "STT_FUNC":
                     self.function_names[address] = symbol.name
                 elif kind == "STT_OBJECT":
-                    self._variables.append((address, symbol["st_size"], symbol.name))
+                    self._variables.append(
+                        Variable(address, address + symbol["st_size"], symbol.name)
+                    )
         self._variables.sort()
 
     def _read_slots(self) -> Iterator[tuple[int, str]]:
@@ -89,14 +99,33 @@ class Binary:
         found = _STRING.match(self.constant_at(address, 81))
         return found[1].decode() if found else ""
 
+    def variable_around(self, address: int) -> Variable | None:
+        index = bisect_right(self._variables, address, key=lambda each: each.start)
+        nearest = self._variables[index - 1] if index else None
+        return nearest if nearest and address < nearest.end else None
+
     def variable_at(self, address: int) -> str:
         """As `name` or `name+8`. Empty without symbols."""
-        if index := bisect_right(self._variables, address, key=lambda each: each[0]):
-            start, size, name = self._variables[index - 1]
-            if address < start + size:
-                name = re.sub(r"\.\d+$|@.*", "", name)
-                return f"{name}+{address - start}" if address > start else name
-        return ""
+        if not (variable := self.variable_around(address)):
+            return ""
+        name, offset = re.sub(r"\.\d+$|@.*", "", variable.name), address - variable.start
+        return f"{name}+{offset}" if offset else name
+
+    def data_words(self) -> dict[int, int]:
+        """What the words of its data hold once it is loaded at 0, by address."""
+        words: dict[int, int] = {}
+        # Only a program with a fixed address can have pointers among its constants.
+        for name in (".data", ".data.rel.ro", *[".rodata"] * (self.elf["e_type"] == "ET_EXEC")):
+            if section := self.elf.get_section_by_name(name):
+                start = -section["sh_addr"] % WORD
+                data = section.data()[start:]
+                values = memoryview(data[: len(data) - len(data) % WORD]).cast("Q")
+                words.update(zip(count(section["sh_addr"] + start, WORD), values))
+        for section in self.elf.iter_sections("SHT_RELA"):
+            for address, kind, _, addend in _RELOCATION.iter_unpack(section.data()):
+                if kind == _RELATIVE and address in words:
+                    words[address] = addend
+        return words
 
     def import_at(self, address: int) -> str:
         """The function that this slot of the GOT, or this stub of the PLT, leads to."""

@@ -44,7 +44,7 @@ _COMPARES = re.compile(
     r"(?:_+interceptor_)?(?:str(n)?(?:case)?cmp|(memcmp|bcmp)|(str(?:case)?str))"
 )
 _SHOWN_PAIRS, _MOST_PAIRS = 4, 1000
-_LEAST_TOKEN = 2
+_LEAST_TOKEN, _LEAST_NAME = 2, 3
 
 
 class _Source(NamedTuple):
@@ -129,7 +129,8 @@ class _Path:
 
     def string_argument(self, call: int) -> str:
         addresses = (self._of_register(each, call).address for each in _ARGUMENTS)
-        return next(filter(None, (self._binary.string_at(each or 0) for each in addresses)), "")
+        strings = (self._binary.string_at(each or 0) for each in addresses)
+        return next((each for each in strings if len(each) >= _LEAST_NAME), "")
 
 
 @dataclass

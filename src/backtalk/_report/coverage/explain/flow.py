@@ -11,6 +11,7 @@ import numpy as np
 from capstone import CS_ARCH_X86, CS_MODE_64, Cs
 
 from backtalk._report.coverage.explain.binary import Binary
+from backtalk._search.feedback.coverage import Words
 from backtalk._target.coverage import own_code
 from backtalk._target.coverage.basic_blocks import Code, function_bounds
 
@@ -54,6 +55,8 @@ class Block:
     """After a conditional jump, its target comes first."""
     callees: list[int] = field(default_factory=list)
     """Also what it takes the address of."""
+    constants: list[int] = field(default_factory=list)
+    """The other addresses that it takes."""
     is_branch: bool = False
     is_switch: bool = False
 
@@ -87,7 +90,7 @@ class Flow:
         ]
 
     def code(self) -> Code | None:
-        def offsets(addresses: list[int]) -> "np.ndarray[tuple[int], np.dtype[np.uint32]]":
+        def offsets(addresses: list[int]) -> Words:
             return np.array([each - self._code.address for each in addresses], np.uint32)
 
         blocks, functions = offsets(sorted(self.blocks)), offsets(sorted(self.functions))
@@ -96,7 +99,14 @@ class Flow:
     def _read_function(self, start: int, end: int) -> None:
         own, block = self.functions.setdefault(start, []), None
         instructions = self.instructions(start, end)
-        for index, each in enumerate(instructions):
+        tables = {
+            each.address: sorted(set(self._cases(instructions, index)))
+            for index, each in enumerate(instructions)
+            if each.name == "jmp" and each.target is None
+        }
+        # A case that the one before it runs into has no block of its own in a campaign.
+        self._starts.update(*tables.values())
+        for each in instructions:
             address, size, name, operands = each
             if address in self._starts:
                 if block:
@@ -116,7 +126,7 @@ class Flow:
                         self._calls[target].append(block)
                     continue
                 if target is None:
-                    block.successors = sorted(set(self._cases(instructions, index)))
+                    block.successors = tables.get(address, [])
                     block.is_switch = bool(block.successors)
                 else:
                     block.successors, block.is_branch = [target], name != "jmp"
@@ -130,32 +140,32 @@ class Flow:
                 if named in self._guards:
                     self._instrumented.add(start)
                 elif name == "lea":
-                    block.callees.append(named)
+                    (block.callees if named in self._starts else block.constants).append(named)
 
     def _cases(self, instructions: list[Instruction], index: int) -> Iterator[int]:
         """The targets in the table that this jump goes through, if it is that of a `switch`."""
-        inside = range(instructions[0].address + 1, instructions[-1].address + 1)
+        inside = {each.address for each in instructions[1:] if each.name != "int3"}
         last = instructions[max(0, index - _TABLE_INSTRUCTIONS) : index + 1]
-        loads = [each for each in instructions if each.name == "lea" and each.relative]
+        loads = {e: a for e in instructions if e.name == "lea" and (a := e.relative)}
         tables = [(int(a, 0), "<Q", 0) for e in last for a in _ABSOLUTE_TABLE.findall(e.operands)]
         used = " ".join(each.operands for each in last)
         tables += [
-            (each.relative or 0, "<i", each.relative or 0)
-            for each in reversed(loads)
+            (table, "<i", table)
+            for each, table in reversed(loads.items())
             if each.address < last[-1].address and each.operands.partition(",")[0] in used
         ]
         for table, form, base in tables:
             size = struct.calcsize(form)
             # No table says how long it is, but the next constant ends it.
-            later = (each.relative - table for each in loads if (each.relative or 0) > table)  # type: ignore[operator]
+            later = (each - table for each in loads.values() if each > table)
             data = self.binary.constant_at(table, min([size * _MOST_CASES, *later]))
             count = 0
             for (entry,) in struct.iter_unpack(form, data[: len(data) // size * size]):
-                if base + entry not in self._starts or not (count or base + entry in inside):
-                    break
-                count += 1
                 if base + entry in inside:
                     yield base + entry
+                elif base + entry not in self._starts:  # nor in the function's cold part
+                    break
+                count += 1
             if count:
                 return
 

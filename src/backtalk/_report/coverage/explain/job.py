@@ -19,7 +19,7 @@ from backtalk._report.coverage.explain.conditions import Test
 from backtalk._report.coverage.explain.flow import Flow
 from backtalk._report.coverage.explain.native import NativeReach
 from backtalk._report.coverage.explain.python import PythonReach
-from backtalk._report.coverage.explain.ranking import Branch, Reach, ranked
+from backtalk._report.coverage.explain.ranking import Branch, Gate, Reach, ranked
 from backtalk._report.coverage.explain.survey import Blocker, Survey
 from backtalk._report.coverage.traced import start_up_edges
 from backtalk._search.feedback.coverage import edges_of
@@ -29,7 +29,7 @@ from backtalk._target.local import LocalServer
 from backtalk._target.server.shared_memory import MAP_BYTES
 
 MOST_BLOCKERS = 50
-_MOST_AT_START = 5
+_MOST_AT_START = 3
 _SAMPLE_CASES = 3
 _MOST_PROBED_CASES = 2000
 _PROGRESS_EVERY = 50
@@ -77,6 +77,14 @@ def _own_blocks(flows: dict[Path, Flow], path: Path, image: bytes) -> Code | Non
     return flows[path].code()
 
 
+def _top(
+    gates: list[tuple[int, Gate[Branch]]], most: int, credited: set[Hashable]
+) -> list[tuple[int, Branch]]:
+    """Each with its edge."""
+    branches = ranked([gate for _, gate in gates], credited)
+    return [(gates[index][0], branch) for index, branch in islice(branches, most)]
+
+
 class _Surveyor:
     def __init__(
         self, server: LocalServer, entries: list[Entry], flows: dict[Path, Flow], link: Link
@@ -92,29 +100,29 @@ class _Surveyor:
     def survey(self, most: int) -> Survey:
         first = self._first_cases()
         reached = first.keys() | start_up_edges(self._server)
+        self._traps.counts_start = False
         self._link.emit(Phase("Ranking the branches"))
         modules: list[Reach] = [PythonReach(self._server.coverage.python.places(), reached)]
         for path, copy in self._traps.trapped().items() if self._traps.is_enabled else ():
             modules.append(NativeReach(self._flows[path], copy.edges.start, reached))
         files = tuple(file for module in modules for file in module.files())
-        branches = [branch for module in modules for branch in module.branches()]
-        # No request can change what the server does at its start, so those come last.
+        gates = [each for module in modules for each in module.branches()]
         credited = set[Hashable]()
-        top = [
-            *islice(ranked([each for each in branches if each.edge in first], credited), most),
-            *islice(ranked([e for e in branches if e.edge not in first], credited), _MOST_AT_START),
-        ]
-        described = [branch.describe(own) for branch, own in top]
-        nearest = [first.get(branch.edge) for branch, _ in top]
-        self._watch([test for _, test in described if test], nearest)
-        blockers = [replace(b, condition=test.result() if test else None) for b, test in described]
-        with_cases = self._with_cases(blockers, [branch for branch, _ in top], nearest)
+        top = _top([each for each in gates if each[0] in first], most, credited)
+        handlers = ranked([each for module in modules for each in module.handlers()], credited)
+        largest = tuple(handler for _, handler in islice(handlers, most))
+        # No request can change what the server does at its start, so those come last.
+        top += _top([each for each in gates if each[0] not in first], _MOST_AT_START, credited)
+        nearest = [first.get(edge) for edge, _ in top]
+        self._watch([branch.test for _, branch in top if branch.test], nearest)
+        with_cases = self._with_cases(top, nearest)
         in_blocks = sum(each.total for each in files if each.unit == "block")
         limit = _NO_LINES * (2 * in_blocks > sum(each.total for each in files))
         return Survey(
             cases=len(self._entries),
             files=files,
             blockers=tuple(with_cases),
+            handlers=largest,
             limit=limit if files else _DISTURBED,
         )
 
@@ -158,11 +166,11 @@ class _Surveyor:
                     test.add(pairs, sent)
 
     def _with_cases(
-        self, blockers: list[Blocker], branches: list[Branch], nearest: list[Entry | None]
+        self, top: list[tuple[int, Branch]], nearest: list[Entry | None]
     ) -> list[Blocker]:
         """Each with the shortest start of its nearest case that reaches it."""
         self._link.emit(Phase("Finding the nearest requests"))
-        self._is_known[[each.edge for each in branches]] = 0
+        self._is_known[[edge for edge, _ in top]] = 0
         played: dict[tuple[int, int], Outcome] = {}
 
         def play(entry: Entry, steps: int) -> Outcome:
@@ -170,7 +178,12 @@ class _Surveyor:
                 played[entry.id, steps] = self._play(entry, steps)
             return played[entry.id, steps]
 
-        def with_case(blocker: Blocker, edge: int, entry: Entry) -> Blocker:
+        def completed(edge: int, branch: Branch, entry: Entry | None) -> Blocker:
+            blocker = replace(
+                branch.blocker, condition=branch.test.result() if branch.test else None
+            )
+            if entry is None:
+                return blocker
             lengths = range(len(entry.case))
             steps = bisect_left(
                 lengths, True, key=lambda n: edge in edges_of(play(entry, n).features)
@@ -181,9 +194,6 @@ class _Surveyor:
             )
             return replace(blocker, case_id=entry.id, exchanges=exchanges)
 
-        found = [
-            with_case(blocker, branch.edge, entry) if entry else blocker
-            for blocker, branch, entry in zip(blockers, branches, nearest, strict=True)
-        ]
+        found = [completed(*each, entry) for each, entry in zip(top, nearest, strict=True)]
         self._executor.stop()
         return found

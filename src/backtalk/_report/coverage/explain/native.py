@@ -1,20 +1,24 @@
 """What a corpus has reached of a native module, from the traps of its blocks."""
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Set
+from dataclasses import replace
 from functools import partial
 
 from backtalk._model.outcome import Frame, Location
-from backtalk._report.coverage.explain.conditions import Test, test_of
+from backtalk._report.coverage.explain.conditions import test_of
 from backtalk._report.coverage.explain.flow import Flow, Instruction
-from backtalk._report.coverage.explain.ranking import Branch
-from backtalk._report.coverage.explain.survey import Blocker, FileReach, FunctionReach
+from backtalk._report.coverage.explain.ranking import Branch, Gate
+from backtalk._report.coverage.explain.survey import Blocker, FileReach, FunctionReach, Handler
+from backtalk._report.coverage.explain.tables import handlers_in_tables
 from backtalk._target.server.addr2line import locate, plain_name
 from backtalk._triage.frames import is_runtime
 
-_PATH_BLOCKS = 6
-_NAMED_FUNCTIONS = 3
+_PATH_BLOCKS, _PLACE_INSTRUCTIONS = 6, 40
+_NAMED_FUNCTIONS, _NAMED_STRINGS = 3, 4
+_TELLING = re.compile(r"[A-Za-z]{4}")
 _LINKED_IN = {"_start", "_dl_relocate_static_pie", "__libc_csu_init", "__libc_csu_fini"}
 
 _Unit = tuple[str, int]
@@ -47,6 +51,24 @@ class NativeReach:
             for successor in flow.blocks[block].successors:
                 self._predecessors[successor].append(block)
         self._names = self._function_names()
+        symbols = flow.binary.function_names
+        self._demangled = {symbols[a]: name for a, name in self._names.items() if a in symbols}
+        self._heads = {
+            start: units[0]
+            for start in flow.functions
+            if (units := self._units[start]) and units[0][0] != self._module
+        }
+        self._never_ran = set(self._uncalled).difference(self._ran_inlined())
+        self._led_to: set[int] = set()
+
+    def _ran_inlined(self) -> Iterator[int]:
+        """The uncalled functions with a reached line between their head and the next function's."""
+        heads = sorted(set(self._heads.values()))
+        for start in self._uncalled.keys() & self._heads.keys():
+            reached = self._units_in(self._flow.functions[start]) & self._reached_units
+            head = self._heads[start]
+            if any(e[0] == head[0] and heads[bisect_right(heads, e) - 1] == head for e in reached):
+                yield start
 
     def _units_by_block(self) -> dict[int, list[_Unit]]:
         blocks, starts = self._flow.blocks, list(self._edges)
@@ -86,12 +108,10 @@ class NativeReach:
                 for file, number in units:
                     by_file[file].add(number)
         functions = defaultdict[str, list[FunctionReach]](list)
-        never_called = {self._names[start] for start in self._uncalled}.difference(
-            self._names[start] for start in self._names.keys() - self._uncalled.keys()
-        )
+        ran = {name for start, name in self._names.items() if start not in self._never_ran}
         for (file, line, name), own in by_function.items():
             # What it shares with others, by inlining, does not make it a called function.
-            count = 0 if name in never_called else len(own & self._reached_units)
+            count = len(own & self._reached_units) if name in ran else 0
             total = len(own - self._reached_units) + count
             if total:
                 functions[file].append(FunctionReach(name, line, count, total))
@@ -108,7 +128,7 @@ class NativeReach:
                 missed_lines=tuple(sorted(numbers - reached)) * has_lines,
             )
 
-    def branches(self) -> Iterator[Branch]:
+    def branches(self) -> Iterator[tuple[int, Gate[Branch]]]:
         for start in sorted(self._reached):
             block = self._flow.blocks[start]
             missed = [s for s in block.successors if s in self._edges and s not in self._reached]
@@ -116,7 +136,20 @@ class NativeReach:
             if (block.is_branch or block.is_switch) and 0 < len(missed) < len(block.successors):
                 behind = partial(self._units_behind, missed)
                 describe = partial(self._describe, start, missed)
-                yield Branch(self._edges[start], len(behind()), behind, describe)
+                yield self._edges[start], Gate(len(behind()), behind, describe)
+
+    def handlers(self) -> Iterator[Gate[Handler]]:
+        wanted = self._never_ran - self._led_to
+        for start, name in handlers_in_tables(self._flow.binary, self._flow.functions).items():
+            if start in wanted:
+                behind = partial(self._units_behind, [start])
+                yield Gate(len(behind()), behind, partial(self._handler, start, name))
+
+    def _handler(self, start: int, name: str, own: Set[Hashable]) -> Handler:
+        file, line = self._heads.get(start, ("", 0))
+        function = self._names[start] * (start in self._flow.binary.function_names)
+        place = Location(self._flow.binary.path.name, start, function, file, line)
+        return Handler(place, len(own), "line" if file else "block", name)
 
     def _behind(self, starts: list[int]) -> tuple[list[int], set[int]]:
         """The unreached blocks, nearest first, and the functions that are never called."""
@@ -137,33 +170,42 @@ class NativeReach:
 
     def _units_behind(self, starts: list[int]) -> set[_Unit]:
         blocks, functions = self._behind(starts)
+        self._led_to |= functions
         units = self._units_in(blocks) - self._reached_units
         return units.union(*(self._uncalled[each] for each in functions))
 
-    def _describe(
-        self, start: int, missed: list[int], own: Set[Hashable]
-    ) -> tuple[Blocker, Test | None]:
+    def _describe(self, start: int, missed: list[int], own: Set[Hashable]) -> Branch:
         block, (blocks, functions) = self._flow.blocks[start], self._behind(missed)
-        test = None
+        test, path = None, self._path_to(start)
         if block.is_branch:
-            test = test_of(self._flow.binary, self._path_to(start), missed == block.successors[:1])
+            test = test_of(self._flow.binary, path, missed == block.successors[:1])
         units = [unit for each in blocks for unit in self._units[each] if unit in own]
         has_lines = any(unit[0] != self._module for unit in units or self._units[block.function])
-        sizes = {each: len(self._uncalled[each] & own) for each in functions}
+        sizes = {each: len(self._uncalled[each] & own) for each in functions & self._never_ran}
         largest = sorted(filter(sizes.get, sizes), key=lambda each: (-sizes[each], each))
+        place = self._place(start, path)
+        lines = [Location(file=file, line=line) for file, line in units if file != self._module]
+        # The very first may be that of a helper which was inlined there.
+        onward = [each for each in lines if each.file == place.file and each.line > place.line]
+        names = list(dict.fromkeys(self._names[each] for each in largest))
+        inside = [each for function in largest for each in self._flow.functions[function]]
         blocker = Blocker(
-            place=self._place(start, test),
+            place=place,
             size=len(own),
             unit="line" if has_lines else "block",
-            first_missed=Location(file=units[0][0], line=units[0][1])
-            if units and units[0][0] != self._module
-            else None,
-            functions=tuple(dict.fromkeys(map(self._names.__getitem__, largest)))[
-                :_NAMED_FUNCTIONS
-            ],
+            first_missed=next(iter(onward or lines), None),
+            functions=tuple(each for each in names if each[:2] != "0x")[:_NAMED_FUNCTIONS],
+            strings=() if has_lines else self._strings_in([*blocks, *inside], own),
             is_switch=block.is_switch,
         )
-        return blocker, test
+        if test and test.condition.name in self._demangled:
+            test.condition = replace(test.condition, name=self._demangled[test.condition.name])
+        return Branch(blocker, test)
+
+    def _strings_in(self, blocks: list[int], own: Set[Hashable]) -> tuple[str, ...]:
+        flow, owned = self._flow, (each for each in blocks if (self._module, each) in own)
+        strings = (flow.binary.string_at(a) for each in owned for a in flow.blocks[each].constants)
+        return tuple(dict.fromkeys(filter(_TELLING.search, strings)))[:_NAMED_STRINGS]
 
     def _path_to(self, start: int) -> list[Instruction]:
         """Back for as long as the corpus has come only one way."""
@@ -173,11 +215,10 @@ class NativeReach:
         flow = self._flow
         return [each for at in starts for each in flow.instructions(at, flow.blocks[at].end)]
 
-    def _place(self, start: int, test: Test | None) -> Location:
+    def _place(self, start: int, path: list[Instruction]) -> Location:
         block = self._flow.blocks[start]
         # An optimiser may leave the jump itself without a line.
-        addresses = [block.last, *([test.probe.address] if test else []), start]
-        frames = [Frame(self._module, each) for each in addresses]
+        frames = [Frame(self._module, each.address) for each in path[::-1][:_PLACE_INSTRUCTIONS]]
         located = locate(frames)
         for location in (each for frame in frames for each in located[frame]):
             if location.line and not is_runtime(location):

@@ -4,12 +4,12 @@ import linecache
 import os
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from functools import partial
 
 from backtalk._model.outcome import Location
-from backtalk._report.coverage.explain.ranking import Branch
-from backtalk._report.coverage.explain.survey import Blocker, FileReach, FunctionReach
+from backtalk._report.coverage.explain.ranking import Branch, Gate
+from backtalk._report.coverage.explain.survey import Blocker, FileReach, FunctionReach, Handler
 from backtalk._target.coverage.python import Place
 
 _CALL = re.compile(r"(\w+)\(")
@@ -24,6 +24,7 @@ class PythonReach:
         self._places, self._reached_edges = places, reached_edges
         self._lines = defaultdict[_Function, set[_Line]](set)
         self._reached: set[_Line] = set()
+        self._led_to: set[_Line] = set()
         for edge, place in places.items():
             if place.is_statement:
                 self._lines[_function_of(place)].add((place.file, place.line))
@@ -59,7 +60,7 @@ class PythonReach:
                 missed_lines=tuple(sorted(line for _, line in lines - self._reached)),
             )
 
-    def branches(self) -> Iterator[Branch]:
+    def branches(self) -> Iterator[tuple[int, Gate[Branch]]]:
         taken = {
             (place.file, place.decision_line): edge
             for edge, place in self._places.items()
@@ -68,8 +69,15 @@ class PythonReach:
         for edge, place in self._places.items():
             other = taken.get((place.file, place.decision_line))
             if other is not None and edge not in self._reached_edges:
-                behind = partial(self._behind, edge)
-                yield Branch(other, len(behind()), behind, partial(self._describe, edge))
+                behind = partial(self._with_callees, self._run_from(edge))
+                self._led_to |= (lines := behind())
+                yield other, Gate(len(lines), behind, partial(self._describe, edge))
+
+    def handlers(self) -> Iterator[Gate[Handler]]:
+        for function, lines in self._lines.items():
+            if function[1] and self._reached.isdisjoint(lines) and self._led_to.isdisjoint(lines):
+                behind = partial(self._with_callees, lines)
+                yield Gate(len(behind()), behind, partial(_handler, function))
 
     def _run_from(self, edge: int) -> list[_Line]:
         """Counters are numbered in the order of the source, so a branch's are in one run."""
@@ -85,8 +93,8 @@ class PythonReach:
             edge += 1
         return lines
 
-    def _behind(self, edge: int) -> set[_Line]:
-        lines, called = self._run_from(edge), set[str]()
+    def _with_callees(self, first: Iterable[_Line]) -> set[_Line]:
+        lines, called = list(first), set[str]()
         for file, line in lines:
             text = linecache.getline(file, line) if os.path.isfile(file) else ""
             for name in set(_CALL.findall(text)) & self._uncalled.keys() - called:
@@ -94,7 +102,7 @@ class PythonReach:
                 lines += self._lines[self._uncalled[name]]
         return set(lines)
 
-    def _describe(self, edge: int, own: Set[Hashable]) -> tuple[Blocker, None]:
+    def _describe(self, edge: int, own: Set[Hashable]) -> Branch:
         place, (file, line) = self._places[edge], self._run_from(edge)[0]
         sizes = {each[2]: len(self._lines[each] & own) for each in self._uncalled.values()}
         largest = sorted(filter(sizes.get, sizes), key=lambda name: -sizes[name])
@@ -105,7 +113,12 @@ class PythonReach:
             first_missed=Location(file=file, line=line),
             functions=tuple(largest[:_NAMED_FUNCTIONS]),
         )
-        return blocker, None
+        return Branch(blocker, None)
+
+
+def _handler(function: _Function, own: Set[Hashable]) -> Handler:
+    file, line, name = function
+    return Handler(Location(function=name, file=file, line=line), len(own), "line")
 
 
 def _function_of(place: Place) -> _Function:

@@ -3,21 +3,28 @@
 import heapq
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from backtalk._report.coverage.explain.conditions import Test
-from backtalk._report.coverage.explain.survey import Blocker, FileReach
+from backtalk._report.coverage.explain.survey import Blocker, FileReach, Handler
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
-class Branch:
-    edge: int
-    """A case that has this edge has reached the branch."""
+class Gate(Generic[Found]):
+    """A way into unreached code."""
+
     size: int
     behind: Callable[[], Set[Hashable]]
-    """The lines or blocks, of which there are `size`. All branches' would not fit in memory."""
-    describe: Callable[[Set[Hashable]], tuple[Blocker, Test | None]]
+    """The lines or blocks, of which there are `size`. All gates' would not fit in memory."""
+    describe: Callable[[Set[Hashable]], Found]
     """Given those of them that it is credited with."""
+
+
+class Branch(NamedTuple):
+    blocker: Blocker
+    test: Test | None
 
 
 class Reach(Protocol):
@@ -25,20 +32,22 @@ class Reach(Protocol):
 
     def files(self) -> Iterator[FileReach]: ...
 
-    def branches(self) -> Iterator[Branch]: ...
+    def branches(self) -> Iterator[tuple[int, Gate[Branch]]]:
+        """Each with an edge that shows a case to have reached it."""
+
+    def handlers(self) -> Iterator[Gate[Handler]]:
+        """Call after `branches`, as it leaves out the functions that they lead to."""
 
 
-def ranked(
-    branches: Sequence[Branch], counted: set[Hashable]
-) -> Iterator[tuple[Branch, Set[Hashable]]]:
-    """Each time, the branch with most that is not yet `counted`, which it adds there."""
-    queue = [(-each.size, index) for index, each in enumerate(branches) if each.size]
+def ranked(gates: Sequence[Gate[Found]], counted: set[Hashable]) -> Iterator[tuple[int, Found]]:
+    """Each time, the index of the gate with most that is not yet `counted`, which it adds there."""
+    queue = [(-each.size, index) for index, each in enumerate(gates) if each.size]
     heapq.heapify(queue)
     while queue:
         bound, index = heapq.heappop(queue)
-        own = branches[index].behind() - counted
+        own = gates[index].behind() - counted
         if len(own) == -bound:
             counted |= own
-            yield branches[index], own
+            yield index, gates[index].describe(own)
         elif own:
             heapq.heappush(queue, (-len(own), index))

@@ -68,12 +68,25 @@ class Blocker:
     first_missed: Location | None = None
     functions: tuple[str, ...] = ()
     """The largest of those behind it that are never called."""
+    strings: tuple[str, ...] = ()
+    """Without source lines, some of those that the code behind it uses."""
     is_switch: bool = False
     condition: Condition | None = None
     case_id: int | None = None
     """The nearest case. None if only the server's start reaches the branch."""
     exchanges: tuple[Exchange, ...] = ()
     """Of that case, up to the request that reaches the branch."""
+
+
+class Handler(NamedTuple):
+    """A function that is never called, and that no branch leads to."""
+
+    place: Location
+    size: int
+    """With the unreached code that it calls."""
+    unit: str
+    name: str = ""
+    """The string that a table has beside it."""
 
 
 class FunctionReach(NamedTuple):
@@ -101,6 +114,7 @@ class Survey:
     cases: int
     files: tuple[FileReach, ...] = ()
     blockers: tuple[Blocker, ...] = ()
+    handlers: tuple[Handler, ...] = ()
     limit: str = ""
     """Why it says less than it could, and what would help."""
     sources: dict[str, tuple[str, str]] = field(default_factory=dict)
@@ -114,7 +128,7 @@ class Survey:
 
 
 def save_survey(folder: Path, survey: Survey) -> None:
-    write_file(folder, _FILE, json.dumps(msgspec.to_builtins(survey)).encode())
+    write_file(folder, _FILE, json.dumps(msgspec.to_builtins(survey)).encode(), 0o600)
 
 
 def load_survey(folder: Path) -> Survey | None:
