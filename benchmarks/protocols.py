@@ -20,6 +20,7 @@ from testbed.examples import Example
 
 _ROWS = {
     # The protocol: its example, and the recording in that example's folder.
+    "ssh": ("openssh", "seeds/curve25519.transcript"),
     "resp": ("redis", "seeds/redis-cli.transcript"),
     "postgresql": ("postgresql", "seeds/psql.transcript"),
     "modbus": ("libmodbus", "seeds/mbpoll.transcript"),

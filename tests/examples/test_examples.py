@@ -31,7 +31,7 @@ EXPECTED = {
     "lighttpd": ("401, 200", "snapshot"),
     "mosquitto": ("CONNACK 0, SUBACK 1, PUBLISH QoS 1", "snapshot"),
     "nginx": ("SETTINGS ACK, 201", "snapshot"),
-    "openssh": ("KEXINIT, KEXDH_REPLY, NEWKEYS", "fork"),
+    "openssh": ("FXP_STATUS ok, FXP_HANDLE", "fork"),
     "openssl": ("KeyUpdate, data", "snapshot"),
     "proftpd": ("331, 230, 200, 200, 150, 226", "snapshot"),
     "pure-ftpd": ("331, 230, 200, 200, 150, 226", "fork"),

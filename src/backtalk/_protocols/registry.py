@@ -58,6 +58,7 @@ def protocol_of(target: Target) -> Protocol:
     protocol = protocol.in_tls() if target.tls else protocol
     protocol = protocol.with_login(Login.parse(target.login)) if target.login else protocol
     protocol = protocol.with_reply_port(target.reply_port) if target.reply_port else protocol
+    protocol = protocol.in_sandbox() if target.sandbox and not target.remote else protocol
     description = load_description(target.specs) or builtin_description(protocol.name)
     return protocol.with_description(description) if description else protocol
 

@@ -1,6 +1,7 @@
 """The SSH client with OpenSSH's server and Dropbear, checked against OpenSSH's own client."""
 
 import re
+import shlex
 import subprocess
 from dataclasses import replace
 
@@ -19,7 +20,7 @@ from backtalk._seeds.transcript import transcript_of
 from backtalk._target.local import LocalServer
 from backtalk._triage.shrinking import shrink
 from testbed.examples import Example
-from tests.support import PROTOCOLS, in_worker, run_cases
+from tests.support import BACKTALK, PROTOCOLS, backtalk, in_worker, run_cases
 from tests.support.traffic import record_traffic
 
 pytestmark = pytest.mark.servers
@@ -169,3 +170,17 @@ def test_a_finding_replays_and_has_a_reproducer_unless_it_is_encrypted(
     assert remark in reproducer.remark
     assert bool(reproducer.source) == (not remark), reproducer.remark
     assert not any(b"secret" in each.sent for each in mask_for(target, []).finding(found).exchanges)
+
+
+def test_a_command_runs_in_the_sandbox_alone_and_its_own_crash_is_no_finding(folder, tmp_path):
+    marker = folder / "home/marker"
+    command = f"touch {marker} && kill -SEGV $$".encode()
+    seed = seed_file(tmp_path / "s.transcript", case(f"{SESSION} EXEC", command=command))
+    options = "-i", seed, "-o", tmp_path / "out", "--execs", 1, "--executor=restart", "--no-tracing"
+    assert "has failed or hung" in backtalk("fuzz", *options, cwd=folder).stderr
+    check = [BACKTALK, "check", "-p", "ssh", "-i", str(seed), "--connect", "127.0.0.1:2222"]
+    client = f"cd {tmp_path}; {shlex.join(check)}"
+    shown = record_traffic(folder, SSHD, client, 2222).client_output
+    assert "CHANNEL_OPEN_CONFIRMATION" in shown
+    assert "not sent: it could run a command" in shown
+    assert not marker.exists()
