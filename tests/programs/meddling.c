@@ -20,9 +20,10 @@
 #define PAGE 4096
 #define PAGES 64
 #define SPARSE_BYTES (1l << 40)
+#define TABLE (2l << 20) /* what one page table maps */
 
 static char blank[PAGES * PAGE], from_file[PAGES * PAGE] = {[0 ... PAGES * PAGE - 1] = 'f'};
-static char *sparse, *mapped, *reserved, *top_of_heap;
+static char *sparse, *dense, *mapped, *reserved, *top_of_heap;
 static __thread int local;
 static int kept;
 
@@ -52,7 +53,8 @@ static void tell_state(FILE *reply)
     fprintf(reply, "memory %x %x %x %x %d %p %p %d", sum(blank), sum(from_file), sum(mapped),
             sum(top_of_heap), local, sbrk(0), next, (int)write(kept, reserved, 1));
     if (sparse)
-        fprintf(reply, " %x %x", sum(sparse), sum(sparse + SPARSE_BYTES / 2));
+        fprintf(reply, " %x %x %x %x", sum(sparse), sum(sparse + SPARSE_BYTES / 2), sum(dense),
+                sum(dense + TABLE));
     fprintf(reply, " files %d %d %s %lu %o", dup(0), fcntl(kept, F_GETFD),
             getcwd(folder, sizeof folder), root.st_ino, umask(0));
     fprintf(reply, " signals %p %d %d %ld", action.sa_handler, sigismember(&blocked, SIGUSR1),
@@ -88,7 +90,14 @@ static void change_memory(const char *request)
         *(char *)mmap(mapped, 8 * PAGE, PROT_READ | PROT_WRITE,
                       MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) = 'r';
     else if (IS("SCATTER") && sparse)
-        sparse[3 * PAGE] = sparse[SPARSE_BYTES / 2] = 's';
+        sparse[3 * PAGE] = sparse[SPARSE_BYTES / 2] = dense[PAGE] = 's';
+    else if (IS("PUNCH") && sparse)
+        madvise(dense + 2 * PAGE, PAGE, MADV_DONTNEED);
+    else if (IS("HOLLOW") && sparse)
+        madvise(dense + TABLE, TABLE, MADV_DONTNEED);
+    else if (IS("COVER") && sparse)
+        mmap(dense + 3 * PAGE, PAGE, PROT_READ | PROT_WRITE,
+             MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     else if (IS("MAP"))
         memset(mmap(NULL, PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 'm', PAGE);
     else if (IS("COMMIT"))
@@ -206,6 +215,7 @@ int main(int argc, char **argv)
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         for (int page = 0; page < 2000; page += 2) /* more runs than one scan returns */
             sparse[page * PAGE] = 'p';
+        dense = memset(sparse + 16 * TABLE - (long)sparse % TABLE, 'd', 5 * TABLE);
     }
     kept = open("/tmp/kept", O_CREAT | O_WRONLY, 0600);
     void *volatile room_for_streams = malloc(1 << 16);

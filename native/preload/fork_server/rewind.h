@@ -54,15 +54,14 @@ unsigned long take_number(const char **text, unsigned base);
 int prepare_pages(int pagemap, int statm, int parent_memory);
 int record_pages(void);
 int restore_pages(void);
-/* For tracked mappings: at the rewind point, and for each page that has changed since. */
-int keep_own_pages(uintptr_t start, uintptr_t end);
-int note_tracked_page(uintptr_t page, int was_inherited);
 
 /* rewind_tracking.c. The first two give 0 if the kernel does not allow it. */
 int prepare_tracking(int pagemap);
 int track(const struct mapping *mapping);
-int record_tracked(void);
-int find_tracked_changes(void);
+/* At the rewind point: `on_run` is given each run of pages that exist. */
+int record_tracked(int (*on_run)(uintptr_t start, uintptr_t end));
+/* `on_change` is given each page that has changed since, perhaps more than once. */
+int find_tracked_changes(int (*on_change)(uintptr_t page, int was_inherited));
 
 /* rewind_process.c */
 int begin_hiding(int highest_fd);

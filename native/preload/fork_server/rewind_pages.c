@@ -150,7 +150,7 @@ static int keep_original_once(uintptr_t page, enum origin origin)
     return 1;
 }
 
-int note_tracked_page(uintptr_t page, int was_inherited)
+static int note_tracked_page(uintptr_t page, int was_inherited)
 {
     return keep_original_once(page, was_inherited ? FROM_PARENT : FROM_NOWHERE);
 }
@@ -175,7 +175,7 @@ static size_t read_entries(uintptr_t page, uintptr_t end)
     return syscall(SYS_pread64, pagemap_fd, page_log->entries, bytes, offset) == bytes ? count : 0;
 }
 
-int keep_own_pages(uintptr_t page, uintptr_t end)
+static int keep_own_pages(uintptr_t page, uintptr_t end)
 {
     while (page < end) {
         size_t count = read_entries(page, end);
@@ -220,7 +220,7 @@ static int scan(int at_first)
 
 int record_pages(void)
 {
-    return scan(1) && record_tracked() && read_sizes(&page_log->at_first);
+    return scan(1) && record_tracked(keep_own_pages) && read_sizes(&page_log->at_first);
 }
 
 int restore_pages(void)
@@ -232,7 +232,7 @@ int restore_pages(void)
     if ((now.total != first->total || now.data != first->data) && !restore_mappings())
         return 0;
     if ((now.resident != page_log->at_last.resident || count_faults() != page_log->faults) &&
-        !(scan(0) && find_tracked_changes()))
+        !(scan(0) && find_tracked_changes(note_tracked_page)))
         return 0;
     for (size_t i = 0; i < page_log->changed_count; i++)
         copy_page((void *)page_log->changed[i], originals + i * page_size);

@@ -18,6 +18,7 @@
 #define FEATURE_ASYNCHRONOUS (1 << 15)
 #define SCAN _IOWR('f', 16, struct scan)
 #define SCAN_PROTECTS 1
+#define SCAN_NEEDS_REGISTERED 2
 enum { REGISTERED = 1, WRITTEN = 2, PRESENT = 8, SWAPPED = 16, ZEROS = 32 };
 
 struct scan {
@@ -31,6 +32,7 @@ struct region {
 
 #define REGIONS_AT_ONCE 256
 #define MAX_RUNS (1 << 18)
+#define LONG_RUN_BYTES (8ul << 20)
 
 /* These are set before the rewind point, and so are the same in every case. */
 static int pagemap_fd, fault_fd;
@@ -38,6 +40,8 @@ static size_t page_size;
 
 static struct tracking {
     struct region regions[REGIONS_AT_ONCE];
+    int (*on_run)(uintptr_t start, uintptr_t end);
+    int (*on_change)(uintptr_t page, int was_inherited);
     struct run *next_run, *runs_end;
     uintptr_t done; /* the pages below this have been compared */
     struct run {
@@ -69,15 +73,13 @@ int track(const struct mapping *mapping)
     return syscall(SYS_ioctl, fault_fd, UFFDIO_REGISTER, &order) == 0;
 }
 
-/* Only existing pages are asked for: kernels differ in whether an absent one counts as written. */
-static int for_each_region(const struct mapping *mapping, uint64_t flags, uint64_t reported,
-                           int (*visit)(const struct region *))
+static int for_each_region(struct scan *scan, int (*visit)(const struct region *))
 {
-    struct scan scan = {sizeof scan, flags, mapping->start, mapping->end,
-                        .regions = (uintptr_t)tracking->regions, .region_count = REGIONS_AT_ONCE,
-                        .any_of = PRESENT | SWAPPED, .reported = reported};
-    for (; scan.start < scan.end; scan.start = scan.walk_end) {
-        long count = syscall(SYS_ioctl, pagemap_fd, SCAN, &scan);
+    scan->size = sizeof *scan;
+    scan->regions = (uintptr_t)tracking->regions;
+    scan->region_count = REGIONS_AT_ONCE;
+    for (; scan->start < scan->end; scan->start = scan->walk_end) {
+        long count = syscall(SYS_ioctl, pagemap_fd, SCAN, scan);
         if (count < 0)
             return 0;
         for (long i = 0; i < count; i++)
@@ -92,14 +94,20 @@ static int record_run(const struct region *region)
     if (tracking->runs_end == tracking->runs + MAX_RUNS)
         return 0;
     *tracking->runs_end++ = (struct run){region->start, region->end};
-    return keep_own_pages(region->start, region->end);
+    return tracking->on_run(region->start, region->end);
 }
 
-int record_tracked(void)
+int record_tracked(int (*on_run)(uintptr_t start, uintptr_t end))
 {
-    for (const struct mapping *each = mappings; each < mappings + mapping_count; each++)
-        if (each->is_tracked && !for_each_region(each, SCAN_PROTECTS, PRESENT, record_run))
+    if (!tracking)
+        return 1;
+    tracking->on_run = on_run;
+    for (const struct mapping *each = mappings; each < mappings + mapping_count; each++) {
+        struct scan scan = {.flags = SCAN_PROTECTS, .start = each->start, .end = each->end,
+                            .any_of = PRESENT | SWAPPED, .reported = PRESENT};
+        if (each->is_tracked && !for_each_region(&scan, record_run))
             return 0;
+    }
     return 1;
 }
 
@@ -119,7 +127,7 @@ static int note_blank_until(uintptr_t end)
         if (!run || run->start >= end)
             break;
         page = page > run->start ? page : run->start;
-        if (!note_tracked_page(page, 1))
+        if (!tracking->on_change(page, 1))
             return 0;
     }
     return 1;
@@ -135,23 +143,63 @@ static int compare(const struct region *region)
         return 0;
     for (uintptr_t page = region->start; page < region->end && !is_intact; page += page_size) {
         const struct run *run = run_from(page);
-        if (!note_tracked_page(page, run && run->start <= page))
+        if (!tracking->on_change(page, run && run->start <= page))
             return 0;
     }
     tracking->done = region->end;
     return 1;
 }
 
-int find_tracked_changes(void)
+/* Only existing pages are asked for: kernels differ in whether an absent one counts as written. */
+static int compare_range(uintptr_t start, uintptr_t end)
 {
-    if (tracking)
-        tracking->next_run = tracking->runs;
+    struct scan scan = {.start = start, .end = end, .any_of = PRESENT | SWAPPED,
+                        .reported = REGISTERED | WRITTEN | ZEROS};
+    tracking->done = start;
+    return for_each_region(&scan, compare) && note_blank_until(end);
+}
+
+static int note_inherited(const struct region *region)
+{
+    for (uintptr_t page = region->start; page < region->end; page += page_size)
+        if (!tracking->on_change(page, 1))
+            return 0;
+    return 1;
+}
+
+/* Asking only for pages with no mark is several times as fast. But that passes over a page table
+ * which has been freed whole, so one page of each is looked at first. 0 if it has not worked. */
+static int compare_quickly(const struct run *run)
+{
+    size_t table_bytes = page_size / sizeof(uint64_t) * page_size;
+    for (uintptr_t page = run->start; page < run->end; page += table_bytes - page % table_bytes) {
+        unsigned char exists;
+        if (syscall(SYS_mincore, page, page_size, &exists) || !(exists & 1))
+            return 0;
+    }
+    struct scan scan = {.flags = SCAN_NEEDS_REGISTERED, .start = run->start, .end = run->end,
+                        .all_of = WRITTEN, .reported = WRITTEN};
+    return for_each_region(&scan, note_inherited);
+}
+
+int find_tracked_changes(int (*on_change)(uintptr_t page, int was_inherited))
+{
+    if (!tracking)
+        return 1;
+    tracking->on_change = on_change;
+    const struct run *run = tracking->next_run = tracking->runs;
     for (const struct mapping *each = mappings; each < mappings + mapping_count; each++) {
         if (!each->is_tracked)
             continue;
-        tracking->done = each->start;
-        if (!for_each_region(each, 0, REGISTERED | WRITTEN | ZEROS, compare) ||
-            !note_blank_until(each->end))
+        uintptr_t start = each->start;
+        for (; run < tracking->runs_end && run->start < each->end; run++) {
+            if (run->end - run->start < LONG_RUN_BYTES)
+                continue;
+            if (!compare_range(start, run->start))
+                return 0;
+            start = compare_quickly(run) ? run->end : run->start;
+        }
+        if (!compare_range(start, each->end))
             return 0;
     }
     return 1;

@@ -21,7 +21,7 @@ from tests.support.kernel import needs_tracking
 pytestmark = [pytest.mark.live, pytest.mark.both_users]
 
 UNDONE = ["SCATTER", "REPLACE", "DISCARD", "TRIM", "WRITE", "READ_INTO", "GROW"]
-UNDONE += ["MAP", "COMMIT", "THREAD"]
+UNDONE += ["PUNCH", "HOLLOW", "COVER", "MAP", "COMMIT", "THREAD"]
 UNDONE += ["OPEN", "CLOSE", "CLOEXEC", "CHDIR", "CHROOT", "UMASK"]
 UNDONE += ["IGNORE", "RAW_ACT", "BLOCK", "PEND", "ALARM", "EXIT", "VANISH", "END_THREAD"]
 LASTING = ["UNMAP", "PROTECT", "LASTING_THREAD", "FORK", "TIMER"]
