@@ -1,9 +1,13 @@
 """Each kind of trouble in a campaign, on a server that backtalk starts."""
 
 from contextlib import suppress
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
+from backtalk._campaign import supervisor
+from backtalk._campaign.calibrate import calibrate
 from backtalk._campaign.findings.confirm import needed_cases
 from backtalk._campaign.findings.faults import conversations, joined
 from backtalk._campaign.jobs.fuzz import FuzzJob
@@ -15,6 +19,7 @@ from backtalk._model.settings.target import ExecutorKind, Limits
 from backtalk._store.reader import CampaignReader
 from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.health_probe import ProbeSchedule
+from backtalk._target.local import LocalServer
 from backtalk._workers.process import Interrupted, run_job
 from tests.support import (
     PROGRAMS,
@@ -170,3 +175,22 @@ def test_probes_come_soon_when_replies_turn_odd_and_else_rarely():
     assert probes_in([*varied, ("421",)]) == [100]
     assert probes_in(varied + [("220", "421")] * 17) == [116]
     assert len(probes_in([("421",)] * 1000)) < 25
+
+
+def _count_probes(process, by_clock):
+    """Each look at the clock takes a second, so each probe seems slow."""
+    server, seed, probes = LocalServer(process), case("SIZE"), []
+    calibrated = calibrate(server, [Entry(1, seed)], print)
+    watcher = supervisor.Supervisor(server, calibrated, print, by_clock)
+    watcher._is_healthy = lambda: not probes.append(1)
+    supervisor.time = SimpleNamespace(monotonic=count().__next__)
+    for _ in range(100):
+        watcher.run(seed)
+    return len(probes)
+
+
+@pytest.mark.live
+def test_only_a_timed_run_spaces_the_probes_of_a_snapshot_by_their_cost(shapes, tmp_path):
+    target = target_for(shapes, tmp_path, executor=ExecutorKind.SNAPSHOT)
+    assert in_worker(target, _count_probes, True) == 1
+    assert in_worker(target, _count_probes, False) > 3

@@ -79,7 +79,7 @@ class Loop:
         self._first_features: list[tuple[Case, Features]] = []
         """What some of the seeds covered with the first stream."""
         server.random_key = self._streams.first_key
-        self._rounds = Rounds(by_cost=search.long_rounds)
+        self._rounds = Rounds(search.long_rounds, by_clock)
         self._corpus = Corpus(self._parts)
         self._link = link = peers_of(link, plan.entries, plan.role, self._corpus)
         self._next_id = self._link.first_id

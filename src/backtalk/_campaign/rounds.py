@@ -56,11 +56,16 @@ class Meter:
 class _Typical:
     """A running mean that a few long waits do not sway."""
 
-    def __init__(self) -> None:
-        self.value = 0.0
+    def __init__(self, may_jump: bool = False) -> None:
+        """If it `may_jump`, two outliers in a row are taken for the new rule."""
+        self.value = self._last = 0.0
+        self._may_jump = may_jump
 
     def note(self, value: float) -> float:
         """Returns it, cut down if it is an outlier."""
+        if self._may_jump and min(value, self._last) > _OUTLIER * self.value:
+            self.value = min(value, self._last)
+        self._last = value
         value = min(value, _OUTLIER * self.value or value)
         self.value += (value - self.value) * (_SMOOTHING if self.value else 1)
         return value
@@ -72,9 +77,10 @@ class Rounds:
     The latter are equal in cost, so a place where the server is slow gets fewer cases.
     """
 
-    def __init__(self, by_cost: bool) -> None:
+    def __init__(self, by_cost: bool, by_clock: bool = False) -> None:
         self._by_cost = by_cost
-        self._case, self._first_case = _Typical(), _Typical()
+        # The first round may need no new snapshot, and one of a large server takes a hundred cases.
+        self._case, self._first_case = _Typical(), _Typical(may_jump=by_clock)
         self._budget = 0.0
         self._cases = 0
 

@@ -36,6 +36,8 @@ _HISTORY_CASES = 2048
 _MAX_FAILURES_IN_A_ROW = 20
 # A reply that came late, or a slot that is freed late, must not pass for a wedge.
 _PROBE_PAUSES_S = (0, 0.1)
+# A probe costs a snapshot, and the next case another. So probes take about a twentieth of the time.
+_PAUSE_PER_PROBE = 40
 
 
 class _Notices:
@@ -105,6 +107,7 @@ class Supervisor:
         self.faults: deque[Fault] = deque()
         self._probes = self._first_probes = probes_from(server.protocol, calibrated.played)
         self._probe_schedule = ProbeSchedule(self.executor.forks_server)
+        self._by_clock, self._next_probe = by_clock, 0.0
         self._notices = _Notices(calibrated, notify)
         self._history: deque[tuple[Case, Outcome]] = deque(maxlen=_HISTORY_CASES)
         self._failures = 0
@@ -161,7 +164,10 @@ class Supervisor:
         outcome = self._play(case, prefix)
         if outcome.verdict in FAULTS:
             return outcome
-        if self._probe_schedule.is_due_after(outcome, expected) and not self._is_healthy():
+        if (
+            self._probe_schedule.is_due_after(outcome, expected)
+            and not self._passes_routine_probe()
+        ):
             outcome = replace(outcome, verdict=Verdict.COULD_NOT_RUN, output=b"it keeps wedging")
         if outcome.verdict is Verdict.OK:
             self._failures = 0
@@ -174,6 +180,16 @@ class Supervisor:
                 "See what `backtalk check` says of this server, then go on with --resume.",
             )
         return outcome
+
+    def _passes_routine_probe(self) -> bool:
+        """A fork can hardly be wedged, so a run that need not repeat spaces its probes by cost."""
+        if not (self._by_clock and self.executor.skips_prefix):
+            return self._is_healthy()
+        if (began := time.monotonic()) < self._next_probe:
+            return True
+        if is_healthy := self._is_healthy():
+            self._next_probe = began + _PAUSE_PER_PROBE * (time.monotonic() - began)
+        return is_healthy
 
     def may_learn(self, has_new_replies: bool) -> bool:
         """Whether the last outcome may be kept. That of a wedged server may not."""

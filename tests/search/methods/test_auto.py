@@ -94,3 +94,10 @@ def test_trimming_keeps_the_prefix_and_the_new_edges():
 def test_no_papers_preset_has_a_part_of_autos():
     for search in (each for method, each in PRESETS.items() if method is not Method.AUTO):
         assert not any((search.comparisons, search.adaptive, search.trim, search.long_rounds))
+
+
+def test_timed_rounds_soon_grow_when_snapshots_prove_slow():
+    rounds = Rounds(by_cost=True, by_clock=True)
+    lengths = [cases_in_round(rounds, snapshot, each=1) for snapshot in (0, 100, 100)]
+    assert lengths[1] < 50
+    assert lengths[2] == 512
