@@ -37,6 +37,8 @@ _RECENT_REPORTS = 20
 _REDRAW_EVERY_S = 0.1
 # Lines come ever more rarely, so that a month's log has a few hundred.
 _SHORTEST_GAP_S, _GAP_SHARE = 5.0, 0.05
+# A line that is due waits so long for fresh figures.
+_LATE_S = 1.0
 
 
 class _Screen:
@@ -71,6 +73,12 @@ class _Screen:
                     self._phase, self._next_line = Phase(), monotonic() + 1
                 self._progress = event
                 self._recent.append(event.status)
+                self._show()
+
+    def on_wait(self) -> None:
+        """A slow start or a long case sends no event, and a log must not fall silent over it."""
+        if not self.live and monotonic() > self._next_line + _LATE_S:
+            with suppress(OSError):
                 self._show()
 
     def _announce(self, finding: Finding) -> None:
@@ -183,4 +191,9 @@ def following(title: str, hint: str = "Ctrl-C stops and saves") -> Iterator[Obse
     with stop_on_signals() as should_stop, ExitStack() as stack:
         if screen.live:
             stack.enter_context(screen.live).refresh()
-        yield Observer(screen.on_event, should_stop)
+
+        def on_wait() -> bool:
+            screen.on_wait()
+            return should_stop()
+
+        yield Observer(screen.on_event, on_wait)
