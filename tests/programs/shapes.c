@@ -135,6 +135,7 @@ static int handle_ill_request(struct session *session, const char *verb, int amo
     else if (!strcmp(verb, "FLOCK")) flock(creat("lock", 0600), LOCK_EX), flock(creat("lock", 0600), LOCK_EX);
     else if (!strcmp(verb, "PIPE")) sink = pipe(ends) || read(ends[0], ends, 1);
     else if (!strcmp(verb, "LATER")) poll(&(struct pollfd){session->fd, 0, 0}, 1, amount), abort();
+    else if (!strcmp(verb, "BABBLE")) for (;;) say(session, 150, 1000000000);
     else if (!strcmp(verb, "SILENT")) return 1;
     else if (!strcmp(verb, "SLEEP")) sleep(600);
     else if (!strcmp(verb, "EXIT")) exit(amount);

@@ -7,6 +7,7 @@ import pytest
 from backtalk._campaign.findings.confirm import Confirmer
 from backtalk._campaign.findings.faults import describe
 from backtalk._campaign.findings.minimize import Minimizer
+from backtalk._campaign.findings.reproducer.build import reproducer_of
 from backtalk._campaign.findings.reproducer.player import DOWN
 from backtalk._campaign.findings.reproducer.source import Script
 from backtalk._model.case import Close, Echo, Form, Length, Message, Open, Reconnect, Send
@@ -91,3 +92,16 @@ def test_whatever_is_said_stays_a_literal():
     *literals, echo = function.body[2].value.args
     assert b"".join(each.value for each in literals) == evil
     assert [each.value for each in echo.args] == [evil + b"\\", evil]
+
+
+def _reproducer_of_hang(server, steps):
+    local = LocalServer(server)
+    finding = describe(local.play(steps), steps)
+    return finding.kind, reproducer_of(local, finding, [finding.exchanges])
+
+
+def test_a_reply_that_never_ends(shapes, tmp_path):
+    target = target_for(shapes, tmp_path, "ill", timeout_s=0.2)
+    kind, (source, remark) = in_worker(target, _reproducer_of_hang, case("BABBLE"))
+    assert (kind, remark) == ("hang", "")
+    assert source.endswith("ENDLESS)\n")

@@ -107,6 +107,8 @@ def reproducer_of(
     if (outcome := server.serve(play, until_rest=may_end)) is None:
         sign = player.BAD_REPLY if bad_reply else player.DOWN if may_end else player.SILENT
         return Reproducer(script.source(finding.title, server.address, sign), _UNTRIED)
+    if finding.kind == Kind.HANG and sign == player.ENDLESS:
+        return Reproducer(script.source(finding.title, address, sign))
     if not _has_come_about(server, finding, outcome, sign):
         return Reproducer(remark=_FAILED)
     is_unanswered = sign in (player.HUNG_UP, player.SILENT) and script.ends_with_a_reply_due

@@ -16,8 +16,10 @@ from collections.abc import Callable
 DOWN = "it no longer listens"
 HUNG_UP = "it dropped the connection without a reply"
 SILENT = "it does not reply"
+ENDLESS = "its reply does not end"
 BAD_REPLY = "it gave the reply that shows the fault"
 PATIENCE_S, PAUSE_S = 3.0, 0.03
+LONG_REPLY_BYTES = 1 << 16
 
 
 class Client:
@@ -192,6 +194,14 @@ class Client:
             return not isinstance(error, (ConnectionRefusedError, FileNotFoundError))
         return True
 
+    def _keeps_sending(self) -> bool:
+        deadline = time.monotonic() + 1
+        while self.main and self._read(0.5):
+            self.replies[self.place] = b""
+            if time.monotonic() > deadline:
+                return True
+        return False
+
     def symptom(self, time_to_die_s: float) -> str:
         """What ails the server after the last request, if anything."""
         # It may serve one client at a time, or have this one wait for another's lock.
@@ -204,6 +214,8 @@ class Client:
         if self.bad_reply or self.bad_part:
             is_bad = self.reply.startswith(self.bad_reply) and self.bad_part in self.reply
             symptom = BAD_REPLY if is_bad else ""
+        elif self.expected >= LONG_REPLY_BYTES and self._keeps_sending():
+            symptom = ENDLESS
         self._leave(self.clients)
         deadline = time.monotonic() + time_to_die_s
         while self.is_up():

@@ -29,7 +29,8 @@ from backtalk._model.settings.target import Transport
 from backtalk._target.client.connection import Address, is_loopback
 from backtalk._target.executors.local_player import UDP_PORT
 
-_SIGNS = {getattr(player, name): name for name in ("DOWN", "HUNG_UP", "SILENT", "BAD_REPLY")}
+_SIGN_NAMES = "DOWN", "HUNG_UP", "SILENT", "ENDLESS", "BAD_REPLY"
+_SIGNS = {getattr(player, name): name for name in _SIGN_NAMES}
 _OPTIONAL_METHODS = (
     "issued",
     "listen",
