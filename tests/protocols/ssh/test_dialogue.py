@@ -75,6 +75,14 @@ def test_the_race_between_a_programs_output_and_its_exit_gives_the_same_states()
         )
 
 
+def test_what_a_program_does_on_a_terminal_gives_no_state():
+    dialogue = after_banners()
+    dialogue.receive(packet(b"\x5b" + bytes(16)))
+    dialogue.send(description().message("PTY"))
+    replies = packet(b"\x63" + CHANNEL) + data(b"$ ") + request(b"exit-signal")
+    assert dialogue.receive(replies) + dialogue.pause(closed=False) == ["CHANNEL_SUCCESS"]
+
+
 def test_sftp_replies_are_followed_across_packets_and_give_the_handle():
     dialogue, described = after_banners(), description()
     dialogue.send(described.message("SESSION"))

@@ -84,6 +84,9 @@ class Channels(Stateful):
 
     def received(self, unit: Unit) -> list[State]:
         states = self._states_of(unit)
+        # The kernel serves a terminal in its own time, often after the server is idle.
+        if unit.payload[1:5] in self._own_terminals and {*states} <= {"CHANNEL_DATA", *_ENDINGS}:
+            return []
         if states and states[0] in _ENDINGS:
             self._endings |= {states[0]}
             return []
@@ -111,8 +114,6 @@ class Channels(Stateful):
                 return list(map(self._sftp_state, self._replies.read(fields.vector(4).rest())))
             if name == "CHANNEL_CLOSE":
                 self._sftp = b""
-        elif name == "CHANNEL_DATA" and channel in self._own_terminals:
-            return []  # the kernel passes it on in its own time, often after the server is idle
         return [name]
 
     def _sftp_state(self, packet: bytes) -> State:

@@ -256,7 +256,7 @@ CONVERSATIONS = (
     (
         *(*_start(_KEXINIT_CTR), _NONE, _BY_PASSWORD, _BY_KEY, _SESSION, _PTY, _SHELL),
         _request("RESIZE", "window-change", _SIZE, wants_reply=False),
-        *(_DATA, _CLOSE),
+        _DATA,
     ),
     *((*_LOGGED_IN, _SESSION, _SFTP, *each, _EOF) for each in sftp_messages.SESSIONS),
     (
