@@ -304,8 +304,9 @@ class ComparingMutator:
         """Within a payload's value, text is escaped, and the payload's own lengths follow it."""
         step = case[index]
         message = with_text(self._payloads.of(step.message), start, end, text)
-        message = message or _with_bytes(step.message, start, end, text)
-        return message and (*case[:index], step.with_message(message), *case[index + 1 :])
+        if not (message := message or _with_bytes(step.message, start, end, text)):
+            return None
+        return *case[:index], step.with_message(message), *case[index + 1 :]
 
     def _colored(
         self, case: Case, index: int, start: int, end: int, gap: bytes, color: bytes

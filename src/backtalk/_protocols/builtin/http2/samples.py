@@ -70,13 +70,18 @@ def _header(name: str, value: str | Field, key: str = "") -> Block:
     return block(b"\0" + sized(name.encode()), length(key, form="hpack"), block(field, name=key))
 
 
+def _line(text: str) -> Block:
+    name, _, value = text.partition(": ")
+    return _header(name, value, key=text)
+
+
 def _target(method: str, path: str) -> list[Block]:
     pseudo = {":method": method, ":scheme": "http", ":authority": "localhost", ":path": path}
     return [_header(*each) for each in pseudo.items()]
 
 
 def _headers(flags: int, method: str, path: str, *lines: str | Block) -> Block:
-    more = (_header(*e.split(": "), key=e) if isinstance(e, str) else e for e in lines)
+    more = (_line(e) if isinstance(e, str) else e for e in lines)
     return _frame(frames.HEADERS, flags, frames.NEW_STREAM, *_target(method, path), *more)
 
 

@@ -231,4 +231,4 @@ def _varied(wire_type: int, old: bytes, stock: Stock, rng: Random) -> bytes:
     if rng.random() < 0.5:
         return struct.pack("<f" if width == 4 else "<d", one_of(_FLOATS, rng))
     number = stock.number(int.from_bytes(old, "little"), rng)
-    return (number % 256**width).to_bytes(width, "little")
+    return (number % (1 << 8 * width)).to_bytes(width, "little")
