@@ -1,20 +1,6 @@
-"""Real clients of shop.py and shop.go. Each prints what its library made of the replies."""
+"""Real clients of shop.py. Each prints what its library made of the replies."""
 
-import json
-import subprocess
 import sys
-
-
-def with_curl():
-    def post(path, body, token=""):
-        headers = "-H", f"Authorization: Bearer {token}" if token else "Authorization:"
-        command = "curl", "-sf", *headers, "--json", json.dumps(body), f"127.0.0.1:8080{path}"
-        return json.loads(subprocess.check_output(command))
-
-    token = post("/login", {"user": "tester", "password": "secret"})["token"]
-    post("/cart", {"sku": "apple", "qty": 3}, token)
-    post("/coupon", {"code": "WELCOME"}, token)
-    print(post("/checkout", {}, token))
 
 
 def with_websockets():

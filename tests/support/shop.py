@@ -11,9 +11,9 @@ def shop_for(client):
     return [sys.executable, str(PROGRAMS / "shop.py"), "grpc" if client == "grpc" else "aiohttp"]
 
 
-def record_shop(folder, client, server=None):
+def record_shop(folder, client):
     command = shlex.join([sys.executable, str(PROGRAMS / "shop_client.py"), client])
-    return record_traffic(folder, server or shop_for(client), command, 8080)
+    return record_traffic(folder, shop_for(client), command, 8080)
 
 
 def shop_target(folder, client, protocol):
