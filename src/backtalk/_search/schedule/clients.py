@@ -1,13 +1,13 @@
-"""Limiting the rounds that begin in a case to which connections were added.
+"""Limiting the rounds in a case to which an edit has added a connection, or the end of one.
 
-Even a server whose clients share nothing has some code for a second one. That code is rarely
-reached, so such a case is often chosen, and all its mutants are slow.
+Even a server whose clients share nothing has some code for a second one, or for a reset. That
+code is rarely reached, so such a case is often chosen, and its mutants are slow.
 """
 
 from collections import deque
 from random import Random
 
-from backtalk._model.case import count_connections
+from backtalk._model.case import WITH_MESSAGE, Case
 from backtalk._model.outcome import Outcome
 from backtalk._model.roles import Choice, Scheduler, Seed
 
@@ -18,12 +18,17 @@ _KEPT_AT_A_FIND = 0.99
 _MOST_POSTPONED, _MOST_DRAWS = 64, 8
 
 
+def _count_changes(case: Case) -> int:
+    """The steps that open or end a connection."""
+    return sum(type(step) not in WITH_MESSAGE for step in case)
+
+
 class ClientRounds:
     """Postpones them while their share of the time is well above their share of the finds."""
 
     def __init__(self, other: Scheduler) -> None:
         self._other = other
-        self._most_given = 1
+        self._most_given = 0
         self._postponed: deque[Choice] = deque(maxlen=_MOST_POSTPONED)
         self._is_own_round = False
         self._gains, self._costs = [0.0, 0.0], [0.0, 0.0]
@@ -32,7 +37,7 @@ class ClientRounds:
     def add(self, seed: Seed, origin: Choice | None) -> None:
         self._other.add(seed, origin)
         if seed.initial:
-            self._most_given = max(self._most_given, count_connections(seed.case))
+            self._most_given = max(self._most_given, _count_changes(seed.case))
 
     def choose(self, rng: Random) -> Choice:
         share = _LEAST_SHARE + self._gains[True] / (sum(self._gains) + _PRESUMED_OTHER_FINDS)
@@ -42,8 +47,7 @@ class ClientRounds:
             return self._postponed.popleft()
         for _ in range(_MOST_DRAWS):
             choice = self._other.choose(rng)
-            steps = choice.seed.case[: choice.start + 1]
-            self._is_own_round = count_connections(steps) > self._most_given
+            self._is_own_round = _count_changes(choice.seed.case) > self._most_given
             if has_room or not self._is_own_round:
                 break
             self._postponed.append(choice)
