@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backtalk._seeds.framing import requests_in
-from backtalk._seeds.transcript import parse_transcripts
+from backtalk._seeds.transcript.parse import parse_transcripts
 from testbed.examples import CACHE, CHECKOUT, STOCK, Example
 
 __all__ = [

@@ -8,7 +8,8 @@ from backtalk._model.case import Send, Transfer
 from backtalk._model.errors import SetupError
 from backtalk._model.recording import Boundaries, Event, Recording, Turn
 from backtalk._seeds.load import seeds_of
-from backtalk._seeds.transcript import parse_transcripts, transcript_of
+from backtalk._seeds.transcript.parse import parse_transcripts
+from backtalk._seeds.transcript.write import transcript_of
 from tests.support import PROTOCOLS
 from tests.support.clients import steps
 

@@ -11,7 +11,8 @@ from backtalk._model.case import Message, Send
 from backtalk._model.errors import SetupError
 from backtalk._model.recording import Boundaries, Exact, Origin, Recording
 from backtalk._model.settings.target import Inputs, Target, Transport
-from backtalk._seeds.transcript import parse_transcripts, transcript_of
+from backtalk._seeds.transcript.parse import parse_transcripts
+from backtalk._seeds.transcript.write import transcript_of
 from tests.support import case
 from tests.support.cases import any_case
 

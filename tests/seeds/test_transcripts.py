@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 from backtalk._model.errors import SetupError
 from backtalk._model.recording import Boundaries, Recording, Turn, Wanted
 from backtalk._model.settings.target import Transport
-from backtalk._seeds import transcript
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import framed, requests_in
 from backtalk._seeds.load import seeds_of
-from backtalk._seeds.transcript import parse_transcripts, transcript_of
+from backtalk._seeds.transcript import folder
+from backtalk._seeds.transcript.folder import readable_transcript
+from backtalk._seeds.transcript.parse import parse_transcripts
+from backtalk._seeds.transcript.write import transcript_of
 from tests.support import PROTOCOLS
 from tests.support.captures import script_of
 from tests.support.editors import SAVED_AS
@@ -117,10 +119,10 @@ def test_only_its_title_or_name_makes_a_file_a_transcript(
 
 
 def test_what_is_saved_can_always_be_read_again(monkeypatch):
-    monkeypatch.setattr(transcript, "MAX_FILE_BYTES", 100_000)
-    monkeypatch.setattr(transcript, "_ROOM_BYTES", 99_000)
+    monkeypatch.setattr(folder, "MAX_FILE_BYTES", 100_000)
+    monkeypatch.setattr(folder, "_ROOM_BYTES", 99_000)
     recording, notices = recording_of(b">a", b"<" + bytes(50_000), b">b", b">" + bytes(50_000)), []
-    (again,) = parse_transcripts(transcript.readable_transcript(recording, notices.append), "t")
+    (again,) = parse_transcripts(readable_transcript(recording, notices.append), "t")
     assert script_of(again.turns) == [b">a", b"<" + bytes(1 << 14), b">b"]
     assert "Kept 3 of its 4 messages" in notices[0].text
 

@@ -17,8 +17,8 @@ from backtalk._model.settings.permissions import Permissions
 from backtalk._model.settings.target import Target
 from backtalk._protocols.registry import protocol_without_code
 from backtalk._report.masked_reader import mask_for
-from backtalk._seeds.corpus_folder import Stored, add_files, file_name, stored_in
-from backtalk._seeds.transcript import fits_a_file
+from backtalk._seeds.transcript.corpus_folder import Stored, add_files, file_name, stored_in
+from backtalk._seeds.transcript.write import fits_a_file
 from backtalk._store.reader import CampaignReader
 from backtalk._store.schema import is_campaign
 from backtalk._target.health_probe import Replies

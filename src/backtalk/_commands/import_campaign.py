@@ -18,7 +18,7 @@ from backtalk._protocols.describe.load import is_program
 from backtalk._protocols.registry import DESCRIBED, RAW, protocol_without_code
 from backtalk._seeds.connections import event_of
 from backtalk._seeds.files import files_in
-from backtalk._seeds.transcript import fits_a_file
+from backtalk._seeds.transcript.write import fits_a_file
 from backtalk._store.reader import CampaignReader
 from backtalk._store.schema import DATABASE, is_campaign
 

@@ -16,15 +16,16 @@ from backtalk._model.recording import Boundaries, Recording, Wanted
 from backtalk._model.settings.target import Transport
 from backtalk._protocols.detect import recognise
 from backtalk._protocols.registry import DESCRIBED, RAW, builtin_protocol, load_protocol
-from backtalk._seeds import transcript
 from backtalk._seeds.connections import client_turns
 from backtalk._seeds.files import read_text
 from backtalk._seeds.formats import read_recordings
 from backtalk._seeds.framing import framed
 from backtalk._seeds.framing import requests_in as requests_in
 from backtalk._seeds.proxy import Recorder, Route, listeners, run_proxy
-from backtalk._seeds.transcript import SUFFIX, TranscriptFolder, parse_transcripts
-from backtalk._seeds.transcript import transcript_of as transcript_of
+from backtalk._seeds.transcript import SUFFIX
+from backtalk._seeds.transcript.folder import TranscriptFolder, create, readable_transcript
+from backtalk._seeds.transcript.parse import parse_transcripts
+from backtalk._seeds.transcript.write import transcript_of as transcript_of
 
 _FLAG = "the command"
 
@@ -125,11 +126,11 @@ def import_conversations(
         text = f"Left out {repeats:,} of {len(conversations):,} conversations, whose requests"
         notify(Notice(f"{text} are in {output} already."))
     if not is_one_file:
-        folder = transcript.TranscriptFolder(output, notify)
+        folder = TranscriptFolder(output, notify)
         return [(folder.save(each), each) for each in new]
     if len(new) > 1:
         raise SetupError(f"There are {len(new):,} conversations, not one.", "Give -o a folder.")
-    if not transcript.create(output, transcript.readable_transcript(new[0], notify)):
+    if not create(output, readable_transcript(new[0], notify)):
         raise SetupError(f"{output} exists already.", "Remove it, or give -o another name.")
     return [(output, new[0])]
 

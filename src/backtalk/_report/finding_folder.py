@@ -13,7 +13,7 @@ from backtalk._model.settings.target import Target
 from backtalk._model.text import confirmation, counted, printable
 from backtalk._report.findings import command_line
 from backtalk._seeds.connections import turns_of
-from backtalk._seeds.transcript import transcript_lines, transcript_of
+from backtalk._seeds.transcript.write import transcript_lines, transcript_of
 from backtalk._store.files import write_file
 from backtalk._triage.grouping import context_of
 from backtalk._triage.masking import Mask

@@ -19,8 +19,10 @@ from backtalk._model.protocol import Protocol
 from backtalk._model.recording import Boundaries, NothingWanted, Recording, Turn, Wanted
 from backtalk._protocols.registry import BUILTIN_NAMES, builtin_protocol
 from backtalk._protocols.wire.lines import is_text
-from backtalk._seeds import files, transcript
+from backtalk._seeds import files
 from backtalk._seeds.framing import requests_in
+from backtalk._seeds.transcript import SUFFIX
+from backtalk._seeds.transcript.parse import has_title, lacks_only_title, parse_transcripts
 
 _CAPTURE_START = re.compile(
     rb"\xa1\xb2(\xc3\xd4|\x3c\x4d|\xcd\x34)|(\xd4\xc3|\x4d\x3c|\x34\xcd)\xb2\xa1"
@@ -135,19 +137,19 @@ def _of_plain_file(
         return [Recording(name, turns, Boundaries.REQUESTS)]
     # Only to tell what kind of file this is. None of this text is sent.
     text = files.decoded(raw, name, errors="replace")
-    if transcript.has_title(text) or name.lower().endswith(transcript.SUFFIX):
-        recordings = transcript.parse_transcripts(files.decoded(raw, name), name)
+    if has_title(text) or name.lower().endswith(SUFFIX):
+        recordings = parse_transcripts(files.decoded(raw, name), name)
         for each in recordings:
             _warn_of_open_line(each, wanted.protocol, notify)
         return recordings
-    if transcript.lacks_only_title(text):
+    if lacks_only_title(text):
         advice = "If it is a transcript, make `# backtalk transcript` its first line."
         notify(
             Notice(
                 f"{name} is taken for a raw seed, so its `>` marks are sent. {advice}", warning=True
             )
         )
-    if transcript.has_title(text.replace("\0", "")):
+    if has_title(text.replace("\0", "")):
         problem = f"{name} has a transcript's title, but is taken for a raw seed."
         notify(Notice(f"{problem} {files.UNMARKED_UTF16}", warning=True))
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):

@@ -16,7 +16,7 @@ from backtalk._protocols.builtin.ssh import ciphers, description, keys, names
 from backtalk._protocols.builtin.ssh.packets import packet_of, payload_of
 from backtalk._protocols.describe.description import with_value
 from backtalk._report.masked_reader import mask_for
-from backtalk._seeds.transcript import transcript_of
+from backtalk._seeds.transcript.write import transcript_of
 from backtalk._target.local import LocalServer
 from backtalk._triage.shrinking import shrink
 from testbed.examples import Example

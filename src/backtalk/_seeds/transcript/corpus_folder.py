@@ -11,14 +11,10 @@ from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.recording import Exact, Recording
 from backtalk._seeds.files import read_text
-from backtalk._seeds.transcript import (
-    SUFFIX,
-    case_lines,
-    create,
-    make_folder,
-    parse_transcripts,
-    transcript_of,
-)
+from backtalk._seeds.transcript import SUFFIX
+from backtalk._seeds.transcript.folder import create, make_folder
+from backtalk._seeds.transcript.parse import parse_transcripts
+from backtalk._seeds.transcript.write import case_lines, transcript_of
 
 _DIGITS = 12
 _NAME = re.compile(rf"[a-z]+-[0-9a-f]{{{_DIGITS}}}{re.escape(SUFFIX)}")

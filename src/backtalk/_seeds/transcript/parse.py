@@ -1,49 +1,29 @@
-"""Transcripts, backtalk's own seed format. They are written readable by their owner only."""
+"""Reading the text of a transcript."""
 
 import json
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from difflib import get_close_matches
-from itertools import count, groupby
-from pathlib import Path
+from itertools import groupby
 from typing import Any, cast
 
-from backtalk._model.case import MAX_CONNECTIONS, Case, Message, Segment, Send, Step, Transfer
+from backtalk._model.case import MAX_CONNECTIONS, Message, Segment, Send, Step, Transfer
 from backtalk._model.errors import SetupError
-from backtalk._model.events import Notice
 from backtalk._model.recording import Boundaries, Event, Exact, Origin, Recording, Turn
 from backtalk._model.settings.target import Transport
-from backtalk._model.text import printable
-from backtalk._seeds import marks
-from backtalk._seeds.connections import event_of, step_of
-from backtalk._seeds.files import ESCAPES, MAX_FILE_BYTES, MAX_MESSAGES, UNMARKED_UTF16, unescaped
-
-SUFFIX = ".transcript"
-_TITLE = "# backtalk transcript"
-_LEGEND = "# > client   < server   | the same message goes on   x in hex"
-_EXACT_LEGEND = "# > client   | the same message goes on   x in hex   @ computed when it is sent"
-_CLIENT, _SERVER, _MORE, _MARK = "><|@"
-_HEX_ROW_BYTES = 16
-_TEXT_ROW_BYTES = 200
+from backtalk._seeds.connections import step_of
+from backtalk._seeds.files import MAX_MESSAGES, UNMARKED_UTF16, unescaped
+from backtalk._seeds.transcript import CLIENT, EXACT, MARK, MORE, marks
 
 _TITLE_LINE = re.compile(r"#\s*backtalk\s+transcript", re.I)
 _LINE = re.compile(r"[^\n]+")
 _MESSAGE_LINE = re.compile(r"(?:([0-9]+)[ \t\xa0]*)?([<>|])([xX@]?)(?:[ \t\xa0](.*))?", re.S)
 _EVENT_LINE = re.compile(rf"(?:([0-9]+)\s*)?({'|'.join(Event)})\s*(?:#.*)?", re.S | re.I | re.A)
 _SETTING_LINE = re.compile(r"([A-Za-z-]+)\s*[:=]\s*([^#]*)(?:#.*)?", re.S)
-_SPELLING = {byte: f"\\x{byte:02x}" for byte in range(256) if not 32 <= byte < 127} | {
-    ord(byte): "\\" + letter.decode() for letter, byte in ESCAPES.items()
-}
-_UNREADABLE = re.compile(rb"[^\t\r\n -~]")
-_TEXT_ROW = re.compile(rb"[^\n]{0,%d}\n|[^\n]{1,%d}" % (_TEXT_ROW_BYTES, _TEXT_ROW_BYTES))
-_AS_DOTS = bytes(byte if 32 < byte < 127 and byte != ord("[") else ord(".") for byte in range(256))
-_EXACT = "exact"
 _CHOICES: dict[str, dict[str, object]] = {
     "transport": {each.value: each for each in Transport},
-    "boundaries": {"requests": Boundaries.REQUESTS, "stream": Boundaries.STREAM, _EXACT: _EXACT},
+    "boundaries": {"requests": Boundaries.REQUESTS, "stream": Boundaries.STREAM, EXACT: EXACT},
     "origin": {each.value: each for each in Origin},
     "tls": {"yes": True, "no": False},
 }
@@ -51,99 +31,6 @@ _EXACT_SETTINGS = ("origin", "tls", "accepted", "rules", "login")
 _SETTINGS = ("protocol", "transport", "port", "boundaries", *_EXACT_SETTINGS)
 
 _SAY_EXACT = "Put the line `boundaries: exact` above the first message."
-
-_SHORTENED_REPLY_BYTES = 1 << 14
-_ROOM_BYTES = MAX_FILE_BYTES - 1024
-
-
-def transcript_of(recording: Recording) -> str:
-    """Plain ASCII, with nothing at a line's end that an editor would strip."""
-    settings: dict[str, object] = {
-        "protocol": recording.protocol,
-        "transport": recording.transport,
-        "port": recording.port,
-        "boundaries": "stream" if recording.boundaries is Boundaries.STREAM else None,
-    }
-    comments, lines = [_TITLE, _LEGEND], transcript_lines(recording.turns)
-    if exact := recording.exact:
-        comments, lines = [_TITLE, _EXACT_LEGEND], case_lines(exact.case)
-        if exact.remark:
-            comments.append(f"# Finding: {printable(exact.remark.encode('ascii', 'replace'))}")
-        settings |= {
-            "tls": exact.tls and "yes",
-            "boundaries": _EXACT,
-            "origin": exact.origin,
-            "accepted": exact.accepted,
-            # JSON has a `#` only in a string, where this escape means the same.
-            "rules": exact.rules.replace("#", r"\u0023"),
-            "login": exact.login and marks.word_of(exact.login),
-        }
-    head = [*comments, *(f"{key}: {value}" for key, value in settings.items() if value), ""]
-    return "".join(f"{line}\n" for line in (*head, *lines))
-
-
-def transcript_lines(turns: Sequence[Turn], is_numbered: bool = False) -> Iterator[str]:
-    """Lines name their connections if asked to, or if any turn is not on the first."""
-    is_numbered = is_numbered or any(turn.connection for turn in turns)
-    for turn in turns:
-        yield from _lines(turn, _rows(turn.data), is_numbered)
-
-
-def case_lines(case: Case) -> Iterator[str]:
-    """The lines of an exact transcript."""
-    is_numbered = any(step.connection for step in case)
-    for step in case:
-        rows = [f"{_MARK} {marks.UPLOAD}"] if type(step) is Transfer else []
-        for each in step.message.segments or [b""]:
-            rows += _rows(each) if isinstance(each, bytes) else [f"{_MARK} {marks.row_of(each)}"]
-        yield from _lines(Turn(True, b"", step.connection, event_of(step)), rows, is_numbered)
-
-
-def fits_a_file(case: Case) -> bool:
-    size = sum(len(line) + 1 for line in case_lines(case))
-    return size < MAX_FILE_BYTES // 2 and len(case) <= MAX_MESSAGES
-
-
-def _lines(turn: Turn, rows: Iterable[str], is_numbered: bool) -> Iterator[str]:
-    number = str(turn.connection + 1) if is_numbered else ""
-    if turn.event:
-        yield turn.event if turn.event is Event.RECONNECT else f"{number} {turn.event}".lstrip()
-        return
-    mark = number + (_CLIENT if turn.from_client else _SERVER)
-    for row in rows:
-        yield mark + row
-        mark = " " * len(number) + _MORE
-
-
-def _rows(data: bytes) -> Iterator[str]:
-    return _text_rows(data) if _reads_as_text(data) else _hex_rows(data)
-
-
-def _reads_as_text(data: bytes) -> bool:
-    """True if the first line is readable, as before a binary body, or if most bytes are."""
-    odd = _UNREADABLE.search(data)
-    if not odd or data.find(b"\r\n", 4, odd.start()) >= 0:
-        return True
-    return b"\0" not in data and len(_UNREADABLE.sub(b"", data)) >= len(data) * 0.75
-
-
-def _text_rows(data: bytes) -> Iterator[str]:
-    if not data:
-        yield ""
-    for row in _TEXT_ROW.finditer(data):
-        if not _reads_as_text(row[0]):
-            yield from _hex_rows(data[row.start() :])
-            return
-        text = row[0].decode("latin-1").translate(_SPELLING)
-        # CI runners take `##name[` for a command.
-        text = re.sub(r"##(?=\w*\[)", r"#\\x23", text)
-        yield f" {text[:-1]}\\x20" if text.endswith(" ") else f" {text}"
-
-
-def _hex_rows(data: bytes) -> Iterator[str]:
-    for start in range(0, len(data), _HEX_ROW_BYTES):
-        row = data[start : start + _HEX_ROW_BYTES]
-        yield f"x {row.hex(' '):{_HEX_ROW_BYTES * 3}} # {row.translate(_AS_DOTS).decode()}"
 
 
 def has_title(text: str) -> bool:
@@ -181,7 +68,7 @@ class _Messages:
 
     @property
     def is_exact(self) -> bool:
-        return bool(self._settings.get("boundaries") == _EXACT)
+        return bool(self._settings.get("boundaries") == EXACT)
 
     def __len__(self) -> int:
         return len(self._turns)
@@ -202,8 +89,8 @@ class _Messages:
                 yield kind(_message_of(segments), turn.connection)
 
     def add_row(self, number: str, mark: str, form: str, row: str) -> None:
-        if mark != _MORE:
-            self._add(Turn(mark == _CLIENT, b"", _connection(number)))
+        if mark != MORE:
+            self._add(Turn(mark == CLIENT, b"", _connection(number)))
         elif not self._turns or self._turns[-1][0].event:
             raise _Mistake(
                 "continues a message with `|`, but no message has begun",
@@ -214,7 +101,7 @@ class _Messages:
                 "continues a message of another connection",
                 "Leave the number out, or begin a new message with `>` or `<`.",
             )
-        if form == _MARK:
+        if form == MARK:
             self._add_mark(row)
         else:
             self._turns[-1][1].append(_from_hex(row) if form else _from_text(row))
@@ -379,75 +266,3 @@ def _setting(key: str, text: str) -> object:
     if text.lower() not in choices:
         raise _Mistake("has an unknown value", f"Write {' or '.join(choices)}.")
     return choices[text.lower()]
-
-
-class TranscriptFolder:
-    def __init__(self, path: Path, notify: Callable[[Notice], None]) -> None:
-        self._path, self._notify, self._numbers = path, notify, count(1)
-        make_folder(path)
-
-    def save(self, recording: Recording) -> Path:
-        """Save the recording under the first number that is free."""
-        text = readable_transcript(recording, self._notify)
-        while True:
-            name = f"{recording.protocol or 'seed'}-{next(self._numbers):03}{SUFFIX}"
-            if create(self._path / name, text):
-                return self._path / name
-
-
-def make_folder(path: Path) -> None:
-    try:
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise _unwritable(path, error.strerror) from None
-    if not os.access(path, os.W_OK | os.X_OK):
-        raise _unwritable(path, "Permission denied")
-
-
-def create(file: Path, text: str) -> bool:
-    """Write a new file that only its owner may read. Returns False if it exists already."""
-    try:
-        descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    except FileExistsError:
-        return False
-    except OSError as error:
-        raise _unwritable(file, error.strerror) from None
-    try:
-        with open(descriptor, "w", encoding="utf-8") as stream:
-            stream.write(text)
-    except OSError as error:
-        # Half a transcript would read as a whole one.
-        with suppress(OSError):
-            file.unlink()
-        raise _unwritable(file, error.strerror) from None
-    return True
-
-
-def readable_transcript(recording: Recording, notify: Callable[[Notice], None]) -> str:
-    """The transcript, shortened with a warning if it would be too large to load again."""
-    is_small = sum(len(turn.data) for turn in recording.turns) < MAX_FILE_BYTES
-    is_small &= len(recording.turns) <= MAX_MESSAGES
-    if is_small and len(text := transcript_of(recording)) <= MAX_FILE_BYTES:
-        return text
-    kept, room = [], _ROOM_BYTES
-    is_numbered = any(turn.connection for turn in recording.turns)
-    for whole in recording.turns[:MAX_MESSAGES]:
-        size = room + 1 if whole.from_client else _SHORTENED_REPLY_BYTES
-        turn = whole._replace(data=whole.data[:size])
-        room -= sum(len(line) + 1 for line in transcript_lines([turn], is_numbered))
-        if room < 0:
-            break
-        kept.append(turn)
-    text = (
-        f"{recording.name} is too long for a transcript. Kept {len(kept):,} of its"
-        f" {len(recording.turns):,} messages, and the first {_SHORTENED_REPLY_BYTES >> 10} KiB of"
-        " each reply."
-    )
-    notify(Notice(text, warning=True))
-    return transcript_of(replace(recording, turns=tuple(kept)))
-
-
-def _unwritable(path: Path, reason: str | None) -> SetupError:
-    return SetupError(
-        f"Cannot write to {path}: {reason}.", "Give -o a folder that you may write to."
-    )
