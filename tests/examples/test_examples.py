@@ -35,6 +35,7 @@ EXPECTED = {
     "openssl": ("KeyUpdate, data", "snapshot"),
     "proftpd": ("331, 230, 200, 200, 150, 226", "snapshot"),
     "pure-ftpd": ("331, 230, 200, 200, 150, 226", "fork"),
+    "redis": ("+OK, +OK, integer", "snapshot"),
     "vsftpd": ("331, 230, 200, 200, 150, 226", "snapshot"),
 }
 LADDER = {

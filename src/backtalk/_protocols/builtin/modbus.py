@@ -1,19 +1,20 @@
 """Modbus TCP (Modbus Application Protocol 1.1b3)."""
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import cache, cached_property
+from collections.abc import Iterable
+from functools import cache
 
 from backtalk._model.case import Message
 from backtalk._model.credentials import Span
 from backtalk._model.outcome import State
-from backtalk._model.protocol import Dialogue, Protocol
+from backtalk._model.protocol import Dialogue
 from backtalk._protocols.describe.builders import block, command, integer, string
 from backtalk._protocols.describe.derived import length
 from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.fields import Block, Field, Node
 from backtalk._protocols.describe.request import Request
 from backtalk._protocols.wire.binary import Cursor, marked, number_at, vector
+from backtalk._protocols.wire.described import DescribedProtocol
 from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.packets import (
     MALFORMED,
@@ -110,19 +111,15 @@ def _state_of(packet: bytes) -> State:
     return _FUNCTIONS.get(packet[_FUNCTION_AT], "other function")
 
 
-class Modbus(Protocol):
+class Modbus(DescribedProtocol):
     name = "modbus"
     usual_ports = (502,)
     closes_on_bad_request = True
     tokens = _TOKENS
+    seed_names = _SEEDS
 
-    @cached_property
-    def seeds(self) -> Sequence[Sequence[bytes]]:  # type: ignore[override]
-        return [[description().render(name) for name in names.split()] for names in _SEEDS]
-
-    @cached_property
-    def sample_requests(self) -> Sequence[bytes]:  # type: ignore[override]
-        return description().samples
+    def _own_description(self) -> Description:
+        return description()
 
     def new_dialogue(self) -> Dialogue:
         return ModbusDialogue()

@@ -1,19 +1,20 @@
 """MQTT 3.1, 3.1.1 and 5 (OASIS)."""
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Iterable
+from functools import cache, partial
 
 from backtalk._model.case import Form, Message
 from backtalk._model.credentials import Span
 from backtalk._model.outcome import State
-from backtalk._model.protocol import Dialogue, Protocol
+from backtalk._model.protocol import Dialogue
 from backtalk._protocols.describe.builders import block, command, integer, string
 from backtalk._protocols.describe.derived import length, supplied
 from backtalk._protocols.describe.description import Description
 from backtalk._protocols.describe.fields import Block, Field, Node
 from backtalk._protocols.describe.request import Request
 from backtalk._protocols.wire.binary import Cursor, marked
+from backtalk._protocols.wire.described import DescribedProtocol
 from backtalk._protocols.wire.lines import OTHER_LABEL
 from backtalk._protocols.wire.packets import (
     MALFORMED,
@@ -149,20 +150,16 @@ def _with_reason(name: str, reason: int) -> State:
     return f"{name} {reason if reason in _REASONS else 'other'}"
 
 
-class Mqtt(Protocol):
+class Mqtt(DescribedProtocol):
     name = "mqtt"
     usual_ports = (1883,)
     closes_on_bad_request = True
     login_labels = frozenset({"CONNECT", "AUTH"})
     tokens = _TOKENS
+    seed_names = _SEEDS
 
-    @cached_property
-    def seeds(self) -> Sequence[Sequence[bytes]]:  # type: ignore[override]
-        return [[description().render(name) for name in names.split()] for names in _SEEDS]
-
-    @cached_property
-    def sample_requests(self) -> Sequence[bytes]:  # type: ignore[override]
-        return description().samples
+    def _own_description(self) -> Description:
+        return description()
 
     def new_dialogue(self) -> Dialogue:
         return MqttDialogue()

@@ -1,7 +1,6 @@
 """CoAP over UDP (RFC 7252), with Observe (RFC 7641) and block-wise transfers (RFC 7959)."""
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable
 
 from backtalk._model.case import Close, Form, Length, Message, Open, Reference, Segment
 from backtalk._model.credentials import Span, in_head
@@ -10,7 +9,9 @@ from backtalk._model.protocol import Dialogue
 from backtalk._protocols.builtin.coap import wire
 from backtalk._protocols.builtin.coap.messages import SEEDS, TOKENS, description
 from backtalk._protocols.builtin.coap.wire import ACK, CON, HEADER_BYTES, NON, OPTIONS, RST, parse
+from backtalk._protocols.describe.description import Description
 from backtalk._protocols.wire.binary import DatagramProtocol, number_at
+from backtalk._protocols.wire.described import DescribedProtocol
 from backtalk._protocols.wire.lines import OTHER_LABEL, remember
 from backtalk._protocols.wire.packets import MALFORMED
 
@@ -67,18 +68,14 @@ class CoapDialogue(Dialogue):
         return [f"{state} observed" if OPTIONS["Observe"] in values else state]
 
 
-class Coap(DatagramProtocol):
+class Coap(DatagramProtocol, DescribedProtocol):
     name = "coap"
     usual_ports = (5683,)
     tokens = TOKENS
+    seed_names = SEEDS
 
-    @cached_property
-    def seeds(self) -> Sequence[Sequence[bytes]]:  # type: ignore[override]
-        return [[description().render(name) for name in names.split()] for names in SEEDS]
-
-    @cached_property
-    def sample_requests(self) -> Sequence[bytes]:  # type: ignore[override]
-        return description().samples
+    def _own_description(self) -> Description:
+        return description()
 
     def new_dialogue(self) -> Dialogue:
         return CoapDialogue()

@@ -1,16 +1,17 @@
 """PostgreSQL's frontend/backend protocol, version 3."""
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable
 
 from backtalk._model.case import Message
 from backtalk._model.credentials import Span, matches
 from backtalk._model.outcome import State
-from backtalk._model.protocol import Dialogue, Protocol
+from backtalk._model.protocol import Dialogue
 from backtalk._protocols.builtin.postgresql import login, states, wire
 from backtalk._protocols.builtin.postgresql.dialogue import PostgresDialogue
 from backtalk._protocols.builtin.postgresql.messages import SEEDS, TOKENS, description
+from backtalk._protocols.describe.description import Description
+from backtalk._protocols.wire.described import DescribedProtocol
 from backtalk._protocols.wire.packets import MALFORMED, frame_by
 
 _OPENING = re.compile(rb"\0\0..\0\x03\0[\0-\2][a-z_.]+\0|\0\0\0\x08\x04\xd2\x16[\x2f\x30]", re.S)
@@ -24,7 +25,7 @@ _SQL_PASSWORD = re.compile(
 _SERVER_SIGNATURE = re.compile(rb"\0\0\0\x0cv=([\w+/]+=*)")
 
 
-class Postgresql(Protocol):
+class Postgresql(DescribedProtocol):
     name = "postgresql"
     usual_ports = (5432,)
     closes_on_bad_request = uses_login = True
@@ -33,14 +34,10 @@ class Postgresql(Protocol):
     tls_upgrades = frozenset({(wire.SSL_REQUEST, states.ENCRYPTION_ACCEPTED)})
     alpn = b"postgresql"
     tokens = TOKENS
+    seed_names = SEEDS
 
-    @cached_property
-    def seeds(self) -> Sequence[Sequence[bytes]]:  # type: ignore[override]
-        return [[description().render(name) for name in names.split()] for names in SEEDS]
-
-    @cached_property
-    def sample_requests(self) -> Sequence[bytes]:  # type: ignore[override]
-        return description().samples
+    def _own_description(self) -> Description:
+        return description()
 
     def new_dialogue(self) -> Dialogue:
         return PostgresDialogue(self.login)
