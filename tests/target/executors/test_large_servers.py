@@ -57,7 +57,26 @@ def test_a_large_heap_is_rewound(heavy, tmp_path):
 def test_a_large_heap_that_cannot_be_rewound_is_not_forked_for_each_case(heavy, tmp_path):
     name, notices, _ = in_worker(target_for(heavy, tmp_path, "140"), without_userfaultfd, choose)
     assert name == "reconnect"
-    assert notices.startswith("Not using the snapshot executor, because reconnect is")
+    assert notices.startswith("Not using the snapshot executor, because reconnect plays")
+
+
+def restart_for_each_case(server):
+    notices = []
+    executor = AutoExecutor(server, [Entry(1, SEED)], notices.append)
+    names = []
+    for _ in range(16):
+        executor.run(SEED)
+        names.append(executor.name)
+        if executor.keeps_server:
+            executor.stop()
+    return names[0], names[-1], notices[-1].text
+
+
+def test_reconnect_is_given_up_if_its_restarts_outweigh_the_forks(heavy, tmp_path):
+    target = target_for(heavy, tmp_path, "140", rewind=False)
+    first, last, notice = in_worker(target, restart_for_each_case)
+    assert (first, last) == ("reconnect", "snapshot")
+    assert "slower than forking" in notice
 
 
 def look_twice(server):
@@ -86,7 +105,7 @@ def choose_by_false_clock(server, seed, fork_s):
         return choose(server, seed, by_clock=True)[:2]
 
 
-@pytest.mark.parametrize(("fork_s", "chosen"), [(0.1, "snapshot"), (1, "reconnect")])
+@pytest.mark.parametrize(("fork_s", "chosen"), [(1, "snapshot"), (3, "reconnect")])
 def test_a_timed_run_weighs_what_each_new_snapshot_costs(heavy, tmp_path, fork_s, chosen):
     target = target_for(heavy, tmp_path, "1")
     assert in_worker(target, choose_by_false_clock, SEED, fork_s)[0] == chosen
@@ -94,9 +113,9 @@ def test_a_timed_run_weighs_what_each_new_snapshot_costs(heavy, tmp_path, fork_s
 
 def test_a_faster_executor_that_is_unsound_is_not_taken(shapes, tmp_path):
     target = target_for(shapes, tmp_path)
-    name, notices = in_worker(target, choose_by_false_clock, case("COUNT", "TOTAL"), 1)
+    name, notices = in_worker(target, choose_by_false_clock, case("COUNT", "TOTAL"), 3)
     assert name == "snapshot"
-    assert "as fast, because request 2 (TOTAL) of seed first got 202, but got 201" in notices
+    assert "faster, because request 2 (TOTAL) of seed first got 202, but got 201" in notices
 
 
 @needs_tracking

@@ -23,8 +23,12 @@ from backtalk._target.server.process import ServerProcess
 _MAX_FAILED_RECHECKS = 3
 _RECHECK_EVERY = 50_000
 _MAX_CHECKED_PREFIXES = 50_000
-# `reconnect` lets one case affect the next, which a small gain does not make up for.
-_FAST_ENOUGH_S, _LEAST_GAIN = 0.001, 1.2
+_FAST_ENOUGH_S = 0.002
+# Mutants cost `reconnect` several times what seeds do, in restarts and probes. Where even the
+# seeds leave a trace in the coverage, it also loses stability, and reruns many false finds.
+_LEAST_GAIN, _LEAST_GAIN_IF_EDGES_DIFFER = 3, 15
+# So many forks' worth of time may go to its first starts, before it must have paid off.
+_HEAD_START_CASES = 300
 
 
 class AutoExecutor:
@@ -49,6 +53,8 @@ class AutoExecutor:
         self._runs = self._failed_rechecks = 0
         self._prefix_agrees: dict[int, bool] = {}
         self._last_prefix: tuple[Case, bool] | None = None
+        self._forking_s = self._saved_s = 0.0
+        """While `reconnect` is used for its speed: a forked case's cost, and the gain so far."""
 
         restart, fork = RestartExecutor(server), ForkExecutor(server)
         self._snapshot = SnapshotExecutor(fork)
@@ -101,6 +107,8 @@ class AutoExecutor:
                     self._recheck()
             if len(self._candidates) > 1 and self._candidates[0] is self._snapshot:
                 return self._run_on_checked_prefix(case, prefix)
+            if self._forking_s:
+                return self._run_while_faster(case, prefix)
             return self._candidates[0].run(case, prefix)
         except CannotFork as reason:
             if len(self._candidates) == 1:
@@ -110,6 +118,15 @@ class AutoExecutor:
 
     def stop(self) -> None:
         self._candidates[0].stop()
+
+    def _run_while_faster(self, case: Case, prefix: int) -> Outcome:
+        # Before the case, as the caller asks afterwards whether the server has been kept.
+        if self._saved_s < 0:
+            self._reject("it has turned out slower than forking")
+            return self._run(case, prefix)
+        outcome, cost_s = self._costs.run(self._reconnect, case, prefix)
+        self._saved_s += self._forking_s - cost_s
+        return outcome
 
     def _run_on_checked_prefix(self, case: Case, prefix: int) -> Outcome:
         """The seeds do not cover every prefix, so the first case of each is also run whole."""
@@ -207,13 +224,18 @@ class AutoExecutor:
             reconnect.stop()
         self._candidates.remove(reconnect)
         if objection:
-            text = f"Not using the reconnect executor, which is {gain:.1f} times as fast, because"
+            text = "Not using the reconnect executor, which is faster, because"
             self._notify(Notice(f"{text} {objection}."))
             return
+        if self._agreement.edges_off[reconnect.name] and gain < _LEAST_GAIN_IF_EDGES_DIFFER:
+            self._candidates.insert(-1, reconnect)
+            return
         self._candidates.insert(0, reconnect)
+        self._forking_s, self._saved_s = forking_s, _HEAD_START_CASES * forking_s
         self._adopt_first()
-        text = f"Not using the {forking.name} executor, because reconnect is {gain:.1f} times as"
-        self._notify(Notice(f"{text} fast. --executor {forking.name} keeps cases apart better."))
+        text = f"Not using the {forking.name} executor, because reconnect plays the seeds"
+        advice = f"--executor {forking.name} keeps cases apart better"
+        self._notify(Notice(f"{text} {gain:.0f} times as fast. {advice}."))
 
     def _check_chosen(self) -> None:
         try:
@@ -255,5 +277,5 @@ class AutoExecutor:
         candidate = self._candidates.pop(0)
         candidate.stop()
         self._adopt_first()
-        self._failed_rechecks = 0
+        self._failed_rechecks, self._forking_s = 0, 0.0
         self._notify(Notice(f"Not using the {candidate.name} executor, because {reason}."))

@@ -5,6 +5,7 @@ from statistics import fmean
 from time import perf_counter
 
 from backtalk._model.case import Case
+from backtalk._model.outcome import Outcome
 from backtalk._model.roles import Executor
 from backtalk._target.executors.reconnect import CASES_FOR_EACH_START
 from backtalk._target.server.process import ServerProcess
@@ -46,12 +47,16 @@ class Costs:
         return min(later_s) + (first_s / _CASES_FOR_EACH_PREFIX if executor.skips_prefix else 0)
 
     def _run_s(self, executor: Executor, case: Case) -> float:
+        return self.run(executor, case, len(case) // 2)[1]
+
+    def run(self, executor: Executor, case: Case, prefix: int) -> tuple[Outcome, float]:
+        """The outcome, and what it has cost."""
         server = self._server
         began, process = perf_counter(), server.service.process
-        executor.run(case, len(case) // 2)
+        outcome = executor.run(case, prefix)
         if self._by_clock:
-            return perf_counter() - began
+            return outcome, perf_counter() - began
         if server.service.process == process:
-            return _CASE_S
+            return outcome, _CASE_S
         s_per_mb = _FORK_S_PER_MB if executor.forks_server else _START_S_PER_MB
-        return _CASE_S + s_per_mb * server.baseline.size_mb
+        return outcome, _CASE_S + s_per_mb * server.baseline.size_mb
