@@ -191,6 +191,7 @@ struct shared {
     struct traps traps;
     struct python_store python_store;
     struct probes probes;
+    int64_t least_stamp_ns; /* the kernel gives no file an earlier time from now on */
 };
 
 _Static_assert(offsetof(struct shared, records_places) == MAP_BYTES + 24736,

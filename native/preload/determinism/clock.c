@@ -87,9 +87,11 @@ static void begin_period(int64_t before_ns, int64_t after_ns, int64_t real_start
     struct file_times *times = &shared_memory()->file_times;
     uint32_t index = count_periods(times, before_ns);
     index -= index == MAX_PERIODS;
-    /* Stamps move only at the kernel's ticks, so a sleep that was cut short must last until the
-     * next. That takes milliseconds, and is given up for a server that never looks. */
+    /* Unless the worker could move them on, stamps move only at the kernel's ticks, so a sleep that
+     * was cut short must last until the next. That is given up for a server that never looks. */
     int64_t stamp_ns = real_time_ns(CLOCK_REALTIME_COARSE);
+    if (stamp_ns < shared_memory()->least_stamp_ns)
+        stamp_ns = shared_memory()->least_stamp_ns;
     if (real_start_ns >= stamp_ns && (index < times->periods_seen || times->trial_waits)) {
         times->trial_waits -= times->trial_waits > 0;
         while (stamp_ns <= real_start_ns && real_start_ns - stamp_ns < 4 * GRAIN_NS)

@@ -114,6 +114,7 @@ class Adjustments:
         self._file_times = memory.control.file_times
         self._file_times.first_stamp_ns = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
         self._file_times.trial_waits = _TRIAL_WAITS
+        self._stamped = os.memfd_create("stamped")
         self._own_variables = server_environment({}) | memory.environment()
         if target.fake_ids:
             preload_fake_ids(self._own_variables)
@@ -146,6 +147,16 @@ class Adjustments:
         if self._state.fix_clock:
             self._begin_period(elapsed_ns)
         self._set_clock(elapsed_ns, timeout_s=self._target.timeout_s)
+
+    def advance_stamps(self) -> None:
+        """Make the files that are written from now on newer than all others, if the kernel can.
+
+        From Linux 6.13 on, a file whose time has been read gets an exact time when it next changes,
+        and no file gets an earlier one after that.
+        """
+        for _ in range(2):
+            os.utime(self._stamped)
+            self._memory.control.least_stamp_ns = os.fstat(self._stamped).st_ctime_ns
 
     def _begin_period(self, elapsed_ns: int) -> None:
         """Files that a case writes are newer than those of the start-up. See file_times.c."""

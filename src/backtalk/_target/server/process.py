@@ -370,6 +370,8 @@ class ServerProcess:
         sleepers = self.tasks.sleepers() + self.pausing_tasks()
         # A sleep that has just ended by itself must not pass for one that cannot be ended.
         woken = was_sleeping and not sleepers
+        if sleepers:
+            self.adjustments.advance_stamps()
         for task in sleepers:
             with suppress(OSError):
                 if (call := task.blocked_call()) is None:

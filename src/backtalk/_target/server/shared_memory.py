@@ -194,6 +194,7 @@ class Control(Structure):
         ("traps", _Traps),
         ("python_store", _PythonStore),
         ("probes", _Probes),
+        ("least_stamp_ns", c_int64),
     )
 
 
