@@ -10,6 +10,8 @@ from backtalk._target.interface import Server
 # Each change costs a restart, so they come ever more rarely.
 _SHORTEST_EXECS, _LONGEST_EXECS, _GROWTH = 250, 100_000, 1 / 8
 _HEAD_START_S, _TIME_SHARE = 0.5, 0.02
+# About the same, for a run that may not read the clock.
+_HEAD_START_CHANGES, _EXECS_FOR_A_CHANGE = 16, 20_000
 
 
 class Streams:
@@ -19,7 +21,7 @@ class Streams:
         self.first_key = self.key = Random(f"{random_seed}/first stream").getrandbits(62)
         self._keys = Random(f"{random_seed}/streams after {earlier_execs}")
         self._by_clock = by_clock
-        self._due_execs = _SHORTEST_EXECS
+        self._due_execs, self._changes = _SHORTEST_EXECS, 0
         self._not_before = monotonic() - _HEAD_START_S / _TIME_SHARE
 
     def is_due(self, execs: int) -> bool:
@@ -27,12 +29,16 @@ class Streams:
 
     @contextmanager
     def moving_on(self, execs: int) -> Iterator[None]:
-        """A run that need not repeat also waits while changes have had their share of time."""
+        """The next change also waits while changes have had their share of time."""
         began, self.key = monotonic(), self._keys.getrandbits(62)
         self._due_execs = execs + min(_LONGEST_EXECS, max(_SHORTEST_EXECS, int(_GROWTH * execs)))
         yield
         if self._by_clock:
             self._not_before += (monotonic() - began) / _TIME_SHARE
+        else:
+            self._changes += 1
+            affordable_at = (self._changes + 1 - _HEAD_START_CHANGES) * _EXECS_FOR_A_CHANGE
+            self._due_execs = max(self._due_execs, affordable_at)
 
 
 @contextmanager
