@@ -111,10 +111,12 @@ def _run(benches: Sequence[_Bench], given: argparse.Namespace) -> None:
             print(f"{TITLES[bench.server]}, turn {number}", file=sys.stderr)
             for name in filter(peers.__contains__, names):
                 bench.run_peer(name, peers[name], number)
-            if OTHER in names:
-                bench.of_other(given.other).run_backtalk(OTHER, number)
-            for name in filter(OPTIONS.__contains__, names):
-                bench.run_backtalk(name, number)
+            # In changing order, or with --jobs one of them would tend to keep the same core.
+            for name in names if number % 2 else reversed(names):
+                if name == OTHER:
+                    bench.of_other(given.other).run_backtalk(name, number)
+                elif name in OPTIONS:
+                    bench.run_backtalk(name, number)
 
 
 def _run_on_cores(jobs: int) -> None:

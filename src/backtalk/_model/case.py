@@ -162,6 +162,8 @@ def resolve(segments: Sequence[Segment], values: Mapping[str, bytes | None]) -> 
         elif type(segment) is Echo:
             part = segment.default
         parts.append(part)
+    if not lengths:
+        return parts
     spans = [(starts.get(each.field, 0), ends.get(each.field, 0), n, each) for n, each in lengths]
     # Inner fields first, as a length that grows a digit makes the fields around it longer.
     for start, end, index, length in sorted(spans, key=lambda span: span[1] - span[0]):

@@ -56,7 +56,8 @@ class Silences:
     def would_wait(self, request: Hashable) -> bool:
         """At the next silence."""
         kind = self._kinds.get(request) or _Kind()
-        return bool(kind.deadline_s) or self._is_due(kind.silences + 1, kind)
+        is_awaited = bool(kind.deadline_s) and self._can_afford(_SHARE_IF_LATE)
+        return is_awaited or self._is_due(kind.silences + 1, kind)
 
     def _is_due(self, silence: int, kind: _Kind) -> bool:
         share = _SHARE_IF_NEW if silence == 1 else _SHARE_IF_RECURRING

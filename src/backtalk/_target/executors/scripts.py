@@ -34,7 +34,7 @@ class Diverged(Exception):
 
     def __init__(self, label: str = "", is_in_next: bool = False) -> None:
         self.label = label
-        """Of the request whose reply has made the client do more, or change its next request."""
+        """Of the request after which the client would have done more, or sent something else."""
         self.is_in_next = is_in_next
 
 
@@ -158,7 +158,7 @@ class ReplyReader(Player):
         if not self._turns_until_end:
             client.is_open = client.can_send = False
         elif self.owes_reply and not self._reply_timeout.lets_pass(client.request_kind):
-            raise Diverged
+            raise Diverged(client.request_kind[0])
         return data
 
     def _needs_sockets(self, *_: object, **__: object) -> NoReturn:
