@@ -42,6 +42,17 @@ def test_a_receivers_fault_is_found(run, tmp_path, flags, options):
     assert finding["title"] == "SIGABRT in take"
 
 
+def test_replay_tells_a_fixed_receiver_from_a_deaf_one(run, tmp_path):
+    (tmp_path / "b.transcript").write_text("> PANIC\\r\\n\n")
+    run("fuzz", "-p lines -i b.transcript --executor restart --execs 1 -o out", "tcp", 1)
+    source = tmp_path / "fixed.c"
+    source.write_text((PROGRAMS / "receiver.c").read_text().replace("abort()", ""))
+    fixed = "--", compile_program(tmp_path / "fixed", source, compiler="backtalk-cc"), "tcp"
+    assert "Fixed: 1 of 1" in backtalk("replay", "out", "--all", *fixed, cwd=tmp_path).stdout
+    refusal = backtalk("replay", "out", "--corpus", *fixed, "deaf", cwd=tmp_path, expect=2)
+    assert "nothing would be tested" in refusal.stderr
+
+
 def test_a_stock_receiver_is_traced(run):
     assert "one-way receiver" in run("check", "-p raw --udp", "udp", 0, compiler="cc")
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from backtalk._model.case import Case, Send
 from backtalk._model.errors import SetupError
-from backtalk._model.events import Notice
+from backtalk._model.events import Entry, Notice
 from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Executor
@@ -57,6 +57,16 @@ def confirm_one_way(server: Server, executor: Executor, played: Played) -> Notic
     if _expects_reply(server.protocol, played):
         return Notice(f"{text} {_WRONG_PROTOCOL}", warning=True)
     return Notice(text)
+
+
+def is_still_one_way(server: Server, seeds: Sequence[Entry]) -> bool:
+    """For seeds that got no reply in their campaign. Raises SetupError if they are not read now."""
+    played = [(seed.case, server.play(seed.case)) for seed in seeds]
+    if not (played and seems_one_way(server, played)):
+        return False
+    server.watch_edges()
+    confirm_one_way(server, server.executor(seeds, lambda notice: None), played)
+    return True
 
 
 def _untestable(server: Server, first: Outcome) -> SetupError:

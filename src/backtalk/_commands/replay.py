@@ -15,7 +15,7 @@ from backtalk._commands.observer import masked_errors
 from backtalk._commands.permissions import permitted_target
 from backtalk._commands.prepare import checked
 from backtalk._model.errors import SetupError
-from backtalk._model.events import Finding, Kind
+from backtalk._model.events import Entry, Finding, Kind
 from backtalk._model.settings.permissions import Permissions
 from backtalk._model.settings.target import ExecutorKind, Target
 from backtalk._model.settings.workers import Command
@@ -27,6 +27,8 @@ from backtalk._target.executors.gdb import has_gdb
 from backtalk._triage.masking import Mask
 from backtalk._workers.process import run_job
 
+_SILENT_SEEDS = 4
+
 
 def replay(
     folder: Path, id: int, command: Sequence[str], permissions: Permissions, show_secrets: bool
@@ -36,8 +38,9 @@ def replay(
         finding, mask = _find(store, id), mask_of(store, show_secrets)
         with masked_errors(mask):
             target = replay_target(store, command, permissions, finding.build)
+        job = ReplayJob(finding, _silent_seeds(store))
     with masked_errors(mask):
-        replayed = run_job(target, ReplayJob(finding), lambda event: None)
+        replayed = run_job(target, job, lambda event: None)
     _log_keys(replayed.outcome.key_log)
     return _masked(mask, finding, replayed)
 
@@ -53,12 +56,13 @@ def replay_all(
 ) -> Regression:
     with CampaignReader(folder) as store:
         replies = {seed.id: seed.replies for seed in store.seeds() if seed.initial and corpus}
+        silent = _silent_seeds(store)
         jobs: dict[Command, RegressionJob] = {
-            (): RegressionJob([], store.entries() if corpus else [], replies)
+            (): RegressionJob([], store.entries() if corpus else [], replies, silent)
         }
         for finding in store.findings() if findings else []:
             build = () if command else finding.build
-            jobs.setdefault(build, RegressionJob([], [])).findings.append(finding)
+            jobs.setdefault(build, RegressionJob([], [], {}, silent)).findings.append(finding)
         with masked_errors(mask := mask_of(store, show_secrets)):
             targets = {build: replay_target(store, command, permissions, build) for build in jobs}
     with masked_errors(mask):
@@ -69,6 +73,15 @@ def replay_all(
         findings=sorted(replays, key=lambda each: each[0].id),
         failing_cases=[(entry, mask.finding(fault)) for entry, fault in results[0].failing_cases],
     )
+
+
+def _silent_seeds(store: CampaignReader) -> list[Entry]:
+    """If no seed got any reply, some of those that were played to their ends."""
+    seeds = [seed for seed in store.seeds() if seed.initial]
+    if any(states for seed in seeds for states in seed.replies):
+        return []
+    whole = [Entry(seed.id, seed.case) for seed in seeds if len(seed.replies) > len(seed.case)]
+    return whole[:_SILENT_SEEDS]
 
 
 def debug(folder: Path, id: int, command: Sequence[str], permissions: Permissions) -> bool:

@@ -16,11 +16,12 @@ from backtalk._campaign.findings.verify_fix import (
     tries_for,
 )
 from backtalk._campaign.job import Link
+from backtalk._campaign.one_way import is_still_one_way
 from backtalk._campaign.random_streams import drawing_from
 from backtalk._model.case import Case
 from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry, Finding, Kind
-from backtalk._model.outcome import Outcome, Verdict
+from backtalk._model.outcome import Ending, Outcome, Verdict
 from backtalk._target.executors.gdb import held_at_fault
 from backtalk._target.executors.restart import could_not_run
 from backtalk._target.health_probe import Replies
@@ -60,14 +61,21 @@ class Replayed:
 @dataclass(frozen=True)
 class ReplayJob:
     finding: Finding
+    silent_seeds: Sequence[Entry] = ()
+    """Some seeds, if the campaign's server answered none."""
 
     def run(self, server: Server, link: Link) -> Replayed:
-        return _Player(server).replay(self.finding)
+        return _Player(server, self.silent_seeds).replay(self.finding)
 
 
 class _Player:
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, server: Server, silent_seeds: Sequence[Entry]) -> None:
+        self._server, self._silent_seeds = server, silent_seeds
+
+    @cached_property
+    def is_one_way(self) -> bool:
+        """Raises SetupError for a server that is silent only because it reads nothing."""
+        return is_still_one_way(self._server, self._silent_seeds)
 
     @cached_property
     def _instrumentation(self) -> frozenset[str]:
@@ -143,7 +151,8 @@ class _Player:
         protocol, transport = self._server.protocol, self._server.address.transport
         # Without our library in every process, a child could have crashed unseen.
         sees_all = PRELOADED in self._instrumentation
-        may_drop = sees_all and may_go_unanswered(protocol, transport, outcome)
+        is_usual = self.is_one_way and outcome.ending is Ending.SILENT
+        may_drop = sees_all and (is_usual or may_go_unanswered(protocol, transport, outcome))
         lacking = lacking_sanitizer(finding, self._instrumentation)
         return lacking or doubt_about(finding, outcome, may_drop)
 
@@ -198,9 +207,10 @@ class RegressionJob:
     corpus: list[Entry]
     replies: Mapping[int, Replies] = field(default_factory=dict)
     """What the user's seeds got in the campaign, by id."""
+    silent_seeds: Sequence[Entry] = ()
 
     def run(self, server: Server, link: Link) -> Regression:
-        player, failing, played = _Player(server), [], []
+        player, failing, played = _Player(server, self.silent_seeds), [], []
         replays = [(each, player.replay(each)) for each in self.findings]
         is_invented: dict[str, bool] = {}
         for entry in self.corpus:
@@ -220,7 +230,8 @@ class RegressionJob:
             if then := self.replies.get(entry.id):
                 played.append((then, outcome))
         doubt = ""
-        if all_fare_worse(server, played):
+        is_one_way = self.corpus and not failing and player.is_one_way
+        if not is_one_way and all_fare_worse(server, played):
             doubt = "every seed gets fewer requests accepted than in the campaign"
         return Regression(replays, len(self.corpus), failing, doubt)
 
