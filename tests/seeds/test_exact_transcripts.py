@@ -49,6 +49,7 @@ def test_a_title_stays_one_comment():
         ("origin: case\n> A", "sets origin, which only an exact"),
         (HEAD + ">@ open", "line 3, is not a valid `@` row"),
         (HEAD + ">@ length f big 99999999999 +0", "is not a valid `@` row"),
+        (HEAD + ">@ length f ber 300 +0", "is not a valid `@` row"),
         (HEAD + ">@ length f middle 2 +0", "is not a valid `@` row"),
         (HEAD + ">@ echo (( a 0", "is not a valid `@` row"),
         (HEAD + ">@ echo no-group a 0", "is not a valid `@` row"),
@@ -77,6 +78,23 @@ def test_what_was_learned_of_an_unknown_protocol_comes_back(tmp_path):
     for protocol in ("", "raw"):
         target = prepared(tmp_path, protocol=protocol).target
         assert (target.protocol_source, target.transport) == (rules, Transport.UDP)
+
+
+@pytest.mark.parametrize(
+    "learned",
+    [
+        5,
+        {"prefix": [1]},
+        {"accepted": 3},
+        {"shapes": {"ignored": 5}},
+        {"shapes": {"prefix": [0, 4, "middle", 0]}},
+    ],
+)
+def test_damaged_rules_are_refused(tmp_path, learned):
+    rules = json.dumps({"learned": learned})
+    (tmp_path / "a").write_text(text_of(Exact(case("A"), rules=rules), "raw"))
+    with pytest.raises(SetupError, match="learned of the protocol is damaged"):
+        prepared(tmp_path)
 
 
 def test_no_code_is_taken_from_a_transcript(tmp_path):

@@ -127,7 +127,7 @@ def _nibble(value: int) -> tuple[int, bytes]:
 
 
 Segment = bytes | Reference | Echo | Open | Close | Length
-_WIDEST_LENGTH = 1 << 20
+_WIDEST_LENGTH, _WIDEST_BER = 1 << 20, 128
 
 
 def is_well_formed(segment: Segment) -> bool:
@@ -136,6 +136,8 @@ def is_well_formed(segment: Segment) -> bool:
         with suppress(re.error, OverflowError, RecursionError):
             return segment.age >= 0 and re.compile(segment.pattern).groups > 0
         return False
+    if type(segment) is Length and segment.form is Form.BER:
+        return 0 <= segment.width <= _WIDEST_BER and segment.plus < 1 << 8 * (_WIDEST_BER - 2)
     return type(segment) is not Length or 0 <= segment.width <= _WIDEST_LENGTH
 
 

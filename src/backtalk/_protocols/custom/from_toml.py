@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
+
+import msgspec
 
 from backtalk._model.case import Message
 from backtalk._model.errors import SetupError
@@ -25,28 +27,49 @@ _ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|([rnt0\\]))")
 _ESCAPED = {b"r": b"\r", b"n": b"\n", b"t": b"\t", b"0": b"\0", b"\\": b"\\"}
 
 
+@dataclass(frozen=True)
+class _Learned:
+    prefix: LengthPrefix | None = None
+    label: Any = None
+    reconnect: bool = False
+    shapes: Shapes = field(default_factory=Shapes)
+    accepted: list[str] | None = None
+
+
+def _learned(value: object) -> _Learned:
+    """A corpus has this in a line that anyone can edit."""
+    try:
+        learned = msgspec.convert(value, _Learned)
+        if learned.shapes.prefix:
+            msgspec.convert(learned.shapes.prefix, LengthPrefix)
+    except msgspec.ValidationError as error:
+        raise SetupError(
+            f"What was learned of the protocol is damaged: {error}.",
+            f"Remove `{LEARNED}` from the transcript's line `rules`, or from backtalk.toml.",
+        ) from None
+    return learned
+
+
 def rules_of(written: Mapping[str, Any]) -> Rules:
     table = {key.replace("_", "-").lower(): value for key, value in written.items()}
-    learned = table.pop(LEARNED, {})
+    learned = _learned(table.pop(LEARNED, {}))
     _refuse_unknown(table, _KEYS, "[protocol]")
     if type(table.get("reconnect", False)) is not bool:
         raise _mistake("reconnect", table["reconnect"], "true or false")
     framing = _framing(table, "")
-    prefix = framing if isinstance(framing, LengthPrefix) else None
-    if learned.get("prefix") and not framing:
-        prefix = LengthPrefix(*learned["prefix"])
-    label, credentials = table.get("label", learned.get("label")), table.get("credentials")
+    prefix = framing or learned.prefix
+    label, credentials = table.get("label", learned.label), table.get("credentials")
     return Rules(
         request_length=_measure(framing),
         reply_length=_measure(_framing(table, "reply-") or framing),
         delimiter=framing.delimiter if isinstance(framing, _Delimited) else b"",
-        mark=prefix.mark if prefix else Message.of,
+        mark=prefix.mark if isinstance(prefix, LengthPrefix) else Message.of,
         label=None if label is None else _selector("label", label),
         state=_selector("state", table["state"]) if "state" in table else None,
-        shapes=Shapes(**learned.get("shapes", {})),
-        accepts=_acceptance(table.get("rejected"), learned.get("accepted")),
+        shapes=learned.shapes,
+        accepts=_acceptance(table.get("rejected"), learned.accepted),
         credentials=None if credentials is None else _pattern("credentials", credentials),
-        reconnects=table.get("reconnect", learned.get("reconnect", False)),
+        reconnects=table.get("reconnect", learned.reconnect),
     )
 
 
