@@ -30,12 +30,12 @@ def figure(name, text):
     return int(re.search(rf"^{name} +([\d,]+)", text, re.M)[1].replace(",", ""))
 
 
-def round_trip(folder, options, server, execs=400):
+def round_trip(folder, options, server, execs=400, expect=(0, 1)):
     """Returns the campaign's status, and what `check` says with no option but -i."""
     limits = "-o", "out", "--seed", 1, "--execs", execs
     backtalk("fuzz", *options, *limits, "--", *server, cwd=folder, expect=(0, 1))
     backtalk("corpus", "out", cwd=folder)
-    checked = backtalk("check", "-i", "corpus", "--", *server, cwd=folder, expect=(0, 1))
+    checked = backtalk("check", "-i", "corpus", "--", *server, cwd=folder, expect=expect)
     return backtalk_json("status", folder / "out"), checked.stdout
 
 
@@ -97,6 +97,17 @@ def test_a_server_that_refuses_the_login_passes_no_check_and_gets_no_corpus(fold
     refusal = backtalk("corpus", "out", "--", locked, cwd=folder, expect=2)
     assert "fewer requests accepted" in refusal.stderr
     assert files_in(folder / "corpus") == before
+
+
+def test_a_finding_passes_no_check_that_could_not_show_it(ailing, tmp_path):
+    options = *write_seeds(tmp_path, LOGIN, ["USER ann", "PASS wrong"]), "--fail-on-state", "530"
+    _, checked = round_trip(tmp_path, options, [ailing], execs=1, expect=2)
+    assert "shows only with --fail-on-state, which this run lacks" in checked
+    file = next((tmp_path / "corpus").glob("finding-*"))
+    file.write_text(file.read_text().replace("needs: ", "needs: asan, "))
+    options = "-i", "corpus", "--fail-on-state", "599"
+    checked = backtalk("check", *options, "--", ailing, cwd=tmp_path, expect=2)
+    assert "shows only with ASan, which" in checked.stdout
 
 
 def test_a_udp_corpus_goes_round_and_mixes_with_no_other(ailing, folder, tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from backtalk._commands.prepare import prepare
 from backtalk._model.case import Message, Send
 from backtalk._model.errors import SetupError
-from backtalk._model.recording import Boundaries, Exact, Origin, Recording
+from backtalk._model.recording import Boundaries, Exact, Need, Origin, Recording
 from backtalk._model.settings.target import Inputs, Target, Transport
 from backtalk._seeds.transcript.parse import parse_transcripts
 from backtalk._seeds.transcript.write import transcript_of
@@ -30,7 +30,7 @@ def prepared(folder, **settings):
 
 @given(any_case, st.sampled_from(Origin), st.booleans(), st.text(), st.text())
 def test_any_case_and_its_settings_survive_a_transcript(steps, origin, tls, rule, login):
-    exact = Exact(steps, origin, tls, 3, json.dumps({"delimiter": rule}), login)
+    exact = Exact(steps, origin, tls, 3, json.dumps({"delimiter": rule}), login, needs=(*Need,))
     text = text_of(exact)
     assert text.isascii()
     assert all(line == line.rstrip() for line in text.splitlines())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from backtalk._campaign.findings.verify_fix import needs_of
 from backtalk._campaign.jobs.corpus import CorpusJob, Selection
 from backtalk._commands.import_campaign import recording_of, rules_of, shared_name
 from backtalk._commands.observer import Observer, masked_errors
@@ -196,8 +197,10 @@ def _findings(
                     states = (state for step in each.exchanges[1:-1] for state in step.states)
                     # Which replies accept a request in a protocol in Python is not known here.
                     count = sum(map(protocol.accepts, states)) if shared_name(target) else 0
-                    title = mask.title(finding)
-                    yield Exact(each.case, Origin.FINDING, target.tls, count, remark=title)
+                    title, needs = mask.title(finding), needs_of(each, protocol)
+                    yield Exact(
+                        each.case, Origin.FINDING, target.tls, count, remark=title, needs=needs
+                    )
 
 
 def _remove_needless(stored: Sequence[Stored], kept: Sequence[Exact], failing: list[Case]) -> int:

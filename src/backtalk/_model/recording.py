@@ -55,6 +55,19 @@ class Origin(StrEnum):
     FINDING = "finding"
 
 
+class Need(StrEnum):
+    """Without it, a finding's case passes even on a server that has the bug."""
+
+    ASAN = "ASan"
+    MSAN = "MSan"
+    UBSAN = "UBSan"
+    TSAN = "TSan"
+    DETECT_LEAKS = "--detect-leaks"
+    FAIL_ON_OUTPUT = "--fail-on-output"
+    FAIL_ON_STATE = "--fail-on-state"
+    SANDBOX = "sandbox"
+
+
 @dataclass(frozen=True)
 class Exact:
     """A case as a campaign had it, which is sent with no framing and no learning."""
@@ -69,6 +82,7 @@ class Exact:
     login: str = field(default="", repr=False)
     remark: str = ""
     """Written as a comment, and so never read."""
+    needs: tuple[Need, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from backtalk._model.outcome import (
     Verdict,
 )
 from backtalk._model.protocol import WITHHELD_LABEL, Protocol
-from backtalk._model.settings.target import Transport
+from backtalk._model.recording import Need
+from backtalk._model.settings.target import Target, Transport
 from backtalk._triage.crash_reports import UNDEFINED
 from backtalk._triage.grouping import symptom_of
 from backtalk._triage.titles import MEMORY_ERROR, UNINITIALIZED, listed_states
@@ -32,6 +33,11 @@ _REPORT = re.compile(
 _SANITIZERS = {b"Address": "ASan", b"Memory": "MSan", b"runtime error": "UBSan"}
 # A crash whose report was lost has its symptom from the sanitizer's frames in its stack.
 _SANITIZERS_BY_SYMPTOM = {MEMORY_ERROR: "ASan", UNINITIALIZED: "MSan", UNDEFINED: "UBSan"}
+_OPTIONS: dict[str, Need] = {
+    Kind.LEAK: Need.DETECT_LEAKS,
+    Kind.OUTPUT: Need.FAIL_ON_OUTPUT,
+    Kind.STATE: Need.FAIL_ON_STATE,
+}
 _WITHOUT_REPLY = {
     Ending.CLOSED: "hangs up",
     Ending.SILENT: "stays silent",
@@ -57,16 +63,34 @@ def tries_for(finding: Finding) -> int:
     return tries
 
 
+def _sanitizer_of(finding: Finding) -> str | None:
+    if finding.kind == Kind.CRASH and (report := _REPORT.search(finding.output)):
+        return _SANITIZERS[report[1] or report[2]]
+    return "TSan" if finding.kind == Kind.RACE else _SANITIZERS_BY_SYMPTOM.get(symptom_of(finding))
+
+
 def lacking_sanitizer(finding: Finding, instrumentation: Set[str]) -> str:
     """Why this build could have the bug and not show it, or nothing."""
-    needed = (
-        "TSan" if finding.kind == Kind.RACE else _SANITIZERS_BY_SYMPTOM.get(symptom_of(finding))
-    )
-    if finding.kind == Kind.CRASH and (report := _REPORT.search(finding.output)):
-        needed = _SANITIZERS[report[1] or report[2]]
-    if needed and needed not in instrumentation:
+    if (needed := _sanitizer_of(finding)) and needed not in instrumentation:
         return f"it was found by {needed}, which this build lacks"
     return ""
+
+
+def needs_of(finding: Finding, protocol: Protocol) -> tuple[Need, ...]:
+    """For a test that has only the finding's case, and not its campaign's options."""
+    sandbox = Need.SANDBOX if protocol.has_commands(finding.exchanges) else None
+    needs = _sanitizer_of(finding), _OPTIONS.get(finding.kind), sandbox
+    return tuple(Need(each) for each in needs if each)
+
+
+def needs_met_by(target: Target, instrumentation: Set[str]) -> set[str]:
+    options = {
+        Need.DETECT_LEAKS: target.detect_leaks,
+        Need.FAIL_ON_OUTPUT: target.fail_on_output,
+        Need.FAIL_ON_STATE: target.fail_on_state,
+        Need.SANDBOX: target.sandbox,
+    }
+    return {*instrumentation, *(need for need, given in options.items() if given)}
 
 
 def doubt_about(finding: Finding, outcome: Outcome, may_drop: bool) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from backtalk._campaign.calibrate import accepted, calibrate, seed_notices
 from backtalk._campaign.findings.confirm import INVENTED, Confirmer
 from backtalk._campaign.findings.faults import FAULTS
-from backtalk._campaign.findings.verify_fix import FEWEST_TRIES
+from backtalk._campaign.findings.verify_fix import FEWEST_TRIES, needs_met_by
 from backtalk._campaign.job import Link
 from backtalk._campaign.jobs.replay import telling_fault
 from backtalk._campaign.one_way import confirm_one_way
@@ -32,7 +32,7 @@ class PlayedSeed:
     outcome: Outcome
     finding: Finding | None
     doubt: str = ""
-    """Why it shows nothing that this case passes."""
+    """Why it shows nothing that this case passes, and what to do."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,8 +85,9 @@ class CheckJob:
         runs = [(each, _run_mutant(executor, each, coverage)) for each in self.mutants]
         executor.stop()
         seeds = [_judged(server, seed, failed.get(seed.case, run), link) for seed, run in played]
-        seeds = self._with_doubts(server, seeds)
-        mutants = (self._judged_mutant(server, entry, run, link) for entry, run in runs)
+        unmet = self._unmet_needs(server)
+        seeds = [_lacking(each, unmet) for each in self._with_doubts(server, seeds)]
+        mutants = (_lacking(self._judged_mutant(server, *each, link), unmet) for each in runs)
         not_passed = [e for e in mutants if e.doubt or e.finding or _could_not_run(e.outcome)]
         return CheckReport(
             target=server.target,
@@ -110,7 +111,15 @@ class CheckJob:
             run = replace(run, exchanges=run.exchanges[: len(exact.case)])
         if (now := accepted(server.protocol, [run])) >= (then := exact.accepted):
             return ""
-        return f"the server accepts {now} of its requests, and accepted {then} when it was written"
+        return (
+            f"the server accepts {now} of its requests, and accepted {then} when it was written."
+            " If that is as it should be, remove the line `accepted` from the file"
+        )
+
+    def _unmet_needs(self, server: Server) -> dict[int, list[str]]:
+        needs = {id: exact.needs for id, exact in self.exact.items() if exact.needs}
+        met = needs_met_by(server.target, server.instrumentation()) if needs else set()
+        return {id: [each for each in own if each not in met] for id, own in needs.items()}
 
     def _with_doubts(self, server: Server, seeds: list[PlayedSeed]) -> list[PlayedSeed]:
         """One seed may use a command that is gone. If all fare worse, the set-up is wrong."""
@@ -124,6 +133,13 @@ class CheckJob:
             run = _try_afresh(server, entry.case)
         played = _judged(server, entry, run, link)
         return replace(played, doubt=self._doubt(server, played))
+
+
+def _lacking(played: PlayedSeed, unmet: Mapping[int, list[str]]) -> PlayedSeed:
+    if played.finding or not (needs := unmet.get(played.entry.id)):
+        return played
+    doubt = f"its fault shows only with {' and '.join(needs)}, which this run lacks."
+    return replace(played, doubt=f"{doubt} Add that, or remove the line `needs` from the file")
 
 
 def _could_not_run(outcome: Outcome) -> bool:

@@ -90,8 +90,7 @@ def _show_seed(played: PlayedSeed) -> None:
     elif outcome.ending in _ENDINGS:
         out.print(f"  {_ENDINGS[outcome.ending]}", style="yellow")
     if played.doubt:
-        advice = "If that is as it should be, remove the line `accepted` from the file."
-        out.print(f"  Cannot tell: {played.doubt}. {advice}", style="bold yellow")
+        out.print(f"  Cannot tell: {played.doubt}.", style="bold yellow")
     out.print(f"  states: {printable(listed_states(outcome.path)) or 'none'}\n", style="dim")
 
 

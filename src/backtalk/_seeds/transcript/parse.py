@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from backtalk._model.case import MAX_CONNECTIONS, Message, Segment, Send, Step, Transfer
 from backtalk._model.errors import SetupError
-from backtalk._model.recording import Boundaries, Event, Exact, Origin, Recording, Turn
+from backtalk._model.recording import Boundaries, Event, Exact, Need, Origin, Recording, Turn
 from backtalk._model.settings.target import Transport
 from backtalk._seeds.connections import step_of
 from backtalk._seeds.files import MAX_MESSAGES, UNMARKED_UTF16, unescaped
@@ -25,9 +25,10 @@ _CHOICES: dict[str, dict[str, object]] = {
     "transport": {each.value: each for each in Transport},
     "boundaries": {"requests": Boundaries.REQUESTS, "stream": Boundaries.STREAM, EXACT: EXACT},
     "origin": {each.value: each for each in Origin},
+    "needs": {each.lower(): each for each in Need},
     "tls": {"yes": True, "no": False},
 }
-_EXACT_SETTINGS = ("origin", "tls", "accepted", "rules", "login")
+_EXACT_SETTINGS = ("origin", "tls", "accepted", "needs", "rules", "login")
 _SETTINGS = ("protocol", "transport", "port", "boundaries", *_EXACT_SETTINGS)
 
 _SAY_EXACT = "Put the line `boundaries: exact` above the first message."
@@ -262,6 +263,12 @@ def _setting(key: str, text: str) -> object:
         raise _Mistake("is not a JSON object", "Remove the line: backtalk then learns the rules.")
     if key == "login":
         return _from_text(text).decode(errors="surrogateescape")
+    if key == "needs":
+        return tuple(_choice(key, word) for word in text.replace(",", " ").split())
+    return _choice(key, text)
+
+
+def _choice(key: str, text: str) -> object:
     choices = _CHOICES[key]
     if text.lower() not in choices:
         raise _Mistake("has an unknown value", f"Write {' or '.join(choices)}.")

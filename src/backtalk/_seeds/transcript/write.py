@@ -42,6 +42,7 @@ def transcript_of(recording: Recording) -> str:
             "boundaries": EXACT,
             "origin": exact.origin,
             "accepted": exact.accepted,
+            "needs": " ".join(exact.needs),
             # JSON has a `#` only in a string, where this escape means the same.
             "rules": exact.rules.replace("#", r"\u0023"),
             "login": exact.login and marks.word_of(exact.login),
