@@ -110,6 +110,12 @@ def test_a_finding_passes_no_check_that_could_not_show_it(ailing, tmp_path):
     assert "shows only with ASan, which" in checked.stdout
 
 
+def test_a_campaign_whose_only_seed_fails_gets_a_corpus(ailing, tmp_path):
+    round_trip(tmp_path, write_seeds(tmp_path, [*LOGIN, "DIE"]), [ailing], execs=1, expect=1)
+    (seed,) = (tmp_path / "corpus").glob("seed-*")
+    assert seed.read_text().endswith("> PASS secret\\r\\n\n")
+
+
 def test_a_udp_corpus_goes_round_and_mixes_with_no_other(ailing, folder, tmp_path):
     options = [*write_seeds(tmp_path, ["NOOP", "ROLL"]), "--udp"]
     status, checked = round_trip(tmp_path, options, [ailing, "udp"])

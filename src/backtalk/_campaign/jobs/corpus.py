@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from backtalk._campaign.calibrate import accepted, calibrate
+from backtalk._campaign.findings.faults import FAULTS
 from backtalk._campaign.job import Link
 from backtalk._campaign.jobs.replay import all_fare_worse
 from backtalk._campaign.supervisor import Supervisor
@@ -48,11 +49,19 @@ class CorpusJob:
         player, cover = _Player(server, self.seeds, link), Cover()
         seeds = {entry.case: player.play(entry.case) for entry in self.seeds}
         then = [(self.replies.get(each.id, ()), seeds[each.case]) for each in self.seeds]
-        if all_fare_worse(server, then) or not any(map(player.reached_in, seeds.values())):
+        if all_fare_worse(server, then):
             raise SetupError(
                 "Every seed gets fewer requests accepted than in the campaign, so this server"
                 " cannot tell which cases matter.",
                 "See what `backtalk check` says of it.",
+            )
+        if all(each.verdict in FAULTS for each in seeds.values()):
+            starts = [case[: run.steps_run - 1] for case, run in seeds.items() if run.steps_run > 1]
+            seeds |= {case: player.play(case) for case in starts}
+        if not any(map(player.reached_in, seeds.values())):
+            raise SetupError(
+                "Every seed makes the server fail, or cannot be played, and a corpus needs one.",
+                "Give a fixed server after `--`, or see what `backtalk check` says of this one.",
             )
         groups = [list(seeds), self.written, self.finds]
         reached = player.measure(list(dict.fromkeys(case for each in groups for case in each)))
