@@ -84,6 +84,15 @@ def test_campaigns_merge_and_what_is_then_needless_goes(ailing, folder):
     assert {name for name in before if name.startswith("finding")} < after.keys()
 
 
+def test_a_campaign_without_coverage_removes_no_file(folder):
+    before = files_in(folder / "corpus").keys()
+    blind = compile_program(folder / "blind", PROGRAMS / "ailing.c", compiler="cc")
+    options = "-p", "lines", "-i", "seeds", "--no-tracing", "-o", "other", "--execs", 1
+    backtalk("fuzz", *options, "--ignore", "*", "--", blind, cwd=folder)
+    backtalk("corpus", "other", cwd=folder)
+    assert files_in(folder / "corpus").keys() >= before
+
+
 def test_a_server_that_refuses_the_login_passes_no_check_and_gets_no_corpus(folder):
     source = (PROGRAMS / "ailing.c").read_text()
     (folder / "locked.c").write_text(source.replace('"secret"', '"other"'))

@@ -84,7 +84,8 @@ def write_corpus(
     kept = list(_kept(target, selection))
     findings = list(_findings(target, campaigns, stored, mask, notify))
     added = add_files(output, [recording_of(target, each) for each in (*kept, *findings)], stored)
-    removed = _remove_needless(stored, kept, selection.failing)
+    # Without coverage, a file that was kept for its edges would look needless.
+    removed = _remove_needless(stored, kept, selection.failing) if selection.edges else 0
     for notice in _notices(target, selection):
         notify(notice)
     now = [each.exact for each in stored_in(output)]
