@@ -266,8 +266,12 @@ class Supervisor:
 
     def _without_commands(self, case: Case, outcome: Outcome) -> Outcome | None:
         """The case's outcome if its fault is a command's own, as when `yes` never ends."""
-        protocol = self._server.protocol
+        protocol, process = self._server.protocol, self._server.process
         if not protocol.has_commands(outcome.exchanges):
+            return None
+        # The server's own crash may well depend on what a command prints, or on how it ends.
+        frames = outcome.crash.frames if outcome.crash else ()
+        if process and any(each.module == process.program for each in frames):
             return None
         self.restart()
         trial = self.executor.run(protocol.without_commands(case))

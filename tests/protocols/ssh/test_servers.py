@@ -20,7 +20,7 @@ from backtalk._seeds.transcript.write import transcript_of
 from backtalk._target.local import LocalServer
 from backtalk._triage.shrinking import shrink
 from testbed.examples import Example
-from tests.support import BACKTALK, PROTOCOLS, backtalk, in_worker, run_cases
+from tests.support import BACKTALK, PROTOCOLS, backtalk, compile_program, in_worker, run_cases
 from tests.support.traffic import record_traffic
 
 pytestmark = pytest.mark.servers
@@ -170,6 +170,32 @@ def test_a_finding_replays_and_has_a_reproducer_unless_it_is_encrypted(
     assert remark in reproducer.remark
     assert bool(reproducer.source) == (not remark), reproducer.remark
     assert not any(b"secret" in each.sent for each in mask_for(target, []).finding(found).exchanges)
+
+
+CRASHES_AT_STATUS_7 = """
+#include <stdlib.h>
+#include <sys/wait.h>
+
+pid_t waitpid(pid_t which, int *status, int flags)
+{
+    pid_t ended = wait4(which, status, flags, NULL);
+    if (ended > 0 && status && WEXITSTATUS(*status) == 7)
+        abort();
+    return ended;
+}
+"""
+
+
+def test_the_servers_crash_stands_though_it_takes_a_mutated_command(folder, tmp_path):
+    (source := tmp_path / "bug.c").write_text(CRASHES_AT_STATUS_7)
+    compile_program(folder / "bug.so", source, "-shared", "-fPIC", compiler="cc")
+    script = (folder / "start.sh").read_text().replace("=$LD_PRELOAD", "=$PWD/bug.so:$LD_PRELOAD")
+    (folder / "bug.sh").write_text(script)
+    seed = seed_file(tmp_path / "s.transcript", case(f"{SESSION} EXEC", command=b"exit 7"))
+    options = "-i", seed, "-o", tmp_path / "out", "--execs", 1, "--executor=restart", "--no-tracing"
+    server = "--ignore", "SIGABRT*", "--", "sh", "bug.sh", *SSHD[2:]  # ignored, to save shrinking
+    assert "has failed or hung" not in backtalk("fuzz", *options, *server, cwd=folder).stderr
+    assert "SIGABRT" in backtalk("findings", "out", cwd=tmp_path).stdout
 
 
 def test_a_command_runs_in_the_sandbox_alone_and_its_own_crash_is_no_finding(folder, tmp_path):

@@ -107,6 +107,8 @@ class ServerProcess:
         self.polling: Polling | None = None
         """Whether the server polls. None until it has been seen busy for too long."""
         self.build = Build(target, own_package_paths(target))
+        self.program: str | None = None
+        """The executable of the process that accepts clients."""
         self.prepare_coverage: Callable[[dict[str, str], Start], None] = lambda *_: None
         """Called before each start, and may add to the server's environment."""
         self.known_edges: KnownEdges | None = None
@@ -191,6 +193,8 @@ class ServerProcess:
             self.await_rest()
         if not self._has_started:
             self.build.add_loaded(self.tasks.processes())
+            if self.acceptor:
+                self.program = os.path.realpath(f"/proc/{self.acceptor.task.id}/exe")
         self._has_started = True
         self.adjustments.when_ready()
         self.tasks.ignore_sleepers(may_poll=bool(self.polling))
