@@ -25,6 +25,12 @@ class Corpus:
     def looks_new(self, outcome: Outcome) -> bool:
         return self.coverage.has_new(outcome.features) or bool(self._new_transitions(outcome))
 
+    def goes_further(self, outcome: Outcome) -> bool:
+        """Whether more is new than a hit count."""
+        return bool(
+            len(self.coverage.new_edges(outcome.features)) or self._new_transitions(outcome)
+        )
+
     def _new_transitions(self, outcome: Outcome) -> set[tuple[State, State]]:
         """Those that a case is kept for. Without edges, there is nothing else to go by."""
         if self._parts.keep is Keep.EDGES and (outcome.features or self.has_edges):
@@ -50,6 +56,7 @@ class Corpus:
         if seed.has_new_edges or seed.initial:
             answered = outcome.exchanges if seed.initial else outcome.exchanges[-1:]
             seed.heard = b"\n".join(each.received[:_HEARD_BYTES] for each in answered)
+            seed.labels = [each.label for each in outcome.exchanges]
         self.machine.add(outcome)
         self.favourites.add(seed, edges_of(outcome.features))
         self._parts.scheduler.add(seed, origin)

@@ -166,7 +166,7 @@ class Loop:
                         gain = max(gain, self._keep(case, mutant.mutation, choice, first))
             # A case that a snapshot cannot serve is slow each time, and not by mishap.
             charged = cost if has_several_connections(mutant.case) else self._rounds.bounded(cost)
-            for part in self._parts.adaptive:
+            for part in () if choice.planned else self._parts.adaptive:
                 part.credit(choice, mutant.mutation, gain, charged)
             # With --stop-on-finding, a new finding is confirmed at once.
             if self._supervisor.faults and self._hand_on_faults() and self._plan.limits.findings:
@@ -201,6 +201,8 @@ class Loop:
             return False
         valid = is_valid(self._protocol, choice, mutant.case, outcome)
         new = outcome.verdict is Verdict.OK and self._corpus.looks_new(outcome)
+        # A boundary raises hit counts by its mere size, and would be slow to mutate.
+        new = new and (not choice.planned or self._corpus.goes_further(outcome))
         new = new and not self._added_clients.add_nothing(mutant.case, outcome)
         self._counters.ran(mutant.mutation, outcome, valid)
         self._parts.scheduler.update(choice, outcome)

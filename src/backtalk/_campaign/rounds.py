@@ -8,7 +8,7 @@ from typing import NamedTuple
 from backtalk._model.case import Case
 from backtalk._model.connections import ends_half_closed, half_closed
 from backtalk._model.outcome import Outcome
-from backtalk._model.roles import PROBE, Choice
+from backtalk._model.roles import BOUNDARY, PROBE, Choice
 from backtalk._search.feedback.statistics import SearchCounters
 from backtalk._search.methods.build import Parts
 from backtalk._target.server.upcoming import Upcoming, upcoming_of
@@ -115,6 +115,13 @@ class Mutant(NamedTuple):
     mutation: str
 
 
+def _closed_alike(choice: Choice, mutants: list[Mutant]) -> list[Mutant]:
+    """Most edits cut a case short, and some servers answer only once the client has finished."""
+    if ends_half_closed(choice.seed.case):
+        return [Mutant(c if name == PROBE else half_closed(c), name) for c, name in mutants]
+    return mutants
+
+
 class Mutants:
     """Makes the mutants of each round, a batch at a time."""
 
@@ -126,7 +133,8 @@ class Mutants:
         """Each mutant of a round, with what is upcoming from it on."""
         count = self._rounds.begin(choice.start)
         batches = self._filtered if self._parts.filter else self._unfiltered
-        for batch in batches(choice, count):
+        planned = _closed_alike(choice, [Mutant(each, BOUNDARY) for each in choice.planned])
+        for batch in [planned] if planned else batches(choice, count):
             upcoming = upcoming_of([each.case for each in batch], self._made)
             self._made += len(batch)
             for mutant, each in zip(batch, upcoming, strict=True):
@@ -137,10 +145,7 @@ class Mutants:
     def _make(self, choice: Choice, count: int) -> list[Mutant]:
         mutator, rng = self._parts.mutator, self._rng
         mutants = [Mutant(mutator.mutate(choice, rng), mutator.last_mutation) for _ in range(count)]
-        # Most edits cut a case short, and some servers answer only once the client has finished.
-        if ends_half_closed(choice.seed.case):
-            return [Mutant(c if name == PROBE else half_closed(c), name) for c, name in mutants]
-        return mutants
+        return _closed_alike(choice, mutants)
 
     def _unfiltered(self, choice: Choice, count: int) -> Iterator[list[Mutant]]:
         while count:

@@ -10,6 +10,8 @@ from backtalk._model.outcome import START, Comparison, Outcome, State
 
 PROBE = "probe"
 """The `last_mutation` of a mutant whose comparisons are to be logged."""
+BOUNDARY = "boundary"
+"""Stands for the `last_mutation` of a case that a `Choice` has planned."""
 
 
 @dataclass(eq=False, slots=True)
@@ -32,6 +34,8 @@ class Seed:
     """Those that no seed before it had."""
     heard: bytes = b""
     """If there are any, the start of the server's last reply, or of each one to a user's seed."""
+    labels: Sequence[str] = ()
+    """If there are any or it is a user's seed, what its exchanges are called, as in `replies`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +50,8 @@ class Choice:
     """For a mutator of regions: mutate `seed.case[start:end]`. By default, one request."""
     stop: int | None = None
     """For a mutator of regions: keep `seed.case[end:stop]`."""
+    planned: tuple[Case, ...] = ()
+    """If there are any, the round runs these in order, and the mutator is not asked."""
 
     @property
     def state(self) -> State:

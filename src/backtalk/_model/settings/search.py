@@ -106,6 +106,9 @@ class Search:
     comparisons: Annotated[
         bool, _search("Learn words and numbers from what the server compares.")
     ] = True
+    boundaries: Annotated[
+        bool, _search("Try each part of a new request empty, overlong and out of range.")
+    ] = True
     adaptive: Annotated[bool, _search("Give more time to what has lately found more.")] = True
     several_clients: Annotated[
         bool, _search("Add connections to cases, and close them in mid-request.")
@@ -145,6 +148,10 @@ class Search:
         return self.several_clients and self.mutator is MutatorKind.BACKTALK
 
     @property
+    def tries_boundaries(self) -> bool:
+        return self.boundaries and self.mutator is MutatorKind.BACKTALK
+
+    @property
     def uses_selectors(self) -> bool:
         """The other mutators bring their own scheduler."""
         return self.mutator in (MutatorKind.BACKTALK, MutatorKind.AFLNET)
@@ -173,6 +180,7 @@ _PAPERS = Search(
     mutator=MutatorKind.AFLNET,
     frontier=False,
     comparisons=False,
+    boundaries=False,
     adaptive=False,
     several_clients=False,
     long_rounds=False,
@@ -253,6 +261,7 @@ def _refuse_idle_options(search: Search, given: set[str]) -> None:
             search.mutator is MutatorKind.BACKTALK or search.frontier or search.comparisons,
             "--mutator backtalk, --frontier or --comparisons",
         ),
+        "boundaries": (search.mutator is MutatorKind.BACKTALK, "--mutator backtalk"),
         "several_clients": (search.mutator is MutatorKind.BACKTALK, "--mutator backtalk"),
         "hidden_size": (search.filter, "--filter"),
     }

@@ -28,6 +28,7 @@ from backtalk._search.mutate.default import CaseMutator
 from backtalk._search.mutate.material import Tokens
 from backtalk._search.mutate.payloads.mutator import PayloadMutator
 from backtalk._search.mutate.payloads.placed import Payloads
+from backtalk._search.schedule.boundaries import BoundaryRounds
 from backtalk._search.schedule.clients import ClientRounds
 from backtalk._search.schedule.frontier import FrontierFirst
 from backtalk._search.schedule.states import SeedPool, StatePolicy, StateScheduler, every_visit
@@ -111,6 +112,8 @@ def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes])
         scheduler = named["frontier"] = FrontierFirst(scheduler)
     if search.adds_clients:
         scheduler = named["clients' rounds"] = ClientRounds(scheduler)
+    if search.tries_boundaries:
+        scheduler = named["boundaries"] = BoundaryRounds(scheduler, protocol, dictionary)
     named[f"filter of size {search.hidden_size}"] = filter
     return Parts(
         scheduler=scheduler,

@@ -1,0 +1,148 @@
+from random import Random
+
+import pytest
+
+from backtalk._model.case import Send
+from backtalk._model.outcome import Outcome, Verdict
+from backtalk._model.roles import Choice, Seed
+from backtalk._model.settings.search import PRESETS, Method
+from backtalk._search.mutate.boundaries import Boundaries
+from backtalk._search.schedule.boundaries import BoundaryRounds
+from tests.support import PROTOCOLS
+
+PLAY = b"PLAY rtsp://h/a/track2 RTSP/1.0\r\nCSeq: 7\r\nRange: npt=0-\r\n\r\n"
+HEARTBEAT = b"\x18\3\3\0\x17\1\0\4ping" + bytes(16)
+
+
+def edits_of(name, request, dictionary=()):
+    protocol = PROTOCOLS[name]
+    found = Boundaries(protocol, dictionary).of(protocol.mark(request))
+    return [each.make().with_defaults() for each in found]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"CSeq: 7\r\n", b"CSeq: 7\r\n" * 130),
+        (b"Range: npt=0-\r\n", b"Range: npt=0-\r\n" * 130),
+        (b"track2", b"track1"),
+        (b"track2", b"track2".ljust(260, b"A")),
+        (b"/a/", b"//"),
+        (b"/a/", b"/a" * 130 + b"/"),
+        (b"7", b"4294967295"),
+        (b"npt=0-", b"frames=3"),
+        (b"RTSP/1.0", b"RTSP/2.0"),
+    ],
+)
+def test_one_part_of_a_text_request_changes(old, new):
+    assert PLAY.replace(old, new) in edits_of("rtsp", PLAY, [b"frames=3"])
+
+
+def test_a_length_is_made_wrong_alone_and_stays_right_as_its_field_changes():
+    edits = edits_of("tls", HEARTBEAT)
+    assert HEARTBEAT.replace(b"\0\4", b"\xff\xff") in edits
+    assert HEARTBEAT.replace(b"ping", bytes(4)) in edits
+    assert b"\x18\3\3\0\x13\1\0\0" + bytes(16) in edits
+    assert b"\x18\3\3\1\x1b\1\1\x08" + b"ping" * 66 + bytes(16) in edits
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_any_bytes_give_a_bounded_list_of_edits(name):
+    rng = Random(1)
+    for sample in [*PROTOCOLS[name].sample_requests[:4], b"", b"\n", rng.randbytes(40)]:
+        cut = rng.randrange(len(sample) + 1)
+        for request in (sample, sample[:cut], sample[cut:]):
+            assert all(len(each) < 20_000 for each in edits_of(name, request))
+    assert not edits_of(name, b"a " * 2000)
+
+
+class FirstSeed:
+    def __init__(self):
+        self.seeds = []
+
+    def add(self, seed, origin):
+        self.seeds.append(seed)
+
+    def choose(self, rng):
+        return Choice(self.seeds[0], 0)
+
+    def update(self, choice, outcome):
+        pass
+
+
+def seed(id, *requests, name="rtsp", reply="200"):
+    case = tuple(Send(PROTOCOLS[name].mark(each)) for each in requests)
+    replies, labels = ((), *[(reply,)] * len(case)), ["", *(e.split()[0] for e in requests)]
+    return Seed(id, case, replies, False, initial=not id, has_new_edges=True, labels=labels)
+
+
+def scheduler_with(first, *mutants, name="rtsp"):
+    scheduler = BoundaryRounds(FirstSeed(), PROTOCOLS[name], ())
+    scheduler.add(first, None)
+    for each in mutants:
+        scheduler.add(each, Choice(first, 0))
+    return scheduler
+
+
+def planned(scheduler, rounds=400, length=50):
+    """The seed and the requests of each planned case that rounds of this length get to."""
+    cases = []
+    for _ in range(rounds):
+        choice = scheduler.choose(Random(1))
+        for case in choice.planned[:length] or [None] * length:
+            scheduler.update(choice, Outcome(Verdict.OK, []))
+            if case:
+                cases.append((choice.seed.id, [step.message.with_defaults() for step in case]))
+    return cases
+
+
+@pytest.mark.parametrize("length", [5, 50])
+def test_each_edit_runs_once_even_if_rounds_end_early(length):
+    cases = planned(scheduler_with(seed(0, PLAY)), length=length)
+    assert [requests for _, requests in cases] == [
+        [PLAY, PLAY],
+        *([each] for each in edits_of("rtsp", PLAY)),
+    ]
+
+
+def test_the_other_scheduler_keeps_half_of_the_cases():
+    many = (seed(n, PLAY.replace(b"PLAY", b"P%d" % n)) for n in range(1, 100))
+    assert 500 < len(planned(scheduler_with(seed(0, PLAY), *many), rounds=100)) < 100 * 50 / 2
+
+
+def test_of_a_known_kind_only_the_new_part_is_tried_wherever_it_is_in_the_case():
+    scheduler = scheduler_with(first := seed(0, PLAY))
+    planned(scheduler)
+    scheduler.add(seed(1, PLAY.replace(b"npt=0-", b"npt=0-\r\nX: y"), PLAY), Choice(first, 0))
+    cases = [requests for _, requests in planned(scheduler)]
+    assert any(b"X: " + b"y".ljust(260, b"A") in each[0] and each[1] == PLAY for each in cases)
+    assert all(each[0].startswith(PLAY[:-4]) for each in cases)
+    assert len(cases) < 15
+
+
+def test_another_reply_makes_another_kind():
+    cases = planned(scheduler_with(seed(0, PLAY), seed(1, PLAY), seed(2, PLAY, reply="400")))
+    ids = [id for id, _ in cases]
+    assert ids.count(0) == ids.count(2) == len(ids) / 2
+
+
+@pytest.mark.parametrize(
+    ("mutant", "ids"),
+    [(b"A a\r\nb\r\n", {0, 1}), (b"A a\r\n", {0}), (b"A a\r\n" + b"b" * 300, {0})],
+)
+def test_a_mutant_that_is_one_line_or_long_is_passed_over(mutant, ids):
+    seeds = seed(0, b"USER a\r\n", name="ftp"), seed(1, mutant, name="ftp")
+    assert {id for id, _ in planned(scheduler_with(*seeds, name="ftp"))} == ids
+
+
+def test_a_resumed_campaign_goes_on_with_the_places_that_waited():
+    first, mutant = seed(0, PLAY), seed(1, PLAY, reply="400")
+    planned(before := scheduler_with(first))
+    before.add(mutant, Choice(first, 0))
+    (after := scheduler_with(first)).add(mutant, None)
+    after.restore(before.save())
+    assert {id for id, _ in planned(after)} == {1}
+
+
+def test_the_papers_methods_have_none():
+    assert [name for name, search in PRESETS.items() if search.tries_boundaries] == [Method.AUTO]
