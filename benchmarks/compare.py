@@ -23,7 +23,7 @@ if not __package__:  # run as a script
 
 from backtalk._model.errors import SetupError
 from backtalk._report.compare.folder import ComparisonFolder
-from benchmarks import aflnet, planted, subjects, tables
+from benchmarks import aflnet, known_bugs, planted, subjects, tables
 from benchmarks.parts import OPTIONS, OTHER, PARTS, REAL_SERVERS, Part
 from benchmarks.peers import Peer, run_trial
 from benchmarks.spfuzz_baseline import BOOFUZZ
@@ -135,7 +135,10 @@ def _report(benches: Sequence[_Bench], part_name: str, jobs: int) -> None:
         for names in bench.part.tables:
             if result := bench.result(names, f"{part_name}{f'-{names[0]}' * several}.png", jobs):
                 tables.print_coverage(title, result, OPTIONS)
-                tables.print_findings(title, result, OPTIONS)
+                if bench.builds.fixed:
+                    known_bugs.print_table(title, result, bench.folder, bench.builds)
+                else:
+                    tables.print_findings(title, result, OPTIONS)
                 results[title] = result
     if part_name in ("aflnet", "rates"):
         tables.print_rates(results, "auto")

@@ -22,6 +22,7 @@ OPTIONS = {
     "unfixed": "--keep-randomness --keep-clock",
     "fixed-shares": "--no-adaptive",
     "one-client": "--no-several-clients",
+    "no-boundaries": "--no-boundaries",
     "full": "--trim",
     **{
         f"full-no-{part}": f"--trim --no-{part}"
@@ -103,7 +104,11 @@ PARTS = {
         ends_at_all_faults=True,
         seconds=30,
     ),
-    "asan": Part(
-        about="Live555's crashes", tables=(("auto",),), servers=("live555-asan",), seconds=120
+    "bugs": Part(
+        about="time to known, long-fixed bugs",
+        tables=(("auto", "no-boundaries", "aflnet", "legion", "satfuzz", "spfuzz", "AFLNet"),),
+        servers=("openssl", "openssl-asan", "live555-asan", "lightftp-asan"),
+        seconds=300,
+        trials=3,
     ),
 }

@@ -20,14 +20,17 @@ class Peer(Protocol):
         """Called in the sandbox. Returns a folder in AFLNet's layout."""
 
 
-def run_trial(peer: Peer, subject: Subject, seconds: float, slot: TrialPath) -> None:
-    target = Target(
+def target_of(subject: Subject) -> Target:
+    return Target(
         command=subject.command,
         directory=subject.folder,
         protocol=subject.protocol,
         uid=subject.uid,
     )
-    archive = run_job(target, _Job(peer, subject, seconds), lambda event: None)
+
+
+def run_trial(peer: Peer, subject: Subject, seconds: float, slot: TrialPath) -> None:
+    archive = run_job(target_of(subject), _Job(peer, subject, seconds), lambda event: None)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(draft := slot.new_draft(), filter="data")
     draft.rename(slot.path)

@@ -8,7 +8,7 @@ from typing import Any
 Json = dict[str, Any]
 
 
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(f"\n| {' | '.join(headings)} |\n|---|{'--:|' * (len(headings) - 1)}")
     for row in rows:
         print(f"| {' | '.join(row)} |")
@@ -41,7 +41,7 @@ def print_coverage(title: str, result: Json, ours: Iterable[str]) -> None:
 
     headings = "Trials", "Branches", "Interval", "Gain", "p", "A12", "execs/s", "Stability"
     rows = (row(name, each) for name, each in configurations.items() if each["coverage"])
-    _print_table((f"{title}, {result['time_s']:g} s", *headings), rows)
+    print_table((f"{title}, {result['time_s']:g} s", *headings), rows)
     seeds = {
         name: e["over_time"][0]["median"] for name, e in configurations.items() if e["coverage"]
     }
@@ -65,10 +65,10 @@ def print_findings(title: str, result: Json, ours: Iterable[str]) -> None:
     labels, titles = [_label(name, ours) for name in names], [each["title"] for each in findings]
     cells = [[cell(each["time_s"].get(name)) for name in names] for each in findings]
     if len(names) <= len(findings):
-        _print_table((heading, *labels), ([t, *row] for t, row in zip(titles, cells, strict=True)))
+        print_table((heading, *labels), ([t, *row] for t, row in zip(titles, cells, strict=True)))
     else:
         counts = [_median_count(findings, name) for name in names]
-        _print_table((heading, *titles, "Found a trial"), zip(labels, *cells, counts, strict=True))
+        print_table((heading, *titles, "Found a trial"), zip(labels, *cells, counts, strict=True))
 
 
 def _median_count(findings: Sequence[Json], name: str) -> str:
@@ -92,7 +92,7 @@ def print_rates(results: dict[str, Json], fastest: str) -> None:
         rows.append(
             [name, *("" if math.isnan(r) else f"{r:.1f}\N{MULTIPLICATION SIGN}" for r in ratios)]
         )
-    _print_table((f"The rate of `{fastest}`, over that of", *rates, "Geometric mean"), rows)
+    print_table((f"The rate of `{fastest}`, over that of", *rates, "Geometric mean"), rows)
 
 
 def print_speedups(results: dict[str, Json], old: str, new: str, averaged: Sequence[str]) -> None:
@@ -115,7 +115,7 @@ def print_speedups(results: dict[str, Json], old: str, new: str, averaged: Seque
             )
         )
     headings = f"Executions of {old}", new, "Ratio", f"Branches of {old}", new
-    _print_table(("Server", *headings, f"Stability of {old}", new), rows)
+    print_table(("Server", *headings, f"Stability of {old}", new), rows)
     if titles := [each for each in averaged if each in ratios]:
         mean = geometric_mean(ratios[each] for each in titles)
         print(f"\nThe geometric mean over {', '.join(titles)} is {mean:.2f}.")

@@ -2,11 +2,13 @@
 
 import shlex
 import shutil
+import subprocess
 import tomllib
 import wave
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from backtalk._protocols.builtin.tls import PROTOCOL as TLS
 from backtalk._seeds.framing import requests_in
 from backtalk._seeds.transcript.parse import parse_transcripts
 from testbed.examples import CACHE, CHECKOUT, STOCK, Example
@@ -18,8 +20,10 @@ __all__ = [
     "gstreamer",
     "lightftp",
     "live555",
+    "live555_of_tutorial",
     "mosquitto",
     "notes",
+    "openssl",
     "proftpd",
     "vsftpd",
 ]
@@ -32,6 +36,7 @@ STOCK_VSFTPD = STOCK / "usr/sbin/vsftpd"
 DEMO = CHECKOUT / "native/demo"
 
 _FTP_PORT, _SMTP_PORT, _RTSP_PORT, _MQTT_PORT, _NOTES_PORT = 2121, 2525, 8554, 1883, 7070
+_TLS_PORT = 4433
 
 
 @dataclass(frozen=True)
@@ -130,6 +135,23 @@ def live555(folder: Path, program: Path) -> Subject:
         sound.setparams((1, 2, 8000, 0, "NONE", ""))
         sound.writeframes(bytes(16000))
     return Subject(folder, "rtsp", _RTSP_PORT, (str(program),))
+
+
+def live555_of_tutorial(tutorial: Path, folder: Path, program: Path) -> Subject:
+    """With the seeds and media in `tutorial`, which is AFLNet's tutorials/live555."""
+    shutil.copytree(tutorial / "in-rtsp", folder / "seeds")
+    shutil.copytree(tutorial / "sample_media_sources", folder, dirs_exist_ok=True)
+    return Subject(folder, "rtsp", _RTSP_PORT, (str(program),))
+
+
+def openssl(folder: Path, program: Path) -> Subject:
+    """Any release's `openssl`. The seeds are the built-in ones, in files for AFLNet's sake."""
+    subprocess.run(["sh", Example("openssl").source / "setup.sh"], cwd=folder, check=True)
+    (folder / "seeds").mkdir()
+    for number, requests in enumerate(TLS.seeds):
+        (folder / f"seeds/{number}.raw").write_bytes(b"".join(requests))
+    options = f"s_server -accept {_TLS_PORT} -cert cert.pem -key key.pem -www"
+    return Subject(folder, "tls", _TLS_PORT, (str(program), *options.split()))
 
 
 def notes(folder: Path, program: Path) -> Subject:

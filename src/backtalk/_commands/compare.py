@@ -187,7 +187,10 @@ class _Work:
         server, build = self._lacks(trial := slot.read())
         if server:
             self.notify(Notice(f"Playing the crashes and hangs of trial {slot}."))
-            trial = replace(trial, findings=_aflnet_findings(slot, server, on_event))
+            bugs = aflnet_findings(slot, server, on_event)
+            trial = replace(
+                trial, findings=[Found(e.fingerprint, e.title, e.found_s) for e in bugs]
+            )
             slot.save(trial)
         if build:
             self.notify(Notice(f"Measuring the coverage of trial {slot}."))
@@ -247,9 +250,9 @@ def _curve_of(
     )
 
 
-def _aflnet_findings(
+def aflnet_findings(
     slot: TrialPath, server: Target, on_event: Callable[[Event], None]
-) -> list[Found]:
+) -> list[Finding]:
     """What AFLNet's crashes and hangs do to a fresh server, grouped as a campaign would."""
     corpus = measuring.load_aflnet_files(AflnetOutput.read(slot.path).faults(), server, on_event)
     entries = [Entry(id, e.case, found_s=e.found_s) for id, e in enumerate(corpus.cases)]
@@ -258,7 +261,7 @@ def _aflnet_findings(
         if not (fault.ignored or any(is_same_bug(each, fault) for each in bugs)):
             fingerprint = fingerprint_of(fault, {each.fingerprint for each in bugs})
             bugs.append(replace(fault, fingerprint=fingerprint, found_s=entry.found_s))
-    return [Found(each.fingerprint, each.title, each.found_s) for each in bugs]
+    return bugs
 
 
 def _on_cores(work: Callable[[], None], cores: Sequence[int]) -> None:
