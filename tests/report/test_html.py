@@ -108,7 +108,15 @@ def test_a_folder_cannot_put_a_file_into_the_report_by_naming_it(tmp_path, monke
     assert "line42" in Page(folder, "--source-root", "own").text
 
 
-@pytest.mark.parametrize("content", ["", "[", '{"cases": "many"}', "[" * 100_000])
+def test_a_surveyed_file_may_have_no_name(tmp_path):
+    file = {"path": "", "unit": "line", "reached": 1, "total": 2, "functions": []}
+    (write(tmp_path) / "survey.json").write_text(json.dumps({"cases": 1, "files": [file]}))
+    assert "1 of 2 lines" in Page(tmp_path).text
+
+
+@pytest.mark.parametrize(
+    "content", ["", "[", '{"cases": "many"}', json.dumps({"cases": 10**400}), "[" * 100_000]
+)
 def test_a_damaged_survey_is_named(tmp_path, content):
     (write(tmp_path) / "survey.json").write_text(content)
     with pytest.raises(SetupError, match=r"Cannot read .*survey\.json"):

@@ -69,7 +69,7 @@ def listings_of(survey: Survey, sources: SourceFiles) -> dict[str, Listing]:
             room -= len(source)
         functions = [each._replace(name=short_function(each.name)) for each in file.functions]
         functions.sort(key=lambda each: each.reached - each.total)
-        listings[file.path] = Listing(file, names[file.path], anchor, functions, source)
+        listings[file.path] = Listing(file, names.get(file.path, ""), anchor, functions, source)
     return listings
 
 

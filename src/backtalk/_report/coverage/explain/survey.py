@@ -131,10 +131,16 @@ def save_survey(folder: Path, survey: Survey) -> None:
     write_file(folder, _FILE, json.dumps(msgspec.to_builtins(survey)).encode(), 0o600)
 
 
+def _number(text: str) -> int:
+    if abs(number := int(text)) >> 64:
+        raise ValueError("a number is too large")
+    return number
+
+
 def load_survey(folder: Path) -> Survey | None:
     require_plain_file(path := folder / _FILE, for_writing=False)
     try:
-        return msgspec.convert(json.loads(path.read_bytes()), Survey)
+        return msgspec.convert(json.loads(path.read_bytes(), parse_int=_number), Survey)
     except FileNotFoundError:
         return None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
