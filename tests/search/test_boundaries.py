@@ -135,6 +135,13 @@ def test_a_mutant_that_is_one_line_or_long_is_passed_over(mutant, ids):
     assert {id for id, _ in planned(scheduler_with(*seeds, name="ftp"))} == ids
 
 
+def test_the_case_with_more_new_edges_goes_first():
+    mutants = [seed(n, PLAY.replace(b"PLAY", b"P%d" % n)) for n in (1, 2)]
+    mutants[0].new_edges, mutants[1].new_edges = [1], range(2, 40)
+    cases = planned(scheduler_with(seed(0, PLAY), *mutants))
+    assert list(dict.fromkeys(id for id, _ in cases)) == [0, 2, 1]
+
+
 def test_a_resumed_campaign_goes_on_with_the_places_that_waited():
     first, mutant = seed(0, PLAY), seed(1, PLAY, reply="400")
     planned(before := scheduler_with(first))

@@ -21,7 +21,7 @@ _LATER_STEPS = 3
 _SNAPSHOT_CASES = 8
 _OTHER_CASES_FOR_EACH, _DEAREST_RANK = 1, 16
 _MOST_EARNED = 1024
-_RANK_IN_A_USERS_SEED, _RANK_OF_A_MUTANT = 0.25, 0.5
+_RANK_IN_A_USERS_SEED, _EDGES_AT_RANK_1 = 0.25, 2
 _MOST_EDITED_STEPS, _MOST_GROWTH = 2, 128
 _MOST_REMEMBERED = 200_000
 
@@ -29,8 +29,8 @@ _MOST_REMEMBERED = 200_000
 @dataclass(order=True)
 class _Place:
     rank: float
-    """Grows with each of its rounds, and with the earlier refusals of its kind."""
-    order: tuple[int, int]
+    """Lower for more new edges. Grows with its rounds, and with earlier refusals of its kind."""
+    order: int
     seed: Seed = field(compare=False)
     index: int = field(compare=False)
     cases: Iterator[Case] | None = field(default=None, compare=False)
@@ -86,12 +86,12 @@ class BoundaryRounds:
     def _queue(self, seed: Seed, index: int) -> None:
         if type(seed.case[index]) is not Send:
             return
-        rank, edges = (0.0, 0) if seed.initial else (_RANK_OF_A_MUTANT, len(seed.new_edges))
+        rank = 0.0 if seed.initial else _EDGES_AT_RANK_1 / max(1, len(seed.new_edges))
         # A refusal's new edges are mostly those of one more way to be malformed.
         if not (seed.initial or any(map(self._protocol.accepts, seed.replies[index + 1]))):
-            rank += self._refused[kind := _kind_of(seed, index)]
-            self._refused[kind] += 1
-        heapq.heappush(self._waiting, _Place(rank, (-edges, next(self._numbers)), seed, index))
+            self._refused[kind := _kind_of(seed, index)] += 1
+            rank *= self._refused[kind]
+        heapq.heappush(self._waiting, _Place(rank, next(self._numbers), seed, index))
 
     def choose(self, rng: Random) -> Choice:
         self._end_round()
