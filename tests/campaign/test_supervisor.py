@@ -87,9 +87,10 @@ def test_each_fault_has_its_kind_and_is_confirmed(shapes, tmp_path, request_, ki
 @pytest.mark.live
 def test_an_exit_and_a_silence_are_told_of_but_are_no_findings(shapes, tmp_path):
     target = target_for(shapes, tmp_path, "ill", timeout_s=0.2, executor=ExecutorKind.RESTART)
-    findings, events = campaign(target, [case("COUNT", "EXIT"), case("SILENT")], execs=6)
+    # Not EXIT, as a mutant may give that a status, which is a finding.
+    findings, events = campaign(target, [case("COUNT", "LEAVE"), case("SILENT")], execs=6)
     assert findings == []
-    assert warnings(events).count("exits cleanly after EXIT") == 1
+    assert warnings(events).count("exits cleanly after LEAVE") == 1
     assert any("stays silent after SILENT" in getattr(e, "text", "") for e in events)
 
 

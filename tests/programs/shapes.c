@@ -139,6 +139,7 @@ static int handle_ill_request(struct session *session, const char *verb, int amo
     else if (!strcmp(verb, "SILENT")) return 1;
     else if (!strcmp(verb, "SLEEP")) sleep(600);
     else if (!strcmp(verb, "EXIT")) exit(amount);
+    else if (!strcmp(verb, "LEAVE")) exit(0);
     else if (!strcmp(verb, "RAISE")) raise(amount);
     else if (!strcmp(verb, "CHURN")) churn();
     else if (!strcmp(verb, "CRASH")) sink = *(volatile int *)(long)(sink & 0);
@@ -267,7 +268,7 @@ static int await_either(int epoll, int client)
     if (has("poll"))
         return poll(both, 2, -1), both[0].revents ? client : listener;
     if (!has("select"))
-        return epoll_wait(epoll, &event, 1, -1), event.data.fd;
+        return epoll_wait(epoll, &event, 1, -1) > 0 ? event.data.fd : -1;
     FD_ZERO(&set);
     FD_SET(client < 0 ? listener : client, &set);
     select(FD_SETSIZE, &set, NULL, NULL, NULL);
@@ -278,14 +279,21 @@ static void run_event_loop(void)
 {
     int epoll = epoll_create1(0), events = EPOLLIN | (has("edge") ? EPOLLET : 0);
     epoll_ctl(epoll, EPOLL_CTL_ADD, listener, &(struct epoll_event){events, {.fd = listener}});
-    for (struct session session = {.fd = -1};;) {
-        if (await_either(epoll, session.fd) == listener) {
-            session = welcome(accept4(listener, NULL, NULL, SOCK_NONBLOCK));
-            struct epoll_event event = {events, {.fd = session.fd}};
-            epoll_ctl(epoll, EPOLL_CTL_ADD, session.fd, &event);
-        } else if (!read_and_handle(&session)) {
-            close(session.fd);
-            session.fd = -1;
+    /* One for each client, as epoll goes on reporting a client that is not read. */
+    static struct session sessions[FD_SETSIZE];
+    for (int newest = -1;;) {
+        int fd = await_either(epoll, newest);
+        if (fd == listener) {
+            newest = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
+            if (newest < 0 || newest >= FD_SETSIZE) {
+                close(newest), newest = -1;
+                continue;
+            }
+            sessions[newest] = welcome(newest);
+            epoll_ctl(epoll, EPOLL_CTL_ADD, newest, &(struct epoll_event){events, {.fd = newest}});
+        } else if (fd >= 0 && !read_and_handle(&sessions[fd])) {
+            close(fd);
+            newest = fd == newest ? -1 : newest;
         }
     }
 }
