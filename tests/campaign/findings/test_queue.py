@@ -4,7 +4,7 @@ import pytest
 
 from backtalk._campaign.findings import queue as triage
 from backtalk._campaign.findings.faults import Fault
-from backtalk._model.events import Notice
+from backtalk._model.events import Finding
 from backtalk._model.worker_messages import FindingAssignment
 from backtalk._target.local import LocalServer
 from tests.support import PROGRAMS, case, compile_program, in_worker, target_for
@@ -18,7 +18,7 @@ def _triage(server, request, times):
     local, events, steps = LocalServer(server), [], case("COUNT", request)
 
     def emit(finding):
-        if isinstance(finding, Notice):
+        if not isinstance(finding, Finding):
             return
         events.append(finding)
         now[0] += 10 * bool(finding.attempts)  # as if each piece of work took so long
