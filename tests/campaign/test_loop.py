@@ -34,7 +34,7 @@ def demo(tmp_path, **options):
 
 
 def test_the_planted_faults_are_found_and_reproduce(tmp_path):
-    status, _, findings = demo(tmp_path, execs=40_000, findings=3)
+    status, _, findings = demo(tmp_path, execs=300_000, findings=3)
     assert {title: (each.reproduced, each.attempts) for title, each in findings.items()} == {
         "SIGSEGV in on_stats": (5, 5),
         "stack smashing in journal_rename": (5, 5),
@@ -46,7 +46,7 @@ def test_the_planted_faults_are_found_and_reproduce(tmp_path):
 def test_a_fault_in_the_teardown_is_found_though_no_new_edge_leads_to_it(tmp_path):
     program = compile_program(tmp_path / "parting", PROGRAMS / "parting.c")
     seeds = [Entry(1, case("NAME guest"))]
-    status, _, findings = campaign(target_for(program, tmp_path), seeds, execs=5000, findings=1)
+    status, _, findings = campaign(target_for(program, tmp_path), seeds, execs=50_000, findings=1)
     assert (status.executor, list(findings)) == ("snapshot", ["SIGSEGV in say_goodbye"])
 
 

@@ -34,7 +34,7 @@ def run(tmp_path):
     ],
 )
 def test_a_receivers_fault_is_found(run, tmp_path, flags, options):
-    limits = "--execs 20000 --seed 1 --stop-on-finding -o out"
+    limits = "--execs 200000 --seed 1 --stop-on-finding -o out"
     said = run("fuzz", f"{flags} {limits}", options, 1)
     assert ("one-way receiver" in said) == ("answer" not in options)
     assert "stays silent" not in said

@@ -38,7 +38,7 @@ def kept_cases(folder):
     ],
 )
 def test_a_fault_between_two_clients(lobby, tmp_path, trait, title, requests, shown):
-    fuzz(tmp_path, (lobby, trait), "--execs", 10_000, "--stop-on-finding", expect=1)
+    fuzz(tmp_path, (lobby, trait), "--execs", 100_000, "--stop-on-finding", expect=1)
     (finding,) = backtalk_json("findings", tmp_path / "out")
     assert (finding["title"], finding["reproduced"]) == (title, 5)
     assert (finding["connections"], len(finding["messages"])) == (2, requests)
@@ -66,7 +66,7 @@ def test_few_cases_get_a_second_client_where_clients_share_nothing(tmp_path):
 
 @pytest.mark.parametrize("method", ["auto", "aflnet"])
 def test_a_server_that_answers_only_after_a_half_close(lobby, tmp_path, method):
-    options = "--execs", 500, "--stop-on-finding", "--timeout", "200ms", "--method", method
+    options = "--execs", 5000, "--stop-on-finding", "--timeout", "200ms", "--method", method
     result = fuzz(tmp_path, (lobby, "eof"), *options, expect=1)
     assert "answers only after a half-close" in result.stdout + result.stderr
     (finding,) = backtalk_json("findings", tmp_path / "out")

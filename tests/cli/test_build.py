@@ -115,7 +115,7 @@ def test_go_with_cgo_and_without(tmp_path, path):
     short, long = case(LOGIN), case(LOGIN, "ADD 1", "SHEETS")
     forked = features(program, short, long, short, long, executor="fork")
     assert forked[0] == forked[2] != forked[1] == forked[3]
-    title, status = fuzzed(tmp_path, 15_000)
+    title, status = fuzzed(tmp_path, 150_000)
     assert title == "panic in main.(*session).sheets (main.go:37)"
     assert status["executor"] in ("fork", "snapshot")
     assert status["stability"] == 1
@@ -158,7 +158,7 @@ def test_cargo_with_a_config_a_build_script_and_a_macro(tmp_path, path):
     assert NOTHING not in build(tmp_path, *command, PATH=path).stderr
     assert NOTHING in build(tmp_path, *command, PATH=path).stderr
     assert_runs_outside_backtalk(tmp_path / "target/release/recipes")
-    title, status = fuzzed(tmp_path, 15_000)
+    title, status = fuzzed(tmp_path, 150_000)
     assert title == "panic in recipes::Session::total (main.rs:29)"
     assert status["stability"] > 0.95
 

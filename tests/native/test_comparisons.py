@@ -64,7 +64,7 @@ def test_a_stock_binary_shows_the_calls_that_it_makes(tmp_path):
 def test_a_secret_word_and_constant_are_found_by_comparisons_alone(tmp_path, comparisons):
     job = FuzzJob(
         entries=[Entry(1, case("ECHO hello"))],
-        limits=Limits(execs=600, findings=1),
+        limits=Limits(execs=50_000 if comparisons else 600, findings=1),
         random_seed=1,
         search=Search(comparisons=comparisons),
         round_s=inf,

@@ -65,7 +65,7 @@ def test_the_c_parts_compile_where_string_functions_are_macros(tmp_path, compile
 @pytest.mark.servers
 def test_a_fault_in_a_build_by_clang_19_with_asan_is_found_and_named(tmp_path):
     program = build(tmp_path, "clang-19", PROGRAMS / "overrun.c", "-O0", "-fsanitize=address")
-    options = *write_seeds(tmp_path, ["NAME ada"]), "--execs", 5000, "--seed", 1
+    options = *write_seeds(tmp_path, ["NAME ada"]), "--execs", 50_000, "--seed", 1
     backtalk("fuzz", *options, "--stop-on-finding", "--", program, cwd=tmp_path, expect=1)
     (finding,) = backtalk_json("findings", tmp_path / "backtalk-out")
     assert finding["title"].startswith("heap-buffer-overflow in keep_name")

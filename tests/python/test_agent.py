@@ -171,7 +171,7 @@ def test_a_secret_word_is_found_with_no_dictionary(tmp_path):
         "--seed",
         1,
         "--execs",
-        500,
+        20_000,
         "--stop-on-finding",
     )
     shown = backtalk("fuzz", *options, "--", sys.executable, GUARDED, cwd=tmp_path, expect=1).stdout

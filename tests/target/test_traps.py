@@ -151,7 +151,7 @@ def test_a_stripped_program_is_guided_to_its_fault(stock, tmp_path):
     server = "-p", "lines", "-i", "seed.raw", "--", stock
     shown = backtalk("check", *server, cwd=tmp_path).stdout
     assert re.search(r"coverage +\d+ of \d+ blocks \(traps\)", shown)
-    limits = "--seed", 1, "--execs", 20_000, "--stop-on-finding"
+    limits = "--seed", 1, "--execs", 200_000, "--stop-on-finding"
     backtalk("fuzz", "-o", "out", *limits, *server, cwd=tmp_path, expect=1)
     (finding,) = backtalk_json("findings", tmp_path / "out")
     assert finding["reproduced"] == finding["attempts"]

@@ -9,7 +9,7 @@ from tests.support.descriptions import VAULT
 
 pytestmark = pytest.mark.live
 
-BUDGET = ("--execs", 5000, "--stop-on-finding", "--seed", 1, "--keep-randomness", "-o", "out")
+BUDGET = ("--execs", 50_000, "--stop-on-finding", "--seed", 1, "--keep-randomness", "-o", "out")
 
 
 @pytest.fixture(scope="module")

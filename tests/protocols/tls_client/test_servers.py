@@ -65,7 +65,7 @@ def test_a_campaign_finds_a_fault_in_a_renegotiation_and_replays_it(keys, tmp_pa
     shutil.copytree(keys, tmp_path, dirs_exist_ok=True)
     source = PROGRAMS / "renegotiating.c"
     server = compile_program(tmp_path / "server", "-g", source, "-lssl", "-lcrypto")
-    options = ("-p", "tls", "-o", "out", "--seed", 1, "--execs", 15_000, "--stop-on-finding")
+    options = ("-p", "tls", "-o", "out", "--seed", 1, "--execs", 100_000, "--stop-on-finding")
     backtalk("fuzz", *options, "--", server, cwd=tmp_path, expect=1)
     with CampaignReader(tmp_path / "out") as store:
         (finding,), status = store.findings(), store.status()

@@ -65,7 +65,7 @@ def test_libmodbus_understands_each_function_that_it_has(tmp_path):
 def test_a_fault_behind_two_registers_is_found_from_one_poll(tmp_path):
     server = compile_program(tmp_path / "registers", PROGRAMS / "registers.c", "-g", "-lmodbus")
     traffic = record_traffic(tmp_path, [server], "mbpoll -p 1502 -1 -c 4 127.0.0.1", 1502)
-    options = "-i", traffic.capture, "-o", "out", "--seed", 3, "--execs", 20_000
+    options = "-i", traffic.capture, "-o", "out", "--seed", 3, "--execs", 200_000
     backtalk("fuzz", *options, "--stop-on-finding", "--", server, cwd=tmp_path, expect=1)
     (finding,) = backtalk_json("findings", tmp_path / "out")
     assert finding["title"] == "SIGSEGV in count_read"

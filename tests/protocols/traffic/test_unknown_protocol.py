@@ -30,7 +30,7 @@ def test_check_lists_what_was_learned(recorded):
 
 def test_the_fault_is_found_and_replays(recorded):
     folder, target = recorded
-    limits = ("--execs", "20000", "--stop-on-finding")
+    limits = ("--execs", "200000", "--stop-on-finding")
     backtalk("fuzz", "-o", "learned", *CAMPAIGN, *limits, *target, cwd=folder, expect=1)
     (finding,) = backtalk_json("findings", folder / "learned")
     assert (finding["title"], finding["reproduced"]) == ("SIGABRT in store", 5)

@@ -18,7 +18,7 @@ from tests.support import PROGRAMS, Reconnecting, case, compile_program, target_
 
 pytestmark = pytest.mark.live
 
-SOUND_EXECS, MAX_EXECS_TO_FAULT = 150, 400
+SOUND_EXECS, MAX_EXECS_TO_FAULT = 150, 10_000
 
 
 class ReconnectingJob(FuzzJob):

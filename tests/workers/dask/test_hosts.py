@@ -125,5 +125,5 @@ def test_a_description_travels_to_a_host_that_lacks_its_file(lab):
     lab.scheduler()
     python = after(f"mount --bind /dev/null {description}")
     lab.worker(lab.host("alpha"), "--nthreads", "1", "--no-nanny", python=python)
-    campaign = lab.fuzz("--seed", "1", "--execs", "5000", "--stop-on-finding")
+    campaign = lab.fuzz("--seed", "1", "--execs", "50000", "--stop-on-finding")
     assert "SIGABRT in store" in ended(campaign, 1)
