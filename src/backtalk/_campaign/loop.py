@@ -234,7 +234,7 @@ class Loop:
         if is_progress := seed.has_new_edges or not self._corpus.has_edges:
             self._last_edge_s = self._last_find_s
             self._deadline.note_new_edge(monotonic())
-        if not self._is_partial or (seed.has_new_edges and entry.id % _STABILITY_SAMPLE == 0):
+        if seed.has_new_edges and (not self._is_partial or entry.id % _STABILITY_SAMPLE == 0):
             self._measure_stability(seed, choice.start, rerun, _STABILITY_RERUNS)
         return 1 if is_progress else _GAIN_WITHOUT_NEW_EDGES
 
