@@ -178,5 +178,8 @@ def test_a_real_server_accepts_the_built_in_seeds(folder, name, transport):
     traffic, heard = record(folder, name, client, udp=transport == "udp")
     protocol = PROTOCOLS[name]
     assert len(heard.requests) == sum(map(len, protocol.seeds))
-    for label, states in json.loads(traffic.client_output):
+    played = json.loads(traffic.client_output)
+    if name == "http":  # lighttpd does not upgrade, so test_web.py has another server take these
+        assert [played.pop()[0], played.pop()[0]] == ["CLOSE", "TEXT"]
+    for label, states in played:
         assert protocol.accepts(states[-1]) if states else label == "ACK", (label, states)

@@ -61,6 +61,21 @@ def test_websockets_with_aiohttp(tmp_path):
     assert b'\x81\x12{"event": "price"}' in [each.received for each in outcome.exchanges]
 
 
+ECHO = """
+from websockets.sync.server import serve
+def echo(connection):
+    for message in connection:
+        connection.send(message)
+serve(echo, "127.0.0.1", 8080).serve_forever()
+"""
+
+
+def test_websockets_accepts_the_built_in_seed_that_upgrades(tmp_path):
+    target = target_for(sys.executable, tmp_path, "-c", ECHO, protocol="http")
+    (outcome,) = play(target, HTTP, HTTP.seeds[-1:])
+    assert outcome.path == ["101", "TEXT", "CLOSE 1000"]
+
+
 def test_libwebsockets_understands_the_described_frames(tmp_path):
     description = builtin_description("http")
     upgrade = HTTP.seeds[-1][0].replace(
