@@ -125,6 +125,24 @@ def test_a_campaign_whose_only_seed_fails_gets_a_corpus(ailing, tmp_path):
     assert seed.read_text().endswith("> PASS secret\\r\\n\n")
 
 
+@pytest.mark.parametrize("program", ["./missing", "missing"])
+def test_a_missing_server_is_not_taken_for_a_campaign(folder, program):
+    refusal = backtalk("corpus", "out", "--", program, cwd=folder, expect=2).stderr
+    assert "missing" in refusal
+    assert "no campaign" not in refusal
+    refusal = backtalk("corpus", "out", "typo", "--", program, cwd=folder, expect=2).stderr
+    assert "no campaign in typo" in refusal
+
+
+def test_it_says_to_give_the_reply_port_again(tmp_path):
+    receiver = compile_program(tmp_path / "receiver", PROGRAMS / "receiver.c")
+    options = *write_seeds(tmp_path, ["HELLO"]), "--udp", "--reply-port", 2123, "--execs", 1
+    server = receiver, "udp", "answer", "reply-port=2123"
+    backtalk("fuzz", *options, "-o", "out", "--", *server, cwd=tmp_path)
+    result = backtalk("corpus", "out", cwd=tmp_path)
+    assert "Give --reply-port 2123 too" in result.stdout + result.stderr
+
+
 def test_a_udp_corpus_goes_round_and_mixes_with_no_other(ailing, folder, tmp_path):
     options = [*write_seeds(tmp_path, ["NOOP", "ROLL"]), "--udp"]
     status, checked = round_trip(tmp_path, options, [ailing, "udp"])

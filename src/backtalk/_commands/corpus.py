@@ -226,3 +226,5 @@ def _notices(target: Target, selection: Selection) -> Iterator[Notice]:
         flags.insert(0, f"-p {target.protocol}")
     if flags:
         yield Notice(f"A transcript holds no description and no code. Give {' '.join(flags)} too.")
+    if port := target.reply_port:
+        yield Notice(f"A transcript names no port. Give --reply-port {port} too.")

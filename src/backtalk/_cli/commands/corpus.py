@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -34,13 +35,19 @@ _Output = Annotated[
 def corpus(
     words: _Words, given: Annotated[Given, PERMISSIONS_AGAIN], output: _Output = Path("corpus")
 ) -> None:
-    # Typer drops the `--`, so the command begins at the first word that names a program.
-    programs = (n for n, word in enumerate(words) if n and _is_program(word))
-    count = next(programs, len(words))
+    count = _number_of_folders(words)
     folders, permissions = list(map(Path, words[:count])), Options(given).permissions()
     with following(f"a corpus in {output}", "Ctrl-C stops") as observer:
         summary = write_corpus(folders, output, words[count:], permissions, observer)
     _show(summary, output)
+
+
+def _number_of_folders(words: list[str]) -> int:
+    if "--" in sys.argv:  # Typer drops it
+        after = len(sys.argv) - 1 - sys.argv.index("--")
+        if after < len(words):
+            return len(words) - after
+    return next((n for n, word in enumerate(words) if n and _is_program(word)), len(words))
 
 
 def _is_program(word: str) -> bool:
