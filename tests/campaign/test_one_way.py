@@ -10,6 +10,9 @@ from tests.support.traffic import record_traffic
 
 pytestmark = pytest.mark.live
 
+# A deaf server looks like one that is still loading, so it is given the whole time to start.
+BRIEFLY = "--execs 9 --startup-timeout 3s"
+
 
 @pytest.fixture
 def run(tmp_path):
@@ -60,7 +63,7 @@ def test_a_stock_receiver_is_traced(run):
 @pytest.mark.parametrize(
     ("command", "flags", "options", "compiler", "problem"),
     [
-        ("fuzz", "-p raw --udp --execs 9", "udp deaf", "backtalk-cc", "nothing would be tested"),
+        ("fuzz", f"-p raw --udp {BRIEFLY}", "udp deaf", "backtalk-cc", "nothing would be tested"),
         ("check", "-p raw --udp --no-tracing", "udp", "cc", "nothing would be tested"),
         ("check", "-p ftp", "tcp", "backtalk-cc", "gave no ftp reply"),
     ],
