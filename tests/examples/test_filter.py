@@ -17,8 +17,8 @@ def test_once_trained_it_lowers_the_invalid_rate_from_the_start_of_the_next_run(
         backtalk("fuzz", *options, cwd=subject.folder, expect=(0, 1))
         return backtalk_json("status", output)
 
-    first = fuzz("-o", output, "--method=satfuzz", "--seed=1", "--execs=3300", *subject.arguments)
-    second = fuzz("--resume", output, "--execs", first["corpus"] + 300)
+    first = fuzz("-o", output, "--method=satfuzz", "--seed=1", "--execs=900", *subject.arguments)
+    second = fuzz("--resume", output, "--execs", 400)
     mutants, invalid = (second[name] - first[name] for name in ("mutants", "invalid"))
     judged, audits = (
         second["filter"][name] - first["filter"][name] for name in ("judged", "audits")

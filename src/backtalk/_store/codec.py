@@ -32,7 +32,7 @@ from backtalk._model.case import (
 )
 from backtalk._model.events import Finding, Original, Reproducer
 from backtalk._model.outcome import Exchange, Location, Push
-from backtalk._model.settings.search import PRESETS, Method, Search
+from backtalk._model.settings.search import PRESETS, FilterModel, Method, Search
 from backtalk._model.settings.target import Target
 from backtalk._model.settings.workers import SOLE_WORKER, WorkerSettings
 
@@ -172,6 +172,8 @@ def decode_settings(text: str) -> Settings:
     # A user may have given a rate without limit. NaN is refused.
     fields = json.loads(text, parse_constant={"Infinity": math.inf}.__getitem__)
     search = fields.get("search", {})
+    if search.get("filter"):  # format 3 had only this model
+        search.setdefault("filter_model", FilterModel.CHANGES)
     fields |= {
         "dictionary": list(map(bytes.fromhex, fields["dictionary"])),
         "search": asdict(PRESETS[search.get("method", Method.AUTO)]) | search,

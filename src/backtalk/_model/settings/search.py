@@ -58,6 +58,12 @@ class PriorityTable(StrEnum):
     LITERAL = "literal"
 
 
+class FilterModel(StrEnum):
+    WORDS = "words"
+    CHANGES = "changes"
+    """SATFuzz's own."""
+
+
 class Variant(StrEnum):
     """AFLNetLegion's names for a policy for nodes and one for seeds."""
 
@@ -129,7 +135,13 @@ class Search:
         PriorityTable.SOUND
     )
     filter: Annotated[bool, _search("Drop mutants that a learned model takes for invalid.")] = False
-    hidden_size: Annotated[int, _search("The size of the filter's model.", least=1, most=256)] = 4
+    filter_model: Annotated[
+        FilterModel,
+        _search("Whether the filter sees a request's words, or only which bytes have changed."),
+    ] = FilterModel.WORDS
+    hidden_size: Annotated[
+        int, _search("The size of the model `changes`, which this implies.", least=1, most=256)
+    ] = 4
 
     @property
     def uses_tree(self) -> bool:
@@ -167,7 +179,8 @@ class Search:
                     "Give either --variant or the selectors.",
                 )
             given["state_selector"], given["seed_selector"] = VARIANTS[variant]
-        search = replace(search, **given)
+        implied = {"filter_model": FilterModel.CHANGES} if "hidden_size" in given else {}
+        search = replace(search, **implied | given)
         if "seed_selector" not in given and not _selectors_fit(search):
             usual = SeedSelector.UCT if search.uses_tree else SeedSelector.FAVOR
             search = replace(search, seed_selector=usual)
@@ -263,7 +276,11 @@ def _refuse_idle_options(search: Search, given: set[str]) -> None:
         ),
         "boundaries": (search.mutator is MutatorKind.BACKTALK, "--mutator backtalk"),
         "several_clients": (search.mutator is MutatorKind.BACKTALK, "--mutator backtalk"),
-        "hidden_size": (search.filter, "--filter"),
+        "filter_model": (search.filter, "--filter"),
+        "hidden_size": (
+            search.filter and search.filter_model is FilterModel.CHANGES,
+            "--filter and --filter-model changes",
+        ),
     }
     for name, (has_effect, needed) in needs.items():
         if name in given and not has_effect and getattr(search, name) is not False:

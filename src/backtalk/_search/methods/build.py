@@ -13,10 +13,19 @@ from backtalk._model.roles import (
     Persistent,
     Scheduler,
 )
-from backtalk._model.settings.search import Keep, MutatorKind, Search, SeedSelector, StateSelector
+from backtalk._model.settings.search import (
+    FilterModel,
+    Keep,
+    MutatorKind,
+    Search,
+    SeedSelector,
+    StateSelector,
+)
 from backtalk._search.methods.aflnet import selectors as aflnet
 from backtalk._search.methods.aflnet.mutator import RegionMutator
 from backtalk._search.methods.legion.scheduler import TreeScheduler
+from backtalk._search.methods.satfuzz.filter.filter import LearnedFilter
+from backtalk._search.methods.satfuzz.filter.words_model import WordsModel
 from backtalk._search.methods.satfuzz.priorities import Priorities, PriorityStates
 from backtalk._search.methods.satfuzz.sequences import SequencePool
 from backtalk._search.methods.spfuzz.mutator import SpfuzzMutator
@@ -100,7 +109,7 @@ def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes])
     named: dict[str, object] = {name: scheduler, f"{search.mutator} mutator": mutator}
     if search.mutator is MutatorKind.BACKTALK:
         mutator = named["payloads"] = PayloadMutator(mutator, payloads, dictionary, compared)
-    filter = _filter(search) if search.filter else None
+    filter = _filter(search, protocol) if search.filter else None
     comparison_learner = (
         ComparingMutator(mutator, protocol, compared, payloads) if search.comparisons else None
     )
@@ -114,7 +123,8 @@ def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes])
         scheduler = named["clients' rounds"] = ClientRounds(scheduler)
     if search.tries_boundaries:
         scheduler = named["boundaries"] = BoundaryRounds(scheduler, protocol, dictionary)
-    named[f"filter of size {search.hidden_size}"] = filter
+    is_papers = search.filter_model is FilterModel.CHANGES
+    named[f"filter of size {search.hidden_size}" if is_papers else "filter of words"] = filter
     return Parts(
         scheduler=scheduler,
         mutator=mutator,
@@ -127,11 +137,13 @@ def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes])
     )
 
 
-def _filter(search: Search) -> Filter:
+def _filter(search: Search, protocol: Protocol) -> Filter:
+    if search.filter_model is FilterModel.WORDS:
+        return LearnedFilter(WordsModel(protocol))
     try:
-        from backtalk._search.methods.satfuzz.filter.filter import LearnedFilter
+        from backtalk._search.methods.satfuzz.filter.changes_model import ChangesModel
     except ImportError as error:
         raise SetupError(
             f"The filter cannot be loaded: {error}.", "Install backtalk again, or give --no-filter."
         ) from None
-    return LearnedFilter(search.hidden_size)
+    return LearnedFilter(ChangesModel(search.hidden_size))

@@ -83,14 +83,22 @@ class RegionMutator:
         parts = self._buffers(message.with_defaults() for message in sources)
         edits = self._edits
         self.last_mutation = "havoc"
-        for _ in range(2 << below(rng, 7)):
-            number = below(rng, len(edits) + len(_REGION_EDITS))
+        for number in self._stack(rng):
             if number >= len(edits):
                 self.last_mutation = _REGION_EDITS[number - len(edits)]
                 parts = self._edit_region(parts, sources, rng)
             else:
                 edits[number](parts[below(rng, len(parts))], rng)
         return parts
+
+    def _stack(self, rng: Random) -> list[int]:
+        """The numbers of 2 to 128 edits, less those that a later "replace region" would undo."""
+        replacing, stack = len(self._edits), []
+        for _ in range(2 << below(rng, 7)):
+            stack.append(below(rng, replacing + len(_REGION_EDITS)))
+            if stack[-1] == replacing and self._donors:
+                break
+        return stack[::-1]
 
     def _edit_region(
         self, parts: list[bytearray], sources: list[Message], rng: Random

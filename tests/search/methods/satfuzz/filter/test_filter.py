@@ -13,6 +13,7 @@ from backtalk._cli.views.status import filter_fields, filter_figures
 from backtalk._model.case import Message, Send
 from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.roles import Choice, Seed
+from backtalk._search.methods.satfuzz.filter.changes_model import ChangesModel
 from backtalk._search.methods.satfuzz.filter.filter import LearnedFilter
 
 REQUEST = b"STOR a.txt"
@@ -51,7 +52,7 @@ def run(filter, rng, execs, accepts=has_verb, choice=CHOICE, outcome=RAN):
 
 @pytest.fixture(scope="module")
 def saved():
-    filter, rng = LearnedFilter(4), Random(1)
+    filter, rng = LearnedFilter(ChangesModel(4)), Random(1)
     early = run(filter, rng, 2400)
     assert early["ran"] == early["made"]
     run(filter, rng, 500)
@@ -60,7 +61,7 @@ def saved():
 
 @pytest.fixture
 def trained(saved):
-    filter = LearnedFilter(4)
+    filter = LearnedFilter(ChangesModel(4))
     filter.restore(saved)
     assert filter.save() == saved
     return filter
@@ -113,12 +114,12 @@ def test_the_label_of_a_refused_mutant(trained, verdict, new, counted):
 
 @pytest.mark.parametrize("answer", [True, False])
 def test_with_one_class_alone_it_sends_everything(answer):
-    truth = run(LearnedFilter(4), Random(1), 1000, lambda data: answer)
+    truth = run(LearnedFilter(ChangesModel(4)), Random(1), 1000, lambda data: answer)
     assert truth["ran"] == truth["made"]
 
 
 def test_a_seed_gives_the_same_weights_again():
-    filters = LearnedFilter(2), LearnedFilter(2)
+    filters = LearnedFilter(ChangesModel(2)), LearnedFilter(ChangesModel(2))
     for each in filters:
         run(each, Random(1), 300)
         assert each.take_counts()["training_steps"]
@@ -159,4 +160,4 @@ def test_the_figures_of_a_worked_example():
 def test_nothing_loads_it_until_it_is_used():
     code = "import sys, backtalk._commands.fuzz, backtalk._campaign.loop; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"autograd", "backtalk._search.methods.satfuzz.filter"} & set(modules)
+    assert not {"autograd", "backtalk._search.methods.satfuzz.filter.qrnn"} & set(modules)

@@ -1,25 +1,33 @@
 """Dropping the mutants that a learned model takes for invalid, and auditing what it drops."""
 
-import json
-import math
+import typing
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from random import Random
 from typing import NamedTuple
 
-import numpy as np
-
 from backtalk._model.case import Case
-from backtalk._model.outcome import Outcome, State, Verdict
-from backtalk._model.roles import Choice
-from backtalk._search.methods.satfuzz.filter import qrnn
-from backtalk._search.methods.satfuzz.filter.learner import Learner, TrainingSample
-from backtalk._search.methods.satfuzz.filter.representation import represented
+from backtalk._model.outcome import Outcome, Verdict
+from backtalk._model.roles import Choice, Persistent
 
 _BATCH, _BATCH_UNTIL_TRAINED = 128, 8
 _PASSES_PER_AUDIT = 9
-_MOST_STATES = 16
-_OF_EACH_CLASS_FOR_A_STATE = 128
+
+
+class Model(Persistent, typing.Protocol):
+    @property
+    def is_trained(self) -> bool: ...
+
+    def train_if_due(self, choice: Choice, rng: Random) -> int:
+        """Returns the number of training steps since the last call."""
+
+    def margins(self, choice: Choice, mutants: Sequence[Case]) -> list[float]:
+        """Higher for a mutant that is more likely valid, and below 0 for one to drop."""
+
+    def learn(
+        self, choice: Choice, mutant: Case, outcome: Outcome, *, valid: bool, weight: int
+    ) -> None:
+        """`weight` is how many mutants this one stands for."""
 
 
 class _Judged(NamedTuple):
@@ -30,33 +38,26 @@ class _Judged(NamedTuple):
 
 
 class LearnedFilter:
-    def __init__(self, hidden_size: int) -> None:
-        self._hidden_size = hidden_size
-        self._shared = Learner()
-        self._by_state: dict[State, Learner] = {}
+    def __init__(self, model: Model) -> None:
+        self._model = model
         self._judged: dict[int, _Judged] = {}
         self._passes_since_audit = self._rejects_since_audit = 0
         self._counts: Counter[str] = Counter()
 
     @property
     def batch_size(self) -> int:
-        return _BATCH if self._shared.is_trained else _BATCH_UNTIL_TRAINED
+        return _BATCH if self._model.is_trained else _BATCH_UNTIL_TRAINED
 
     def select(self, choice: Choice, mutants: Sequence[Case], rng: Random) -> Sequence[int]:
-        if not self._shared.weights:
-            generator = np.random.default_rng(rng.getrandbits(64))
-            self._shared.begin(qrnn.initial_weights(self._hidden_size, generator))
-        learner = self._learner_for(choice.state)
-        self._counts["training_steps"] += learner.train_if_due(rng)
+        self._counts["training_steps"] += self._model.train_if_due(choice, rng)
         self._judged = {}
-        if not (learner.is_trained and mutants):
+        if not (self._model.is_trained and mutants):
             return range(len(mutants))
 
-        patterns = [each.pattern for each in represented(choice, mutants)]
-        scores = qrnn.scores(learner.weights, patterns)
-        passed = [index for index, score in enumerate(scores) if score >= learner.threshold]
+        margins = self._model.margins(choice, mutants)
+        passed = [index for index, margin in enumerate(margins) if margin >= 0]
         # So that no round starves, and no state is left without labels.
-        passed = passed or [scores.index(max(scores))]
+        passed = passed or [margins.index(max(margins))]
         rejects = sorted(set(range(len(mutants))).difference(passed))
         audits = self._audits(rejects, rng)
         self._counts.update(judged=len(mutants), dropped=len(rejects) - len(audits))
@@ -78,14 +79,6 @@ class LearnedFilter:
         weight, self._rejects_since_audit = divmod(self._rejects_since_audit, count)
         return dict.fromkeys(rng.sample(rejects, count), weight)
 
-    def _learner_for(self, state: State) -> Learner:
-        own, shared = self._by_state.get(state), self._shared
-        if own is None:
-            return shared
-        if not own.weights and shared.is_trained and own.samples.has(_OF_EACH_CLASS_FOR_A_STATE):
-            own.begin(shared.weights, shared.steps, shared.threshold)
-        return own if own.weights else shared
-
     def learn(
         self, choice: Choice, mutant: Case, outcome: Outcome, *, valid: bool, new: bool
     ) -> None:
@@ -95,16 +88,8 @@ class LearnedFilter:
         judged = self._judged.pop(id(mutant), None)
         if judged:
             self._count(judged, label, new)
-        sample = TrainingSample(
-            *represented(choice, [mutant])[0], label, judged.weight if judged else 1
-        )
-        state = choice.state
-        if state not in self._by_state and len(self._by_state) < _MOST_STATES:
-            self._by_state[state] = Learner()
-        own = self._by_state.get(state)
-        if own and not own.weights:
-            own.samples.add(sample)
-        (own if own and own.weights else self._shared).learn(sample)
+        weight = judged.weight if judged else 1
+        self._model.learn(choice, mutant, outcome, valid=label, weight=weight)
 
     def _count(self, judged: _Judged, label: bool, new: bool) -> None:
         """Count a verdict. The model had not yet seen this mutant, so it is a held-out sample."""
@@ -119,27 +104,7 @@ class LearnedFilter:
         return counts
 
     def save(self) -> bytes:
-        """The models, without their samples."""
-        learners = [(None, self._shared), *self._by_state.items()]
-        rows = [
-            [state, each.steps, each.threshold, [array.tolist() for array in each.weights]]
-            for state, each in learners
-            if each.weights
-        ]
-        return json.dumps(rows).encode()
+        return self._model.save()
 
     def restore(self, data: bytes) -> None:
-        blank = qrnn.initial_weights(self._hidden_size, np.random.default_rng(0))
-        learners = {}
-        for state, steps, threshold, lists in json.loads(data):
-            with np.errstate(over="raise"):
-                weights = [np.array(each, np.float32) for each in lists]
-            fit = [each.shape for each in weights] == [each.shape for each in blank]
-            finite = all(np.isfinite(each).all() for each in weights)
-            fit &= isinstance(state, State | None)
-            if not (fit and finite and steps >= 0 and threshold < math.inf):
-                raise ValueError("These are not the weights of this model.")
-            learners[state] = Learner()
-            learners[state].begin(weights, int(steps), float(threshold))
-        self._shared = learners.pop(None, Learner())
-        self._by_state = learners
+        self._model.restore(data)
