@@ -179,7 +179,9 @@ class Search:
                     "Give either --variant or the selectors.",
                 )
             given["state_selector"], given["seed_selector"] = VARIANTS[variant]
-        implied = {"filter_model": FilterModel.CHANGES} if "hidden_size" in given else {}
+        implied: dict[str, Any] = {}
+        if "hidden_size" in given:
+            implied["filter_model"] = FilterModel.CHANGES
         search = replace(search, **implied | given)
         if "seed_selector" not in given and not _selectors_fit(search):
             usual = SeedSelector.UCT if search.uses_tree else SeedSelector.FAVOR
