@@ -29,7 +29,9 @@ LACKING = {
     "exim": "LHLO ATRN TURN SEND SOML SAML XCLIENT BURL RCPT2",
     "gstreamer": "PLAY_NOTIFY",
     "kamailio": "",
-    "lighttpd": "",
+    # It does not upgrade to WebSocket. test_web.py plays these frames to libwebsockets.
+    "lighttpd": "TEXT TEXT_JSON TEXT_BEGUN TEXT_COMPRESSED BINARY CONTINUATION CONTINUATION_FINAL "
+    "PING PONG CLOSE",
     "mosquitto": "CONNECT_LOGIN CONNECT_AUTH5 AUTH5",
 }
 SYNONYMS = [{"CDUP", "XCUP"}, *({verb, f"X{verb}"} for verb in ("CWD", "PWD", "MKD", "RMD"))]

@@ -38,6 +38,8 @@ EXPECTED = {
     "redis": ("+OK, +OK, integer", "snapshot"),
     "vsftpd": ("331, 230, 200, 200, 150, 226", "snapshot"),
 }
+# Its first round is after the release of the association, where it answers nothing.
+BUDGETS = {"dcmtk": 400}
 LADDER = {
     "restart": RestartExecutor,
     "reconnect": ReconnectExecutor,
@@ -65,7 +67,10 @@ def test_it_is_fuzzed_past_its_login_on_an_executor_that_agrees_with_restart(exa
         pytest.skip(f"run `examples/run {example.name} --prepare` first")
     logged_in, slowest_executor = EXPECTED[example.name]
     folder, output = example.set_up(tmp_path / "server"), tmp_path / "out"
-    before, budget = tree(folder), 1000 if example.is_instrumented else 100
+    before, budget = (
+        tree(folder),
+        1000 if example.is_instrumented else BUDGETS.get(example.name, 100),
+    )
 
     # A finding is the server's affair, and no failure of this test.
     backtalk("fuzz", "-o", output, "--execs", budget, "--seed", 1, cwd=folder, expect=(0, 1))
