@@ -5,9 +5,10 @@ import pytest
 from backtalk import describe as d
 from backtalk._model.case import Message
 from backtalk._model.protocol import Dial, Dialogue
+from backtalk._protocols.builtin.ftp import FtpDialogue
 from tests.support.descriptions import described
 
-LINKED = d.Description([d.Request("M", d.length("s", bits=8), d.string("hi", name="s"))])
+LINKED = d.Description([d.Request("M", d.checksum("s"), d.string("hi", name="s"))])
 
 
 def test_the_wrapper_forwards_every_member_of_a_dialogue():
@@ -29,3 +30,11 @@ def test_an_upload_is_seen_through_a_description(description):
     dialogue.side_requests.clear()
     assert (dialogue.awaits_upload, dialogue.side_requests) == (False, [])
     assert (twin.awaits_upload, twin.side_requests) == (True, [Dial(2000)])
+
+
+def test_a_length_is_right_without_the_wrapper():
+    request = d.Request("M", d.length("s", bits=8), d.string("hi", name="s"))
+    description = d.Description([request])
+    dialogue = described(description, "ftp").start()
+    assert type(dialogue) is FtpDialogue
+    assert dialogue.send(description.message("M"))[1] == b"\x02hi"

@@ -5,7 +5,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from operator import attrgetter
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeGuard
 
 from backtalk._model.case import (
     Case,
@@ -64,8 +64,15 @@ class Description(DialogueWrapper):
         self._check_dependencies()
 
     def wrap(self, dialogue: Dialogue) -> Dialogue:
-        """Without dependencies there is nothing to compute, so the dialogue stays as it is."""
-        return _DescribedDialogue(dialogue, self, DialogueHistory()) if self._linked else dialogue
+        """Lengths and the protocol's own references need no help, so many a dialogue gets none."""
+        if not self._has_code:
+            return dialogue
+        return _DescribedDialogue(dialogue, self, DialogueHistory())
+
+    @cached_property
+    def _has_code(self) -> bool:
+        segments = (each for request in self.requests.values() for each in request.segments)
+        return bool(self.callbacks) or any(map(_stands_for_rule, segments))
 
     def request(self, name: str) -> Request:
         if name not in self.requests:
@@ -84,7 +91,7 @@ class Description(DialogueWrapper):
             sending = Sending(request, Message(request.segments), DialogueHistory())
             segments = list(request.segments)
             for index, each in enumerate(segments):
-                if type(each) is Reference and each.name.startswith(RULE_MARK):
+                if _stands_for_rule(each):
                     segments[index] = Reference(each.name, sending.part(index))
             self._messages[name] = Message.of(*segments)
         return self._messages[name]
@@ -161,6 +168,10 @@ class Description(DialogueWrapper):
                 f"These fields depend on each other in a cycle: {steps}.",
                 "Remove one of the dependencies.",
             ) from None
+
+
+def _stands_for_rule(segment: Segment) -> TypeGuard[Reference]:
+    return type(segment) is Reference and segment.name.startswith(RULE_MARK)
 
 
 def _of_inner(name: str) -> Any:  # noqa: ANN401
