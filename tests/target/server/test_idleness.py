@@ -108,6 +108,17 @@ def test_countless_labels_leave_time_for_one_that_recurs(monkeypatch):
     assert [n for n in range(1, 200) if silences.is_to_check("WAIT")] == [2, 16, 128]
 
 
+@pytest.mark.parametrize(("was_answered", "waits"), [(False, 110), (True, 500)])
+def test_waits_that_are_all_in_vain_get_less_time(monkeypatch, was_answered, waits):
+    times = iter([0])
+    monkeypatch.setattr(reply_timeouts, "monotonic", lambda: next(times, 2460))
+    silences, checked = reply_timeouts.Silences(), 0
+    while silences.is_to_check(checked):
+        silences.note_wait(checked, 0.095, was_answered)
+        checked += 1
+    assert checked == pytest.approx(waits, rel=0.05)
+
+
 def run_starved(server):
     """As /proc shows a task that is runnable, but gets no CPU for fifty timeouts."""
     read, until = idleness.Task.read, time.monotonic() + 50 * server.timeout_s

@@ -19,6 +19,8 @@ _GAP_FACTOR = 8
 # come before, and one that has been answered late. Mutated labels are countless, but seldom recur.
 _SHARE_IF_NEW, _SHARE_IF_RECURRING, _SHARE_IF_LATE = 0.02, 0.05, 0.2
 _HEAD_START_S = 40
+# Of those shares after the head start, while no request has been answered late.
+_PART_IF_IN_VAIN = 0.2
 _LEAST_COST_S = 0.005
 
 _MARGIN_S = 0.02
@@ -37,8 +39,8 @@ class Silences:
 
     def __init__(self) -> None:
         self._kinds: dict[Hashable, _Kind] = {}
-        self._began = monotonic() - _HEAD_START_S
-        self._spent_s = 0.0
+        self._began = monotonic()
+        self._spent_s, self._part = 0.0, _PART_IF_IN_VAIN
 
     def is_to_check(self, request: Hashable) -> bool:
         """Call once for each silence."""
@@ -71,11 +73,11 @@ class Silences:
     def note_wait(self, request: Hashable, waited_s: float, was_answered: bool) -> None:
         self._spent_s += waited_s
         if was_answered:
-            kind = self._kinds[request]
+            kind, self._part = self._kinds[request], 1
             kind.deadline_s = max(kind.deadline_s, 2 * waited_s + SHORTEST_WAIT_S)
 
     def _can_afford(self, share: float) -> bool:
-        return self._spent_s < share * (monotonic() - self._began)
+        return self._spent_s < share * (_HEAD_START_S + self._part * (monotonic() - self._began))
 
 
 class ReplyTimeout:
