@@ -39,8 +39,8 @@ from backtalk._target.server.upcoming import Upcoming
 # Hit counts and transitions are found all the time, and mostly lead nowhere.
 _GAIN_WITHOUT_NEW_EDGES = 0.03
 _FIRST_TURNS_S = 30.0
-_STABILITY_RERUNS = 2
-# With traps, a run that shows all edges is slow. Only one kept case in so many gets those reruns.
+_SEED_RERUNS = 2
+# With traps, a run that shows all edges is slow, so only one kept case in so many gets a third.
 _STABILITY_SAMPLE = 16
 _SEEDS_FOR_EACH_STREAM = 4
 _REPORT_EVERY_S = 0.25
@@ -235,7 +235,7 @@ class Loop:
             self._last_edge_s = self._last_find_s
             self._deadline.note_new_edge(monotonic())
         if seed.has_new_edges and (not self._is_partial or entry.id % _STABILITY_SAMPLE == 0):
-            self._measure_stability(seed, choice.start, rerun, _STABILITY_RERUNS)
+            self._measure_stability(seed, choice.start, rerun, reruns=1)
         return 1 if is_progress else _GAIN_WITHOUT_NEW_EDGES
 
     def _hand_on_faults(self) -> bool:
@@ -278,7 +278,7 @@ class Loop:
         self._hand_on_faults()
         self._supervisor.tune_probes()
         kept = [entry for entry in self._plan.entries if entry.parent is not None]
-        self._load_seeds(reruns=0 if kept else _STABILITY_RERUNS)
+        self._load_seeds(reruns=0 if kept else _SEED_RERUNS)
         # Stream by stream, as each change is a restart.
         first_ids = {entry.random_key: entry.id for entry in reversed(kept)}
         for entry in sorted(kept, key=lambda entry: first_ids[entry.random_key]):

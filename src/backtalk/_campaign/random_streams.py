@@ -9,7 +9,7 @@ from backtalk._target.interface import Server
 
 # Each change costs a restart, so they come ever more rarely.
 _SHORTEST_EXECS, _LONGEST_EXECS, _GROWTH = 250, 100_000, 1 / 8
-_HEAD_START_S, _TIME_SHARE = 0.5, 0.02
+_HEAD_START_S, _TIME_SHARE = 0.4, 0.01
 # About the same, for a run that may not read the clock.
 _HEAD_START_CHANGES, _EXECS_FOR_A_CHANGE = 16, 20_000
 

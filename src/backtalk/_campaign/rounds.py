@@ -16,15 +16,15 @@ from backtalk._target.server.upcoming import Upcoming, upcoming_of
 # The unit is an empty case. These are about the proportions of the times on real servers.
 _STEP_WORK, _BYTE_WORK, _SNAPSHOT_WORK, _PREFIX_STEP_WORK = 0.3, 1 / 8192, 6.0, 0.6
 _USUAL_CASES, _CASES_PER_PREFIX_STEP = 48, 6
-_FEWEST_CASES, _MOST_CASES = 8, 512
-_ROUND_PER_SNAPSHOT = 12
+_FEWEST_CASES, _MOST_CASES = 8, 1024
+_ROUND_PER_SNAPSHOT = 24
 _SMOOTHING, _OUTLIER = 0.05, 4
 
 # A filter that lets next to nothing through must not hold the campaign at one choice.
 _MAX_DROPPED_PER_EXEC = 32
 # Each case leaves the processor's caches cold, and a mutant then takes four times as long to make.
 # But none in a batch can use what is learned from the others.
-_FIRST_BATCH, _LARGEST_BATCH = 16, 32
+_FIRST_BATCH, _LARGEST_BATCH = 16, 64
 
 
 class Meter:

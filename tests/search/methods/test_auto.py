@@ -71,8 +71,8 @@ def cases_in_round(rounds, snapshot, each):
 
 def test_a_round_pays_for_its_snapshot_and_is_short_where_the_server_is_slow():
     rounds = Rounds(by_cost=True)
-    assert 100 < cases_in_round(rounds, snapshot=10, each=1) < 140
-    assert cases_in_round(rounds, snapshot=10, each=100) == 8
+    assert 230 < cases_in_round(rounds, snapshot=10, each=1) < 270
+    assert cases_in_round(rounds, snapshot=10, each=200) == 8
     assert cases_in_round(Rounds(by_cost=False), snapshot=10, each=100) == 60
 
 
@@ -100,4 +100,4 @@ def test_timed_rounds_soon_grow_when_snapshots_prove_slow():
     rounds = Rounds(by_cost=True, by_clock=True)
     lengths = [cases_in_round(rounds, snapshot, each=1) for snapshot in (0, 100, 100)]
     assert lengths[1] < 50
-    assert lengths[2] == 512
+    assert lengths[2] == 1024

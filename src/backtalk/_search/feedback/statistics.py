@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from itertools import chain, pairwise
+from itertools import pairwise
 
 from backtalk._model.case import Case, Send
 from backtalk._model.events import Count, Topic
@@ -18,7 +18,7 @@ class SearchCounters:
         self.mutants = self.invalid = 0
         self._counts: Counter[Count] = Counter()
         # These are counted only when they are reported, which takes fewer steps in Python.
-        self._paths: list[list[State]] = []
+        self._paths: list[tuple[State, ...]] = []
         self._runs: list[tuple[str, bool]] = []
 
     def _add(self, topic: Topic, name: str, figure: str, number: int = 1) -> None:
@@ -34,7 +34,7 @@ class SearchCounters:
     def ran(self, mutation: str, outcome: Outcome, valid: bool) -> None:
         self.mutants += 1
         self.invalid += not valid
-        self._paths.append(outcome.path)
+        self._paths.append(tuple(outcome.path))
         self._runs.append((mutation, valid))
 
     def found(self, state: State, mutation: str) -> None:
@@ -46,11 +46,16 @@ class SearchCounters:
         for (mutation, valid), runs in Counter(self._runs).items():
             self._add(Topic.MUTATION, mutation, "execs", runs)
             self._add(Topic.MUTATION, mutation, "invalid", runs * (not valid))
-        for state, runs in Counter(chain.from_iterable(map(set, self._paths))).items():
+        states, pairs = Counter[State](), Counter[tuple[State, State]]()
+        for path, runs in Counter(self._paths).items():
+            for state in set(path):
+                states[state] += runs
+            for pair in set(pairwise((START, *path))):
+                pairs[pair] += runs
+        for state, runs in states.items():
             if self._machine.has_state(state):
                 self._add(Topic.STATE, state, "visits", runs)
-        pairs = (set(pairwise((START, *path))) for path in self._paths)
-        for pair, runs in Counter(chain.from_iterable(pairs)).items():
+        for pair, runs in pairs.items():
             if self._machine.has_transition(pair):
                 self._counts[Count(Topic.TRANSITION, pair, "visits")] += runs
         counts, self._counts, self._runs, self._paths = self._counts, Counter(), [], []

@@ -13,8 +13,8 @@ from backtalk._target.server.process import ServerProcess
 _MAX_CASES = 3
 # The least of their times counts, as other work on the machine only ever adds to a time.
 _REPEATS = 4
-# A slow snapshot is used for 512 cases. It also costs a whole run, by which it is checked.
-_CASES_FOR_EACH_PREFIX = 340
+# A slow snapshot is used for 1,024 cases. It also costs a whole run, by which it is checked.
+_CASES_FOR_EACH_PREFIX = 680
 
 # For a run that must repeat. A fork copies page tables, and a start fills the pages too.
 _CASE_S, _FORK_S_PER_MB, _START_S_PER_MB = 2e-4, 2e-5, 5e-4
