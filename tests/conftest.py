@@ -8,6 +8,7 @@ from testbed.examples import Example
 from tests.support import PROGRAMS, compile_program
 from tests.support.builds import shared_builds  # noqa: F401
 from tests.support.remote_hosts import Bench
+from tests.support.warm_start import starter
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,16 +17,33 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     for marker in (
         "live: starts a process, so `make test-fast` leaves it out",
+        "cold_start: backtalk and its workers start as new programs, never as forks",
         "ordinary_user: `make` runs it once, and as nobody in place of root",
         "instrumented: needs the builds of examples/; run by `make test-examples`",
     ):
         config.addinivalue_line("markers", marker)
 
 
+def is_live(test):
+    return any(map(test.get_closest_marker, ("live", "servers")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_starts(shared_builds):  # noqa: F811 (it adds to the environment, so it comes first)
+    starter.install()
+    yield
+    starter.close()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    starter.is_wanted = is_live(item) and not item.get_closest_marker("cold_start")
+
+
 @pytest.fixture(autouse=True)
 def only_live_tests_start_backtalk(request, monkeypatch):
     """Or a forgotten mark would slowly make the fast tier slow."""
-    if any(map(request.node.get_closest_marker, ("live", "servers"))):
+    if is_live(request.node):
         return
     start = subprocess.Popen.__init__
 

@@ -50,6 +50,7 @@ def test_a_fault_in_the_teardown_is_found_though_no_new_edge_leads_to_it(tmp_pat
     assert (status.executor, list(findings)) == ("snapshot", ["SIGSEGV in say_goodbye"])
 
 
+@pytest.mark.cold_start
 def test_a_campaign_repeats_itself(tmp_path):
     (status, first, _), (_, second, _) = demo(tmp_path, execs=1200), demo(tmp_path, execs=1200)
     assert status.fuzzing_execs == 1200

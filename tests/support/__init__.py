@@ -25,6 +25,7 @@ from backtalk._target.executors.restart import RestartExecutor
 from backtalk._target.executors.snapshot import SnapshotExecutor
 from backtalk._target.server.upcoming import upcoming_of
 from backtalk._workers.process import run_job
+from tests.support.warm_start import starter
 
 CHECKOUT = Path(__file__).parents[2]
 PROGRAMS = CHECKOUT / "tests/programs"
@@ -149,7 +150,10 @@ def _is_same_for_all_tests(argument):
 
 def backtalk(*arguments, cwd, expect=0, wrapper=()):
     command = [*wrapper, BACKTALK, *map(str, arguments)]
-    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=280)
+    if starter.applies and not wrapper:
+        result = starter.run(command, cwd, timeout=280)
+    else:
+        result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=280)
     assert "Traceback" not in result.stderr, result.stderr
     assert result.returncode in (expect if isinstance(expect, tuple) else (expect,)), result
     return result

@@ -136,6 +136,7 @@ def test_a_fault_of_chance_is_found_and_still_fails_until_it_is_fixed(tmp_path, 
 
 
 @pytest.mark.live
+@pytest.mark.cold_start
 def test_the_streams_follow_the_seed_and_leave_the_server_stable(tmp_path, server):
     corpora = []
     for name, seed in (("one", 1), ("again", 1), ("other", 2)):
