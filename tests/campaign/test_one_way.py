@@ -47,7 +47,8 @@ def test_a_receivers_fault_is_found(run, tmp_path, flags, options):
 
 def test_replay_tells_a_fixed_receiver_from_a_deaf_one(run, tmp_path):
     (tmp_path / "b.transcript").write_text("> PANIC\\r\\n\n")
-    run("fuzz", "-p lines -i b.transcript --executor restart --execs 1 -o out", "tcp", 1)
+    limits = "--executor restart --execs 1 --startup-timeout 3s"
+    run("fuzz", f"-p lines -i b.transcript {limits} -o out", "tcp", 1)
     source = tmp_path / "fixed.c"
     source.write_text((PROGRAMS / "receiver.c").read_text().replace("abort()", ""))
     fixed = "--", compile_program(tmp_path / "fixed", source, compiler="backtalk-cc"), "tcp"

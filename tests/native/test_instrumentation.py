@@ -71,8 +71,7 @@ def test_the_wrappers_stand_in_for_a_compiler_in_a_build(tmp_path, compiler):
 
 
 @pytest.mark.servers
-@pytest.mark.parametrize("executor", ["restart", "snapshot"])
-def test_an_afl_build_with_a_map_over_64_kib(tmp_path, executor):
+def test_an_afl_build_with_a_map_over_64_kib(tmp_path):
     needs("afl-clang-fast")
     branches = "".join(f"if (v == {number}) v++;" for number in range(100))
     functions = "".join(f"void f{number}(void) {{ {branches} }}\n" for number in range(400))
@@ -80,6 +79,7 @@ def test_an_afl_build_with_a_map_over_64_kib(tmp_path, executor):
     sources = (tmp_path / "filler.c", SERVER, "-O0")
     program = compile_program(tmp_path / "server", *sources, compiler="afl-clang-fast")
     asked = subprocess.run(program, env={"AFL_DUMP_MAP_SIZE": "1"}, capture_output=True, timeout=20)
-    one, other = run_cases(target_for(program, tmp_path), executor, [case("COUNT"), case("ID")])
-    assert 1 << 16 < min(edge_set(other) - edge_set(one)) <= max(edge_set(other))
-    assert max(edge_set(other)) < int(asked.stdout)
+    for executor in ("restart", "snapshot"):  # in one test, as the build is slow
+        one, other = run_cases(target_for(program, tmp_path), executor, [case("COUNT"), case("ID")])
+        assert 1 << 16 < min(edge_set(other) - edge_set(one)) <= max(edge_set(other))
+        assert max(edge_set(other)) < int(asked.stdout)

@@ -61,7 +61,6 @@ def watchdogs(process):
     return list(map(int, Path(f"/proc/{process}/task/{process}/children").read_text().split()))
 
 
-@pytest.mark.both_users
 def test_workers_build_on_each_other_and_outlive_a_death(tmp_path):
     folder, before = tmp_path / "out", segments_and_mounts()
     with running(tmp_path, "-j", 2, *NOTES) as process:

@@ -11,7 +11,7 @@ from backtalk._model.settings.target import ExecutorKind
 from backtalk._target.executors.auto import AutoExecutor
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
 
-pytestmark = [pytest.mark.live, pytest.mark.both_users]
+pytestmark = pytest.mark.live
 
 
 def choose(server, seed, later=(), recheck_every=10**9):
@@ -90,6 +90,7 @@ def test_a_chosen_executor_is_kept_with_a_warning_or_refused(program, tmp_path):
         in_worker(target_for(program, tmp_path, "helper", executor=ExecutorKind.FORK), choose, ())
 
 
+@pytest.mark.both_users
 def test_a_static_server_is_restarted_and_its_crashes_are_seen(tmp_path):
     program = compile_program(tmp_path / "static", "-static", PROGRAMS / "server.c")
     target = target_for(program, tmp_path)
