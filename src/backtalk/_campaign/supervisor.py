@@ -271,7 +271,7 @@ class Supervisor:
             return None
         # The server's own crash may well depend on what a command prints, or on how it ends.
         frames = outcome.crash.frames if outcome.crash else ()
-        if process and any(each.module == process.program for each in frames):
+        if process and any(each.module in process.programs for each in frames):
             return None
         self.restart()
         trial = self.executor.run(protocol.without_commands(case))

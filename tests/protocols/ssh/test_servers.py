@@ -184,12 +184,35 @@ pid_t waitpid(pid_t which, int *status, int flags)
     return ended;
 }
 """
+INETD = """
+#include <netinet/in.h>
+#include <unistd.h>
+
+int main(int count, char **arguments)
+{
+    struct sockaddr_in address = {AF_INET, htons(2222), {htonl(INADDR_LOOPBACK)}};
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &count, sizeof count);
+    if (bind(listener, (void *)&address, sizeof address) || listen(listener, 1))
+        return 1;
+    for (int client; (client = accept(listener, NULL, NULL)) >= 0; close(client))
+        if (!fork() && dup2(client, 0) == 0 && dup2(client, 1) == 1)
+            execv(arguments[1], arguments + 1);
+}
+"""
 
 
-def test_the_servers_crash_stands_though_it_takes_a_mutated_command(folder, tmp_path):
+@pytest.mark.parametrize("has_own_listener", [True, False], ids=["one program", "two"])
+def test_the_servers_crash_stands_though_it_takes_a_mutated_command(
+    folder, tmp_path, has_own_listener
+):
     (source := tmp_path / "bug.c").write_text(CRASHES_AT_STATUS_7)
     compile_program(folder / "bug.so", source, "-shared", "-fPIC", compiler="cc")
     script = (folder / "start.sh").read_text().replace("=$LD_PRELOAD", "=$PWD/bug.so:$LD_PRELOAD")
+    if not has_own_listener:  # as from OpenSSH 9.8 on
+        (source := tmp_path / "inetd.c").write_text(INETD)
+        compile_program(folder / "inetd", source, compiler="cc")
+        script = script.replace("exec ", "exec ./inetd ").replace('"$@"', '"$@" -i')
     (folder / "bug.sh").write_text(script)
     seed = seed_file(tmp_path / "s.transcript", case(f"{SESSION} EXEC", command=b"exit 7"))
     options = "-i", seed, "-o", tmp_path / "out", "--execs", 1, "--executor=restart", "--no-tracing"

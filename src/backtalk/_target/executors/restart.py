@@ -43,13 +43,14 @@ class RestartExecutor:
         try:
             server.start(self._start)
             server.memory.reset()
-            player = LocalPlayer(server)
+            at_rest, player = set(server.tasks.watched), LocalPlayer(server)
             player.greet()
             if server.polling is None and player.is_spinning:
                 server.polling = Polling.WITH_CLIENT if self._polls(player) else Polling.NEVER
                 return self._play(case, pause_s)
             if not self._has_seen_session:  # a child may redirect its output for each client
                 self._has_seen_session = True
+                server.note_programs(server.tasks.watched.keys() - at_rest)
                 if server.report_files.become_needed(server.tasks.processes()):
                     player.close()
                     return self._play(case, pause_s)

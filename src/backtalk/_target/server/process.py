@@ -5,7 +5,7 @@ import resource
 import select
 import signal
 import subprocess
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,8 +107,8 @@ class ServerProcess:
         self.polling: Polling | None = None
         """Whether the server polls. None until it has been seen busy for too long."""
         self.build = Build(target, own_package_paths(target))
-        self.program: str | None = None
-        """The executable of the process that accepts clients."""
+        self.programs: set[str] = set()
+        """The executables that accept clients, and that are started to greet each one."""
         self.prepare_coverage: Callable[[dict[str, str], Start], None] = lambda *_: None
         """Called before each start, and may add to the server's environment."""
         self.known_edges: KnownEdges | None = None
@@ -194,7 +194,7 @@ class ServerProcess:
         if not self._has_started:
             self.build.add_loaded(self.tasks.processes())
             if self.acceptor:
-                self.program = os.path.realpath(f"/proc/{self.acceptor.task.id}/exe")
+                self.note_programs([self.acceptor.task.id])
         self._has_started = True
         self.adjustments.when_ready()
         self.tasks.ignore_sleepers(may_poll=bool(self.polling))
@@ -202,6 +202,9 @@ class ServerProcess:
         self.baseline = IdleBaseline(self.tasks)
         self._watch_exits()
         self.output.take()
+
+    def note_programs(self, tasks: Iterable[int]) -> None:
+        self.programs.update(os.path.realpath(f"/proc/{each}/exe") for each in tasks)
 
     def _await_listening(self, any_transport: bool) -> bool:
         """False if it must be started anew, as it has had a client to see whether it polls."""
