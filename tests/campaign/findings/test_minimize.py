@@ -49,3 +49,34 @@ def test_shrinking_does_not_make_a_reliable_finding_fail_by_chance(tmp_path):
     finding = in_worker(target, _minimized, case("HELP", "NAME a", overlong))
     assert (finding.reproduced, finding.attempts) == (5, 5)
     assert finding.case == case(overlong)
+
+
+class _Forks:
+    """Stands in for a fork, on which a fault may need other steps than on a fresh server."""
+
+    forks_server = True
+
+    def __init__(self, server, change):
+        self._fresh, self._change, self.runs = server.reference(), change, 0
+
+    def run(self, steps, prefix=0):
+        self.runs += 1
+        return self._fresh.run(self._change(steps))
+
+    def stop(self):
+        self._fresh.stop()
+
+
+def _on_forks(process, steps):
+    server, results = LocalServer(process), []
+    finding = replace(describe(server.play(steps), steps), reproduced=5, attempts=5)
+    for change in (tuple, lambda _: case("CRASH"), lambda _: case("ID")):
+        forks = _Forks(server, change)
+        done = Minimizer(server, finding, set(), print, forks).run(600, True, lambda: False)
+        results.append((done.case, done.reproduced, forks.runs > 0))
+    return results
+
+
+def test_a_crash_is_shrunk_on_forks_but_fresh_servers_have_the_last_word(program, tmp_path):
+    results = in_worker(target_for(program, tmp_path), _on_forks, case("ID", "CRASH"))
+    assert results == [(case("CRASH"), 5, True)] * 3

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from backtalk._model.case import Case, Reconnect, Step
 from backtalk._model.events import Finding, Kind
 from backtalk._model.outcome import RECONNECT_LABEL, Crash, Exchange, Frame, Outcome, Verdict
+from backtalk._model.roles import Executor
 from backtalk._target.health_probe import health_score
 from backtalk._target.interface import Server
 from backtalk._target.server.addr2line import symbolize
@@ -179,13 +180,17 @@ class Retester:
         keeping: Set[str],
         labels: Set[str] | None = None,
         any_build: bool = False,
+        executor: Executor | None = None,
     ) -> None:
-        """`any_build` says that the server may have been edited since it showed the finding."""
+        """`any_build` says that the server may have been edited since it showed the finding.
+
+        An `executor` takes the place of the fresh servers.
+        """
         self._is_same = is_same_in_any_build if any_build else is_same_fault
         self._protocol = server.protocol
         self._finding = finding
         self._labels = labels
-        self._executor = server.reference(keeping)
+        self._executor = executor or server.reference(keeping)
         self._when_healthy: Outcome | None = None
 
     def repeats(self, case: Case) -> bool:

@@ -9,6 +9,7 @@ from backtalk._campaign.findings.faults import Retester, RetestResult, describe
 from backtalk._campaign.findings.reproducer.build import reproducer_of
 from backtalk._model.case import Case
 from backtalk._model.events import Finding, Kind, Original, Phase
+from backtalk._model.roles import Executor
 from backtalk._model.text import counted
 from backtalk._target.interface import Server
 from backtalk._triage.grouping import is_same_bug, route_of, symptom_of
@@ -28,14 +29,22 @@ class Minimizer:
     """
 
     def __init__(
-        self, server: Server, finding: Finding, labels: Set[str], notify: Callable[[Phase], None]
+        self,
+        server: Server,
+        finding: Finding,
+        labels: Set[str],
+        notify: Callable[[Phase], None],
+        executor: Executor | None = None,
     ) -> None:
+        """`executor` is the campaign's. If it forks, a crash is first shrunk on that."""
         self._server = server
         self._finding = finding
         self._labels = labels
         self._notify = notify
         self._keeping = server.determinism_settings.intersection(finding.needs)
-        self._still_fails: dict[Case, bool] = {}
+        is_plain_crash = finding.kind == Kind.CRASH and finding.stack and finding.probe is None
+        self._forking = executor if executor and executor.forks_server and is_plain_crash else None
+        self._still_fails: dict[tuple[Case, Executor | None], bool] = {}
         self._attempts: dict[Case, list[RetestResult]] = {}
         self._is_cut_short = False
         self.spent_s = 0.0
@@ -47,12 +56,18 @@ class Minimizer:
         """
         server, finding, began = self._server, self._finding, monotonic()
         runs: list[RetestResult] = []
-        for margins in _ways_to_shrink(server):
-            case = self._shrink(margins, began + seconds, should_stop)
+        for margins, executor in self._ways_to_shrink():
+            try:
+                case = self._shrink(margins, executor, began + seconds, should_stop)
+            finally:
+                if executor:
+                    executor.stop()
             if should_stop() or (self._is_cut_short and not is_last):
                 self.spent_s += monotonic() - began
                 return None
             if case == finding.case:
+                if executor:  # the fault may not come on a fork at all
+                    continue
                 break
             smaller = as_seen(finding, attempts := self._attempt(case))
             if _is_as_good(server, smaller, finding, attempts[0]):
@@ -74,17 +89,35 @@ class Minimizer:
             self._attempts[case] = confirmer.attempt(self._finding, case, self._keeping)
         return self._attempts[case]
 
-    def _shrink(self, margins: Margins, deadline: float, should_stop: Callable[[], bool]) -> Case:
+    def _ways_to_shrink(self) -> Iterator[tuple[Margins, Executor | None]]:
+        """Each trial runs on that executor, or else on a fresh server."""
+        server = self._server
+        if self._forking:
+            yield server.protocol.margins, self._forking
+        if server.can_restart:
+            yield server.protocol.margins, None
+        if not server.target.remote:
+            # The shortest overflow may change only part of a pointer, and then fails by chance.
+            yield _whole_request, None
+
+    def _shrink(
+        self,
+        margins: Margins,
+        executor: Executor | None,
+        deadline: float,
+        should_stop: Callable[[], bool],
+    ) -> Case:
         server, finding = self._server, self._finding
         # Many shorter cases fail to log in, and a server would make them wait for that.
-        retester = Retester(server, finding, self._keeping | {"shorten_sleeps"}, self._labels)
+        keeping = self._keeping | {"shorten_sleeps"}
+        retester = Retester(server, finding, keeping, self._labels, executor=executor)
         titles = finding.title, symptom_of(finding)
         smallest, next_progress = finding.case, 0.0
         self._is_cut_short = False
 
         def holds(case: Case) -> bool:
             nonlocal smallest, next_progress
-            if case not in self._still_fails:
+            if (trial := (case, executor)) not in self._still_fails:
                 if (now := monotonic()) > next_progress:
                     next_progress = now + _PROGRESS_EVERY_S
                     self._show_progress(smallest)
@@ -92,12 +125,12 @@ class Minimizer:
                     self._is_cut_short = True
                     raise Enough
                 run = retester.run(case)
-                self._still_fails[case] = bool(
+                self._still_fails[trial] = bool(
                     run.fault and run.is_same and run.fault.title in titles
                 )
-            if self._still_fails[case]:
+            if self._still_fails[trial]:
                 smallest = case
-            return self._still_fails[case]
+            return self._still_fails[trial]
 
         trials = _REMOTE_TRIALS if server.target.remote else _LOCAL_TRIALS
         return shrink(finding.case, holds, margins, trials)
@@ -107,14 +140,6 @@ class Minimizer:
         reached = f"{counted(steps, 'step')} and {counted(size, 'byte')}"
         trials = counted(len(self._still_fails), "trial")
         self._notify(Phase(f"shrinking finding {self._finding.id}", f"{reached} after {trials}"))
-
-
-def _ways_to_shrink(server: Server) -> Iterator[Margins]:
-    if server.can_restart:
-        yield server.protocol.margins
-    if not server.target.remote:
-        # The shortest overflow may change only part of a pointer, and then fails by chance.
-        yield _whole_request
 
 
 def _whole_request(request: bytes) -> tuple[int, int]:

@@ -338,7 +338,9 @@ class FindingQueue:
     ) -> bool:
         """True if that finding is finished."""
         known = self._by_id[self._to_minimize[0]]
-        minimizer = self._minimizer or Minimizer(self._server, known, self._labels, self._emit)
+        minimizer = self._minimizer or Minimizer(
+            self._server, known, self._labels, self._emit, self._executor
+        )
         left_s = _LONGEST_SHRINKING_S - minimizer.spent_s
         with self._working_on("shrinking", known):
             done = minimizer.run(min(seconds, left_s), is_last or left_s <= seconds, should_stop)
