@@ -20,6 +20,7 @@ _WITHOUT_CALLER = {
     *("invalid-shift", "float-cast-overflow"),
 }
 
+_HEADERS = ".h", ".hh", ".hpp", ".hxx"
 _VARIABLE = re.compile(r"^variable '(\w+)'")
 
 _MOST_VARIANTS = 6
@@ -52,8 +53,16 @@ def is_same_bug(one: Finding, other: Finding) -> bool:
     if one.origin and other.origin:
         # A buffer that is too small may have been allocated in several places.
         is_overrun = symptom == "heap-buffer-overflow" and _take_one_route(one, other)
-        return is_overrun or _as_first_stored(one.origin) == _as_first_stored(other.origin)
+        has_one_origin = _as_first_stored(one.origin) == _as_first_stored(other.origin)
+        users = {user.name for each in (one, other) if (user := _user_of_accessor(each))}
+        return is_overrun or (has_one_origin and len(users) < 2)
     return symptom == STACK_OVERFLOW or _take_one_route(one, other)
+
+
+def _user_of_accessor(fault: Finding) -> Location | None:
+    """All stale pointers to one class of object may meet in its accessor and in its destructor."""
+    is_in_header = fault.stack and fault.stack[0].file.endswith(_HEADERS)
+    return caller_of(fault.stack) if is_in_header and fault.origin.startswith("freed ") else None
 
 
 def _as_first_stored(origin: str) -> str:
@@ -111,6 +120,8 @@ def _caller(fault: Finding) -> Location | None:
 
 def context_of(fault: Finding) -> str:
     """What tells this finding apart from another with the same title."""
+    if user := _user_of_accessor(fault):
+        return f"{_lasting_context(fault)}, called from {user.name}"
     caller = None if fault.origin else _caller(fault)
     return _lasting_context(fault) + (f" at line {caller.line}" if caller and caller.line else "")
 
