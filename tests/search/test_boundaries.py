@@ -2,15 +2,16 @@ from random import Random
 
 import pytest
 
-from backtalk._model.case import Send
+from backtalk._model.case import Message, Send
 from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.roles import Choice, Seed
 from backtalk._model.settings.search import PRESETS, Method
-from backtalk._search.mutate.boundaries import Boundaries
+from backtalk._search.mutate.boundaries import Boundaries, flood_like
 from backtalk._search.schedule.boundaries import BoundaryRounds
 from tests.support import PROTOCOLS
 
 PLAY = b"PLAY rtsp://h/a/track2 RTSP/1.0\r\nCSeq: 7\r\nRange: npt=0-\r\n\r\n"
+FLOOD = b"PLAY rtsp://h/a/track2 RTSP/1.0\r\n" + b"Range: npt=0-\r\n" * 2201
 HEARTBEAT = b"\x18\3\3\0\x17\1\0\4ping" + bytes(16)
 
 
@@ -101,20 +102,50 @@ def test_each_edit_runs_once_even_if_rounds_end_early(length):
     cases = planned(scheduler_with(seed(0, PLAY)), length=length)
     assert [requests for _, requests in cases] == [
         [PLAY, PLAY],
+        [PLAY, FLOOD],
         *([each] for each in edits_of("rtsp", PLAY)),
     ]
 
 
+@pytest.mark.parametrize("request_", [b"", b"USER a\r\n", b"A\r\n\r\n", b"A\r\nb"])
+def test_a_flood_needs_a_second_line(request_):
+    assert flood_like(Message.of(request_)) is None
+
+
+def test_a_flood_follows_each_request_that_is_accepted():
+    first = seed(0, PLAY, PLAY, PLAY)
+    first.replies = (), ("200",), ("454",), ("200",)
+    cases = [requests for _, requests in planned(scheduler_with(first)) if FLOOD in requests]
+    assert cases == [[PLAY, FLOOD], [PLAY, PLAY, PLAY, FLOOD]]
+
+
+def test_the_request_that_ends_a_seed_does_not_follow_the_edits_of_another():
+    first = seed(0, b"USER a\r\n", b"PASS b\r\n", b"QUIT\r\n", name="ftp")
+    first.is_final = True
+    cases = [requests for _, requests in planned(scheduler_with(first, name="ftp"))]
+    assert [b"USER \r\n", b"PASS b\r\n"] in cases
+    assert all(each[:2] == [b"USER a\r\n", b"PASS b\r\n"] for each in cases if len(each) > 3)
+
+
+def test_the_share_falls_while_no_boundary_finds_new_edges():
+    many = [seed(n, PLAY.replace(b"PLAY", b"P%d" % n)) for n in range(1, 200)]
+    scheduler = scheduler_with(first := seed(0, PLAY), *many)
+    early, _, _, late = (len(planned(scheduler, rounds=100)) for _ in range(4))
+    assert late < early / 2
+    scheduler.add(seed(200, PLAY), Choice(first, 0, planned=(first.case,)))
+    assert len(planned(scheduler, rounds=100)) > 1.5 * late
+
+
 def test_the_other_scheduler_keeps_half_of_the_cases():
     many = (seed(n, PLAY.replace(b"PLAY", b"P%d" % n)) for n in range(1, 100))
-    assert 500 < len(planned(scheduler_with(seed(0, PLAY), *many), rounds=100)) < 100 * 50 / 2
+    assert 200 < len(planned(scheduler_with(seed(0, PLAY), *many), rounds=40)) < 40 * 50 / 2
 
 
 def test_of_a_known_kind_only_the_new_part_is_tried_wherever_it_is_in_the_case():
     scheduler = scheduler_with(first := seed(0, PLAY))
     planned(scheduler)
     scheduler.add(seed(1, PLAY.replace(b"npt=0-", b"npt=0-\r\nX: y"), PLAY), Choice(first, 0))
-    cases = [requests for _, requests in planned(scheduler)]
+    cases = [requests for _, requests in planned(scheduler) if FLOOD not in requests]
     assert any(b"X: " + b"y".ljust(260, b"A") in each[0] and each[1] == PLAY for each in cases)
     assert all(each[0].startswith(PLAY[:-4]) for each in cases)
     assert len(cases) < 15
@@ -122,7 +153,7 @@ def test_of_a_known_kind_only_the_new_part_is_tried_wherever_it_is_in_the_case()
 
 def test_another_reply_makes_another_kind():
     cases = planned(scheduler_with(seed(0, PLAY), seed(1, PLAY), seed(2, PLAY, reply="400")))
-    ids = [id for id, _ in cases]
+    ids = [id for id, requests in cases if FLOOD not in requests]
     assert ids.count(0) == ids.count(2) == len(ids) / 2
 
 

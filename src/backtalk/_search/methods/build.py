@@ -37,6 +37,7 @@ from backtalk._search.mutate.default import CaseMutator
 from backtalk._search.mutate.material import Tokens
 from backtalk._search.mutate.payloads.mutator import PayloadMutator
 from backtalk._search.mutate.payloads.placed import Payloads
+from backtalk._search.mutate.tables import TableMutator
 from backtalk._search.schedule.boundaries import BoundaryRounds
 from backtalk._search.schedule.clients import ClientRounds
 from backtalk._search.schedule.frontier import FrontierFirst
@@ -110,11 +111,12 @@ def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes])
     if search.mutator is MutatorKind.BACKTALK:
         mutator = named["payloads"] = PayloadMutator(mutator, payloads, dictionary, compared)
     filter = _filter(search, protocol) if search.filter else None
-    comparison_learner = (
-        ComparingMutator(mutator, protocol, compared, payloads) if search.comparisons else None
-    )
-    named["comparisons"] = comparison_learner
-    mutator = comparison_learner or mutator
+    comparison_learner: ComparisonLearner | None = None
+    if search.comparisons:
+        comparing = named["comparisons"] = ComparingMutator(mutator, protocol, compared, payloads)
+        mutator = comparison_learner = comparing
+        if protocol.is_text:
+            mutator = comparison_learner = TableMutator(comparing, protocol)
     if search.adds_clients:
         mutator = named["clients"] = ClientsMutator(mutator, protocol)
     if search.frontier:

@@ -19,6 +19,8 @@ _LONG_SIZES = 260, 2060
 _MANY, _MOST_REPEATED_BYTES = 129, 2048
 _NUMBERS = 0, -1, 2**16, 2**31 - 1, 2**32 - 1
 _MOST_BYTES = 2048
+# Past the largest signed 16-bit number and a buffer of 32 KiB, but within a datagram.
+_FLOOD_BYTES = 33_000
 _CONTEXT_BYTES = 8
 _MOST_ALTERNATIVES = 8
 
@@ -88,6 +90,16 @@ class Boundaries:
             for token in self._alternatives.get(named[1], [])[:_MOST_ALTERNATIVES]:
                 if token != named[0]:
                     yield (name, token), *named.span(), token
+
+
+def flood_like(message: Message) -> Message | None:
+    """A request of several lines that never ends: its longest line comes again and again.
+
+    One endless line would be slow, as many servers search it anew for each byte that arrives.
+    """
+    first, *lines = message.with_defaults().splitlines(keepends=True) or [b""]
+    line = max((each for each in lines if each.endswith(b"\n")), key=len, default=b"")
+    return Message.of(first + line * (_FLOOD_BYTES // len(line) + 1)) if line.strip() else None
 
 
 def _with(segments: Sequence[Segment], index: int, value: Segment) -> Message:

@@ -12,14 +12,15 @@ from backtalk._model.case import Case, Send, has_several_connections
 from backtalk._model.outcome import Outcome
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import Choice, Scheduler, Seed
-from backtalk._search.mutate.boundaries import Boundaries
+from backtalk._search.mutate.boundaries import Boundaries, flood_like
 
 _CASES_IN_A_ROUND = 32
 # A value is often only stored, and does its harm in a later request.
 _LATER_STEPS = 3
 # About what a round's snapshot costs, in cases.
 _SNAPSHOT_CASES = 8
-_OTHER_CASES_FOR_EACH, _DEAREST_RANK = 1, 16
+_OTHER_CASES_FOR_EACH, _DEAREST_PRICE = 1, 24
+_BARREN_CASES_FOR_A_RANK = 64
 _MOST_EARNED = 1024
 _RANK_IN_A_USERS_SEED, _EDGES_AT_RANK_1 = 0.25, 2
 _MOST_EDITED_STEPS, _MOST_GROWTH = 2, 128
@@ -58,12 +59,16 @@ class BoundaryRounds:
         self._current: tuple[_Place, Choice] | None = None
         self._cases_run = 0
         """In the current round."""
+        self._barren = 0
+        """How many of these cases have run since one of them reached new edges."""
         self._earned = 0.0
         """The other scheduler's cases, less what these rounds have been charged."""
 
     def add(self, seed: Seed, origin: Choice | None) -> None:
         self._other.add(seed, origin)
         self._seeds[seed.id] = seed
+        if origin and origin.planned and seed.has_new_edges:
+            self._barren = 0
         played = range(min(len(seed.case), len(seed.replies) - 1))
         if seed.initial:
             for index in played:
@@ -86,10 +91,12 @@ class BoundaryRounds:
     def _queue(self, seed: Seed, index: int) -> None:
         if type(seed.case[index]) is not Send:
             return
-        rank = 0.0 if seed.initial else _EDGES_AT_RANK_1 / max(1, len(seed.new_edges))
-        # A refusal's new edges are mostly those of one more way to be malformed.
-        if not (seed.initial or any(map(self._protocol.accepts, seed.replies[index + 1]))):
-            self._refused[kind := _kind_of(seed, index)] += 1
+        rank, kind = _EDGES_AT_RANK_1 / max(1, len(seed.new_edges)), _kind_of(seed, index)
+        if seed.initial:
+            rank = 0 if self._is_first_try(kind) else _RANK_IN_A_USERS_SEED
+        elif not any(map(self._protocol.accepts, seed.replies[index + 1])):
+            # A refusal's new edges are mostly those of one more way to be malformed.
+            self._refused[kind] += 1
             rank *= self._refused[kind]
         heapq.heappush(self._waiting, _Place(rank, next(self._numbers), seed, index))
 
@@ -109,14 +116,17 @@ class BoundaryRounds:
         if self._current:
             (place, choice), self._current = self._current, None
             place.cut_off = choice.planned[max(1, self._cases_run) :]
-            price = _OTHER_CASES_FOR_EACH + min(place.rank, _DEAREST_RANK)
+            price = _OTHER_CASES_FOR_EACH + place.rank + self._barren / _BARREN_CASES_FOR_A_RANK
+            price = min(price, _DEAREST_PRICE)
             self._earned -= (self._cases_run + _SNAPSHOT_CASES) * price
             place.rank += _RANK_IN_A_USERS_SEED if place.seed.initial else 1
             heapq.heappush(self._waiting, place)
 
     def _untried(self, seed: Seed, index: int) -> Iterator[Case]:
         before, step = seed.case[:index], seed.case[index]
-        later = seed.case[index + 1 : index + 1 + _LATER_STEPS]
+        # A request that ends the conversation shows little, and a new connection is slow.
+        end = min(index + 1 + _LATER_STEPS, len(seed.replies) - 1 - seed.is_final)
+        later = seed.case[index + 1 : end]
         kind, state = _kind_of(seed, index), Choice(seed, index).state
 
         def is_untried(key: Hashable) -> bool:
@@ -126,6 +136,12 @@ class BoundaryRounds:
 
         if is_untried(step.message):
             yield *before, step, step, *later
+        # A server that gives up on a client must undo all that the conversation has begun so far.
+        if self._protocol.is_text and (flood := flood_like(step.message)):
+            for length in range(index + 1, end + 1):
+                is_accepted = any(map(self._protocol.accepts, seed.replies[length]))
+                if is_accepted and self._is_first_try((seed.case[:length], "flood")):
+                    yield *seed.case[:length], step.with_message(flood)
         for key, make in self._boundaries.of(step.message):
             if is_untried(key):
                 yield *before, step.with_message(make()), *later
@@ -140,6 +156,7 @@ class BoundaryRounds:
         self._other.update(choice, outcome)
         if choice.planned:
             self._cases_run += 1
+            self._barren += 1
         else:
             self._earned = min(self._earned + 1, _MOST_EARNED)
 
