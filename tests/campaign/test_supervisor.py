@@ -1,6 +1,7 @@
 """Each kind of trouble in a campaign, on a server that backtalk starts."""
 
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
 
@@ -111,6 +112,55 @@ def test_a_wedged_server_is_restarted_and_nothing_is_learned_from_it(ailing, tmp
     progress = [event for event in events if isinstance(event, Progress)]
     assert progress[-1].status.fuzzing_execs == 120
     assert "421" not in {each.target for event in progress for each in event.transitions}
+
+
+@pytest.mark.live
+def test_a_server_that_refuses_all_requests_alike_is_wedged(ailing, tmp_path):
+    target = target_for(ailing, tmp_path, executor=ExecutorKind.RECONNECT)
+    (wedge,), _ = campaign(target, [case(*LOGIN, "NOOP"), case(*LOGIN, "MUDDLE")], execs=10)
+    assert (wedge.title, wedge.reproduced) == ("wedged: a seed's start now gets 220 500 500", 3)
+    assert replayed(target, wedge).title == wedge.title
+    # Or shrinking could lead from a wedge to a case that only changes the password.
+    assert replayed(target, replace(wedge, case=case(*LOGIN, "REKEY"))) is None
+
+
+@pytest.mark.live
+@pytest.mark.parametrize(("verb", "refusal"), [("REKEY", "530"), ("BAN", "421")])
+def test_a_server_that_a_client_has_changed_is_restarted_but_is_no_finding(
+    ailing, tmp_path, verb, refusal
+):
+    target = target_for(ailing, tmp_path, executor=ExecutorKind.RECONNECT)
+    findings, events = campaign(target, [case(*LOGIN, "NOOP"), case(*LOGIN, verb)], execs=40)
+    assert findings == []
+    (told,) = (each for each in events if f"gets 220 331 {refusal}." in getattr(each, "text", ""))
+    assert "restarted" in told.text
+    assert [e for e in events if isinstance(e, Progress)][-1].status.fuzzing_execs == 40
+
+
+@pytest.mark.live
+def test_a_seed_that_succeeds_only_once_is_fuzzed_and_is_no_finding(ailing, tmp_path):
+    target = target_for(ailing, tmp_path, executor=ExecutorKind.RECONNECT)
+    findings, events = campaign(target, [case("TAKE")], execs=40)
+    assert findings == []
+    progress = [event for event in events if isinstance(event, Progress)]
+    assert "550" in {each.target for event in progress for each in event.transitions}
+    assert not any("no finding" in getattr(each, "text", "") for each in events)
+
+
+@pytest.mark.live
+def test_a_lost_login_stops_a_campaign_that_cannot_restart_and_is_no_finding(ailing, tmp_path):
+    # Calibration plays a sample of the seeds, which does not hold the second.
+    endings = ["NOOP"], ["REKEY"], ["NOOP", "NOOP"], ["QUIT"], ["NOOP", "QUIT"]
+    seeds = write_seeds(tmp_path, *([*LOGIN, *each] for each in endings))
+    options = "--connect", "127.0.0.1:4242", "--execs", 100
+    with Bench(ailing, tmp_path, has_device=False) as bench:
+        bench.start()
+        assert (
+            "no longer log in"
+            in bench.backtalk("fuzz", *seeds, "-p", "ftp", *options, expect=2).stderr
+        )
+    with CampaignReader(tmp_path / "backtalk-out") as store:
+        assert store.findings() == []
 
 
 @pytest.mark.live

@@ -100,10 +100,10 @@ def test_a_server_that_replies_to_a_fixed_port_is_heard_with_l(tmp_path):
 @pytest.mark.servers
 def test_profuzzbenchs_line_for_kamailio(tmp_path):
     (tmp_path / "in-sip").mkdir()
-    (tmp_path / "in-sip/options.raw").write_text(
-        "OPTIONS sip:127.0.0.1 SIP/2.0\nVia: SIP/2.0/UDP 127.0.0.1:5061;branch=z9hG4bK-1\n"
+    (tmp_path / "in-sip/register.raw").write_text(
+        "REGISTER sip:127.0.0.1 SIP/2.0\nVia: SIP/2.0/UDP 127.0.0.1:5061;branch=z9hG4bK-1\n"
         "Max-Forwards: 70\nFrom: <sip:ann@127.0.0.1>;tag=1\nTo: <sip:ann@127.0.0.1>\nCall-ID: 1\n"
-        "CSeq: 1 OPTIONS\nContact: <sip:ann@127.0.0.1:5061>\nContent-Length: 0\n\n"
+        "CSeq: 1 REGISTER\nContact: <sip:ann@127.0.0.1:5061>\nContent-Length: 0\n\n"
     )
     line = "-d -i in-sip -o out -N udp://127.0.0.1/5060 -m none -t 3000+ -P SIP -l 5061 -D 50000"
     line += " -q 3 -s 3 -E -K -c run_pjsip"

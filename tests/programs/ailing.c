@@ -17,7 +17,7 @@
 #define SLOTS 3
 
 static char **options;
-static int client, logged_in, armed, was_armed, doomed, slots_held;
+static int client, logged_in, armed, was_armed, doomed, slots_held, rekeyed, banned, muddled, used;
 static struct sockaddr_in peer;
 static volatile int sink;
 
@@ -80,13 +80,19 @@ static int handle(const char *line)
     char verb[16] = "", word[256] = "";
     sscanf(line, "%15s %255s", verb, word);
     if (option("delay=")) usleep(1000 * atoi(option("delay=")));
-    if (!strcmp(verb, "QUIT")) return say("221 bye"), 0;
+    if (muddled) say("500 what?");
+    else if (!strcmp(verb, "QUIT")) return say("221 bye"), 0;
     else if (!strcmp(verb, "USER")) say("331 password?");
     else if (!strcmp(verb, "PASS") && slots_held >= SLOTS) say("421 too many users");
-    else if (!strcmp(verb, "PASS")) say((logged_in = !strcmp(word, "secret")) ? "230 in" : "530 wrong");
+    else if (!strcmp(verb, "PASS") && banned) say("421 too many failed logins");
+    else if (!strcmp(verb, "PASS")) say((logged_in = !rekeyed && !strcmp(word, "secret")) ? "230 in" : "530 wrong");
+    else if (!strcmp(verb, "TAKE")) say(used++ ? "550 gone" : "250 taken");
     else if (!logged_in && !option("udp")) say("530 log in first");
     else if (!strcmp(verb, "NOOP")) say("200 ok");
     else if (!strcmp(verb, "HOLD")) slots_held++, say("250 held");
+    else if (!strcmp(verb, "REKEY")) rekeyed = 1, say("250 changed");
+    else if (!strcmp(verb, "BAN")) banned = 1, say("250 banned");
+    else if (!strcmp(verb, "MUDDLE")) muddled = 1, say("250 done");
     else if (!strcmp(verb, "ARM")) armed = 1, say("251 armed");
     else if (!strcmp(verb, "FIRE")) was_armed ? fall() : say("252 click");
     else if (!strcmp(verb, "DOOM")) doomed = 1, say("253 later");

@@ -19,9 +19,17 @@ from backtalk._model.outcome import (
     Outcome,
     Verdict,
 )
-from backtalk._target.health_probe import Probe, ProbeSchedule, Replies, health_score, probes_from
+from backtalk._target.health_probe import (
+    Probe,
+    ProbeSchedule,
+    Replies,
+    health_score,
+    probes_from,
+    replies_of,
+)
 from backtalk._target.interface import Server
-from backtalk._triage.titles import is_outage, last_request
+from backtalk._target.wedges import is_wedge
+from backtalk._triage.titles import is_outage, last_request, listed_states
 
 _ENDING_NOTICES = {
     Ending.EXITED: (
@@ -136,7 +144,7 @@ class Supervisor:
         server.random_key = key
         self.restart()
         # If the new random bytes make the server refuse a probe, that is no sign of a wedge.
-        self._probes = [self._lowered(each, self._score(each)) for each in self._first_probes]
+        self._probes = self._as_they_fare(self._first_probes)
 
     def _repeatable(self, probe: Probe) -> Probe:
         """Expect no more than a second run gets: a request that creates a thing succeeds once."""
@@ -144,12 +152,19 @@ class Supervisor:
             return probe
         self.restart()  # the seeds may have wedged the server
         self._play(probe.case)
-        second_score = self._score(probe)
-        return self._lowered(probe, second_score) if second_score[0] else probe
+        second = self._play(probe.case)
+        lowered = self._lowered(probe, second)
+        if lowered is probe or lowered.healthy_score[0] or not self._is_wedge(probe, second):
+            return lowered
+        return probe
 
-    @staticmethod
-    def _lowered(probe: Probe, score: tuple[int, bool]) -> Probe:
-        return probe._replace(healthy_score=min(probe.healthy_score, score))
+    def _lowered(self, probe: Probe, now: Outcome) -> Probe:
+        if (score := health_score(self._server.protocol, now.exchanges)) >= probe.healthy_score:
+            return probe
+        return probe._replace(healthy_replies=replies_of(now.exchanges), healthy_score=score)
+
+    def _as_they_fare(self, probes: list[Probe]) -> list[Probe]:
+        return [self._lowered(each, self._play(each.case)) for each in probes]
 
     def _score(self, probe: Probe) -> tuple[int, bool]:
         return health_score(self._server.protocol, self._play(probe.case).exchanges)
@@ -221,7 +236,7 @@ class Supervisor:
         return bool(self.faults) and is_outage(self.faults[-1].outcome)
 
     def _is_healthy(self) -> bool:
-        """Probe the server. A wedged server is a fault, and is restarted."""
+        """Probe the server. A wedged server is a fault. That or a changed one is restarted."""
         if not (self.executor.keeps_server or self.executor.forks_server):
             return True
         if self._is_down:
@@ -233,10 +248,43 @@ class Supervisor:
         if symptom.verdict is Verdict.OK and history:
             if self._server.process:  # a server that was rebuilt meanwhile is no finding
                 self._server.process.build.check()
+            if not self._is_wedge(self._probes[0], symptom):
+                if not self._is_down:
+                    self._undo_change(symptom)
+                return False
             self._add_fault((), symptom, history)
         if symptom.verdict not in FAULTS:
             self.restart()
         return False
+
+    def _is_wedge(self, probe: Probe, symptom: Outcome) -> bool:
+        return is_wedge(
+            self._server.protocol,
+            probe.case,
+            probe.healthy_replies,
+            symptom.exchanges,
+            lambda case: self._play(case).exchanges,
+        )
+
+    def _undo_change(self, symptom: Outcome) -> None:
+        """Cases have changed what the seeds rely on, such as a password or a sequence number."""
+        change = (
+            f"After some cases, a seed's start gets {listed_states(symptom.path)}. The server"
+            " still works, so that is no finding."
+        )
+        self.restart()
+        if self._server.can_restart and (self._symptom() is None or self._is_down):
+            self._notices.once("changed", Notice(f"{change} It is restarted whenever it is so."))
+        elif self._probes[0].logs_in:
+            raise SetupError(
+                f"{change} But the seeds can no longer log in.",
+                "Put the account back as it was, then go on with --resume. A --restart-command"
+                " that does so would keep the campaign going.",
+            )
+        else:
+            self._probes = self._first_probes = self._as_they_fare(self._probes)
+            text = f"{change} It stays so, and the campaign may now reach less."
+            self._notices.once("stays changed", Notice(text, warning=True))
 
     def _symptom(self) -> Outcome | None:
         """What the best probe got. None if any probe got the replies of a healthy server."""

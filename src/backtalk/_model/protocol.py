@@ -125,6 +125,8 @@ class Protocol(ABC):
     """Each connection is TLS from its first byte."""
     failure_states: Set[State] = frozenset({"500"})
     """How frameworks answer a request whose handler has thrown an exception."""
+    unavailable_states = ""
+    """A pattern of the refusals that blame the server's own condition, and not the request."""
     alpn: bytes = b""
     """The name that it asks for in a TLS handshake, if it needs one."""
     seeds: Sequence[Sequence[bytes]] = ()

@@ -35,8 +35,13 @@ def health_score(protocol: Protocol, exchanges: Sequence[Exchange]) -> tuple[int
     return accepted, any(each.states for each in exchanges)
 
 
+def replies_of(exchanges: Sequence[Exchange]) -> Replies:
+    return tuple(map(_STATES, exchanges))
+
+
 class Probe(NamedTuple):
     case: Case
+    healthy_replies: Replies
     healthy_score: tuple[int, bool]
     logs_in: bool
 
@@ -51,8 +56,9 @@ def probes_from(protocol: Protocol, played: Sequence[tuple[Case, Outcome]]) -> l
         length = max(logins, default=min(_PROBE_STEPS, len(steps)))
         if ends_half_closed(case[: len(steps)]) and not any(e.states for e in steps[:-1]):
             length = len(steps)
-        score = health_score(protocol, outcome.exchanges[: length + 1])
-        probes.setdefault(case[:length], Probe(case[:length], score, bool(logins)))
+        start, answers = case[:length], outcome.exchanges[: length + 1]
+        score = health_score(protocol, answers)
+        probes.setdefault(start, Probe(start, replies_of(answers), score, bool(logins)))
     ranked = sorted(probes.values(), key=lambda probe: probe.healthy_score, reverse=True)
     return [probe for probe in ranked if probe.healthy_score[1]][:_MAX_PROBES] or ranked[:1]
 

@@ -9,9 +9,10 @@ from backtalk._model.case import Case, Reconnect, Step
 from backtalk._model.events import Finding, Kind
 from backtalk._model.outcome import RECONNECT_LABEL, Crash, Exchange, Frame, Outcome, Verdict
 from backtalk._model.roles import Executor
-from backtalk._target.health_probe import health_score
+from backtalk._target.health_probe import health_score, replies_of
 from backtalk._target.interface import Server
 from backtalk._target.server.addr2line import symbolize
+from backtalk._target.wedges import is_wedge
 from backtalk._triage.crash_reports import LEAK, UNCAUGHT, read_report, with_names
 from backtalk._triage.frames import Stack, if_named, looping_frames, own_frames, past_fatal_wrappers
 from backtalk._triage.grouping import is_same_bug, is_same_in_any_build, symptom_of
@@ -66,10 +67,9 @@ def steps_played(history: History) -> list[Case]:
 
 def describe_from_outside(fault: Fault, labels: Set[str]) -> Finding:
     """For a wedge or an outage. Only the probe shows those, so the finding holds the last cases."""
-    is_wedge = fault.outcome.verdict is Verdict.OK
     recent = list(fault.history[-_SAVED_CASES:])
     case = joined(steps_played(recent))
-    if is_wedge:
+    if fault.outcome.verdict is Verdict.OK:
         finding = describe_wedge(case, fault.probe, fault.outcome.exchanges)
         recent.append((fault.probe, fault.outcome))
     else:
@@ -158,6 +158,12 @@ def describe_wedge(case: Case, probe: Case, answers: Sequence[Exchange]) -> Find
     return Finding(kind=Kind.WEDGE, title=title, case=case, exchanges=tuple(answers), probe=probe)
 
 
+def _last_conversation(case: Case, outcome: Outcome) -> Sequence[Exchange]:
+    """Of a case with several. Empty if it was not reached."""
+    starts = [n for n, each in enumerate(outcome.exchanges) if each.label == RECONNECT_LABEL]
+    return outcome.exchanges[starts[-1] :] if len(starts) >= case.count(Reconnect()) else ()
+
+
 def is_same_fault(fault: Finding, finding: Finding) -> bool:
     """Outside gdb, all that a static server shows of a crash is its symptom."""
     return is_same_bug(fault, finding) or (not fault.stack and fault.title == symptom_of(finding))
@@ -215,12 +221,17 @@ class Retester:
         outcome = self._executor.run(whole)
         if outcome.verdict in FAULTS:
             return RetestResult(outcome, describe(outcome, whole, self._labels))
-        starts = [n for n, each in enumerate(outcome.exchanges) if each.label == RECONNECT_LABEL]
-        if len(starts) < whole.count(Reconnect()):
-            return RetestResult(outcome, None)
-        answers = outcome.exchanges[starts[-1] :]
-        if health_score(self._protocol, answers) >= health_score(
-            self._protocol, self._when_healthy.exchanges
+
+        def play(other: Case) -> Sequence[Exchange]:
+            again = (*case, Reconnect(), *other)
+            return _last_conversation(again, self._executor.run(again))
+
+        protocol, healthy = self._protocol, self._when_healthy.exchanges
+        answers = _last_conversation(whole, outcome)
+        if not (
+            answers
+            and health_score(protocol, answers) < health_score(protocol, healthy)
+            and is_wedge(protocol, probe, replies_of(healthy), answers, play)
         ):
             return RetestResult(outcome, None)
         fault = describe_wedge(case, probe, answers)

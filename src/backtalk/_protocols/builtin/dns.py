@@ -266,6 +266,7 @@ class Dns(DatagramProtocol):
     name = "dns"
     transports = (Transport.UDP, Transport.TCP)
     usual_ports = (53, 5353)
+    unavailable_states = r"\S+ SERVFAIL.*"
     seeds: Sequence[Sequence[bytes]] = _SEEDS
     sample_requests: Sequence[bytes] = _SAMPLES
     tokens = _TOKENS

@@ -177,6 +177,7 @@ class Dtls(Protocol):
     name = "dtls"
     transports = (Transport.UDP,)
     usual_ports = (4433, 5684, 20220)
+    unavailable_states = "alert .*"
     seeds = _SEEDS
     sample_requests = _SAMPLES
     tokens = samples.TOKENS

@@ -204,6 +204,7 @@ def _is_interim(code: bytes) -> bool:
 
 class Http(HeadProtocol):
     name = "http"
+    unavailable_states = "50[0234]|507|CLOSE 101[13]"
     usual_ports: Sequence[int] = (80, 8000, 8080)
     reconnects = True
     failure_states = frozenset({"500", "CLOSE 1011"})

@@ -184,6 +184,7 @@ class ImapDialogue(StreamDialogue):
 class Imap(CutProtocol):
     name = "imap"
     usual_ports = (143,)
+    unavailable_states = ".*(?:UNAVAILABLE|SERVERBUG|CORRUPTION).*"
     login_labels = frozenset({"LOGIN", "AUTHENTICATE"})
     uses_login = True
     tls_upgrades = frozenset({("STARTTLS", "OK STARTTLS")})

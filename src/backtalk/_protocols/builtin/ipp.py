@@ -201,6 +201,7 @@ class IppDialogue(HttpDialogue):
 class Ipp(Http):
     name = "ipp"
     usual_ports = (631, 8631)
+    unavailable_states = "HTTP 50[0234]|server-error.*"
     is_text = False
     seeds = _SEEDS
     sample_requests = _SAMPLES

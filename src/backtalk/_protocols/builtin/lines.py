@@ -52,6 +52,7 @@ class LinesDialogue(Dialogue):
 
 class Lines(Protocol):
     name = "lines"
+    unavailable_states = "421|451|503"
     transports: Sequence[Transport] = (Transport.TCP, Transport.UDP)
     is_text = True
 

@@ -114,6 +114,7 @@ def _state_of(packet: bytes) -> State:
 class Modbus(DescribedProtocol):
     name = "modbus"
     usual_ports = (502,)
+    unavailable_states = "exception (?:server|gateway) .*"
     closes_on_bad_request = True
     tokens = _TOKENS
     seed_names = _SEEDS

@@ -153,6 +153,7 @@ def _with_reason(name: str, reason: int) -> State:
 class Mqtt(DescribedProtocol):
     name = "mqtt"
     usual_ports = (1883,)
+    unavailable_states = "CONNACK (?:3|128|136|137|151)"
     closes_on_bad_request = True
     login_labels = frozenset({"CONNECT", "AUTH"})
     tokens = _TOKENS

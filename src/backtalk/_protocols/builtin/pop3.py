@@ -110,6 +110,7 @@ class Pop3Dialogue(Dialogue):
 class Pop3(CutProtocol):
     name = "pop3"
     usual_ports = (110,)
+    unavailable_states = r"-ERR \[SYS/.*"
     login_labels = frozenset({"USER", "PASS", "APOP", "AUTH"})
     uses_login = True
     tls_upgrades = frozenset({("STLS", "+OK STLS")})

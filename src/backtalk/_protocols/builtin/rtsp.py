@@ -105,6 +105,7 @@ class RtspDialogue(HeadDialogue):
 class Rtsp(HeadProtocol):
     name = "rtsp"
     usual_ports = (554, 8554)
+    unavailable_states = "453|50[0234]"
     seeds = (
         (_OPTIONS, _DESCRIBE, _SETUP_UDP, _PLAY, _PAUSE, _TEARDOWN),
         (_DESCRIBE, _SETUP_TCP, _GET, _SET, _TEARDOWN),

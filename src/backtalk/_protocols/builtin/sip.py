@@ -274,6 +274,7 @@ class Sip(HeadProtocol):
     name = "sip"
     transports = (Transport.UDP, Transport.TCP)
     usual_ports = (_SERVERS_PORT,)
+    unavailable_states = "503"
     seeds: Sequence[Sequence[bytes]] = _SEEDS
     sample_requests: Sequence[bytes] = _SAMPLES
     tokens = _TOKENS

@@ -148,6 +148,7 @@ def _is_mail(request: bytes) -> bool:
 class Smtp(CutProtocol):
     name = "smtp"
     usual_ports = (25, 587, 2525)
+    unavailable_states = "421|451|452"
     login_labels = frozenset({"AUTH"})
     uses_login = True
     tls_upgrades = frozenset({("STARTTLS", "220")})

@@ -178,6 +178,7 @@ class SnmpDialogue(Dialogue):
 class Snmp(DatagramProtocol):
     name = "snmp"
     usual_ports = (161, 162)
+    unavailable_states = "Response (?:genErr|resourceUnavailable)"
     seeds = _SEEDS
     sample_requests = _SAMPLES
     tokens = _TOKENS

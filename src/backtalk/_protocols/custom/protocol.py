@@ -136,6 +136,7 @@ def _printable(name: str) -> str:
 
 class Custom(Protocol):
     transports = (Transport.TCP, Transport.UDP)
+    unavailable_states = r"(?:421|503)\b.*"
 
     def __init__(self, name: str, rules: Rules) -> None:
         self.name, self.rules = name, rules

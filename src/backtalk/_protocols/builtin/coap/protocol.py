@@ -71,6 +71,7 @@ class CoapDialogue(Dialogue):
 class Coap(DatagramProtocol, DescribedProtocol):
     name = "coap"
     usual_ports = (5683,)
+    unavailable_states = r"5\.0[0234].*"
     tokens = TOKENS
     seed_names = SEEDS
 

@@ -120,6 +120,7 @@ def _accepts_a_context(body: Cursor) -> bool:
 class Dicom(Protocol):
     name = "dicom"
     usual_ports = (104, 11112, 4242)
+    unavailable_states = "A-ASSOCIATE-RJ.*|A-ABORT.*"
     login_labels = frozenset({_NAMES[_ASSOCIATE]})
     seeds = samples.SEEDS
     sample_requests = samples.SAMPLES

@@ -27,6 +27,7 @@ _WITH_HEADERS = frames.HEADERS, frames.PUSH_PROMISE, frames.CONTINUATION
 class Http2(Protocol):
     name = "http2"
     usual_ports = (80, 8080, 50051)
+    unavailable_states = ".*(?:50[0234]|REFUSED_STREAM|INTERNAL|UNAVAILABLE).*"
     closes_on_bad_request = True
     failure_states = frozenset(
         {"500", "RST_STREAM INTERNAL_ERROR", "gRPC UNKNOWN", "gRPC INTERNAL"}

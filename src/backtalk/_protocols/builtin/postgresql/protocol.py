@@ -28,6 +28,9 @@ _SERVER_SIGNATURE = re.compile(rb"\0\0\0\x0cv=([\w+/]+=*)")
 class Postgresql(DescribedProtocol):
     name = "postgresql"
     usual_ports = (5432,)
+    unavailable_states = (
+        r"PANIC .*|\w+ (?:insufficient resources|operator .*|system error|internal error)"
+    )
     closes_on_bad_request = uses_login = True
     login_labels = frozenset({wire.STARTUP, wire.PASSWORD, wire.SASL_FIRST, wire.SASL_NEXT})
     login_module = login.__name__

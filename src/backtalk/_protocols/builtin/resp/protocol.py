@@ -98,6 +98,7 @@ class RespDialogue(StreamDialogue):
 class Resp(CutProtocol):
     name = "resp"
     usual_ports = (6379,)
+    unavailable_states = "-BUSY|-LOADING"
     login_labels = frozenset({"AUTH"})
     seeds = SEEDS
     tokens = TOKENS

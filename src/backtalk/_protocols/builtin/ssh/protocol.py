@@ -41,6 +41,7 @@ _TOKENS = (
 class Ssh(Protocol):
     name = "ssh"
     usual_ports = (22, 2222)
+    unavailable_states = "DISCONNECT (?!no_more_auth|illegal_user).*"
     encrypts = uses_login = closes_on_bad_request = True
     login_labels = frozenset({"USERAUTH_REQUEST", "USERAUTH_INFO_RESPONSE"})
     shell_sign = SHELL_SIGN

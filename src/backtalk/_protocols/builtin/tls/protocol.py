@@ -90,6 +90,7 @@ class TlsDialogue(StreamDialogue):
 class Tls(Protocol):
     name = "tls"
     usual_ports = (443, 4433, 8443)
+    unavailable_states = "alert .*"
     encrypts = True
     sample_requests = samples.SAMPLES
     tokens = handshakes.TOKENS
