@@ -24,6 +24,7 @@ from backtalk._target.local import LocalServer
 from backtalk._workers.process import Interrupted, run_job
 from tests.support import (
     PROGRAMS,
+    backtalk,
     case,
     compile_program,
     in_worker,
@@ -197,6 +198,24 @@ def test_a_crash_that_needs_fixed_randomness_says_so_and_names_faked_ids(ailing,
     (finding,), _ = campaign(target, [case(*LOGIN, f"ROLL {number}")], execs=1)
     assert (finding.needs, finding.reproduced) == (("fix_randomness", "fake_ids"), 5)
     assert replayed(target, finding)
+
+
+@pytest.mark.live
+def test_a_corpus_keeps_the_random_stream_that_its_finding_needs(ailing, tmp_path):
+    target = target_for(ailing, tmp_path)
+    number = replies(in_worker(target, _roll_as_in_the_campaign))[-1].split()[1]
+    seeds = write_seeds(tmp_path, [*LOGIN, "NOOP"], [*LOGIN, f"ROLL {number}"])
+    options = "--seed", 1, "--execs", 1, "--executor", "restart", "-o", "out"
+    backtalk("fuzz", *seeds, *options, "--", ailing, cwd=tmp_path, expect=1)
+    backtalk("corpus", "out", cwd=tmp_path)
+    check = "check", "-i", "corpus", "--executor", "restart"
+    assert "SIGSEGV in fall" in backtalk(*check, "--", ailing, cwd=tmp_path, expect=1).stdout
+    blind = backtalk(*check, "--keep-randomness", "--", ailing, cwd=tmp_path, expect=2)
+    assert "fixed-randomness" in blind.stdout
+
+    (file,) = tmp_path.glob("corpus/finding-*")
+    file.write_text(file.read_text().replace("stream:", "# stream:"))
+    backtalk(*check, "--", ailing, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("guilty", [[999], [998], [0, 999], [3, 500, 990]])

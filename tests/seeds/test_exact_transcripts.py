@@ -30,7 +30,8 @@ def prepared(folder, **settings):
 
 @given(any_case, st.sampled_from(Origin), st.booleans(), st.text(), st.text())
 def test_any_case_and_its_settings_survive_a_transcript(steps, origin, tls, rule, login):
-    exact = Exact(steps, origin, tls, 3, json.dumps({"delimiter": rule}), login, needs=(*Need,))
+    rules = json.dumps({"delimiter": rule})
+    exact = Exact(steps, origin, tls, 3, rules, login, needs=(*Need,), stream=(1 << 62) - 1)
     text = text_of(exact)
     assert text.isascii()
     assert all(line == line.rstrip() for line in text.splitlines())
@@ -47,6 +48,7 @@ def test_a_title_stays_one_comment():
     [
         ("> A\n|@ open f", "line 2, has an `@`, which only an exact"),
         ("origin: case\n> A", "sets origin, which only an exact"),
+        (HEAD + "stream: -1\n> A", "is not the key of a random stream"),
         (HEAD + ">@ open", "line 3, is not a valid `@` row"),
         (HEAD + ">@ length f big 99999999999 +0", "is not a valid `@` row"),
         (HEAD + ">@ length f ber 300 +0", "is not a valid `@` row"),

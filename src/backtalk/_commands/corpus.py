@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from backtalk._campaign.findings.verify_fix import needs_of
+from backtalk._campaign.findings.verify_fix import needs_of, stream_of
 from backtalk._campaign.jobs.corpus import CorpusJob, Selection
 from backtalk._commands.import_campaign import recording_of, rules_of, shared_name
 from backtalk._commands.observer import Observer, masked_errors
@@ -200,7 +200,13 @@ def _findings(
                     count = sum(map(protocol.accepts, states)) if shared_name(target) else 0
                     title, needs = mask.title(finding), needs_of(each, protocol)
                     yield Exact(
-                        each.case, Origin.FINDING, target.tls, count, remark=title, needs=needs
+                        each.case,
+                        Origin.FINDING,
+                        target.tls,
+                        count,
+                        remark=title,
+                        needs=needs,
+                        stream=stream_of(each),
                     )
 
 

@@ -66,6 +66,7 @@ class Need(StrEnum):
     FAIL_ON_OUTPUT = "--fail-on-output"
     FAIL_ON_STATE = "--fail-on-state"
     SANDBOX = "sandbox"
+    FIXED_RANDOMNESS = "fixed-randomness"
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ class Exact:
     remark: str = ""
     """Written as a comment, and so never read."""
     needs: tuple[Need, ...] = ()
+    stream: int = 0
+    """In a finding that does not come with all random bytes, the key of some that it came with."""
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,15 @@ def lacking_sanitizer(finding: Finding, instrumentation: Set[str]) -> str:
 def needs_of(finding: Finding, protocol: Protocol) -> tuple[Need, ...]:
     """For a test that has only the finding's case, and not its campaign's options."""
     sandbox = Need.SANDBOX if protocol.has_commands(finding.exchanges) else None
-    needs = _sanitizer_of(finding), _OPTIONS.get(finding.kind), sandbox
+    randomness = Need.FIXED_RANDOMNESS if "fix_randomness" in finding.needs else None
+    needs = _sanitizer_of(finding), _OPTIONS.get(finding.kind), sandbox, randomness
     return tuple(Need(each) for each in needs if each)
+
+
+def stream_of(finding: Finding) -> int:
+    """The key of its random bytes, or 0 if it has come with any that were tried."""
+    is_steady = 0 < finding.reproduced == finding.attempts and "fix_randomness" not in finding.needs
+    return 0 if is_steady else finding.random_key
 
 
 def needs_met_by(target: Target, instrumentation: Set[str]) -> set[str]:
@@ -89,6 +96,7 @@ def needs_met_by(target: Target, instrumentation: Set[str]) -> set[str]:
         Need.FAIL_ON_OUTPUT: target.fail_on_output,
         Need.FAIL_ON_STATE: target.fail_on_state,
         Need.SANDBOX: target.sandbox,
+        Need.FIXED_RANDOMNESS: target.fix_randomness and not target.remote,
     }
     return {*instrumentation, *(need for need, given in options.items() if given)}
 

@@ -11,6 +11,7 @@ from backtalk._campaign.findings.verify_fix import FEWEST_TRIES, needs_met_by
 from backtalk._campaign.job import Link
 from backtalk._campaign.jobs.replay import telling_fault
 from backtalk._campaign.one_way import confirm_one_way
+from backtalk._campaign.random_streams import drawing_from
 from backtalk._model.case import Case
 from backtalk._model.events import Entry, Finding, Notice, Reach
 from backtalk._model.outcome import Outcome, Verdict
@@ -129,9 +130,13 @@ class CheckJob:
         return [replace(each, doubt=self._doubt(server, each)) for each in seeds]
 
     def _judged_mutant(self, server: Server, entry: Entry, run: Outcome, link: Link) -> PlayedSeed:
-        if self.exact[entry.id].origin is Origin.FINDING and run.verdict not in FAULTS:
-            run = _try_afresh(server, entry.case)
-        played = _judged(server, entry, run, link)
+        exact = self.exact[entry.id]
+        if exact.origin is Origin.FINDING and run.verdict not in FAULTS:
+            with drawing_from(server, exact.stream or server.random_key):
+                run = _try_afresh(server, entry.case, has_stream=bool(exact.stream))
+                played = _judged(server, entry, run, link)
+        else:
+            played = _judged(server, entry, run, link)
         return replace(played, doubt=self._doubt(server, played))
 
 
@@ -154,11 +159,12 @@ def _run_mutant(executor: Executor, entry: Entry, coverage: "Coverage") -> Outco
     return outcome
 
 
-def _try_afresh(server: Server, case: Case) -> Outcome:
+def _try_afresh(server: Server, case: Case, has_stream: bool) -> Outcome:
     """As often as `replay` tries a finding, since a bug may come only by chance."""
-    reference = server.reference()
+    tries = [server.reference(server.determinism_settings)] if has_stream else []
+    tries += [server.reference()] * FEWEST_TRIES
     with server.learning(server.target.timeout_s):
-        for _ in range(FEWEST_TRIES):
+        for reference in tries:
             if (outcome := reference.run(case)).verdict is not Verdict.OK:
                 break
     return outcome

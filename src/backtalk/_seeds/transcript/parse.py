@@ -28,7 +28,7 @@ _CHOICES: dict[str, dict[str, object]] = {
     "needs": {each.lower(): each for each in Need},
     "tls": {"yes": True, "no": False},
 }
-_EXACT_SETTINGS = ("origin", "tls", "accepted", "needs", "rules", "login")
+_EXACT_SETTINGS = ("origin", "tls", "accepted", "needs", "stream", "rules", "login")
 _SETTINGS = ("protocol", "transport", "port", "boundaries", *_EXACT_SETTINGS)
 
 _SAY_EXACT = "Put the line `boundaries: exact` above the first message."
@@ -254,6 +254,13 @@ def _setting(key: str, text: str) -> object:
         if not re.fullmatch(r"[0-9]{1,6}", text):
             raise _Mistake(
                 "is not a number of requests", "Write one such as 3, or remove the line."
+            )
+        return int(text)
+    if key == "stream":
+        if not re.fullmatch(r"[0-9]{1,19}", text):
+            raise _Mistake(
+                "is not the key of a random stream",
+                "Put back the number that `corpus` wrote, or remove the line.",
             )
         return int(text)
     if key == "rules":

@@ -43,6 +43,7 @@ def transcript_of(recording: Recording) -> str:
             "origin": exact.origin,
             "accepted": exact.accepted,
             "needs": " ".join(exact.needs),
+            "stream": exact.stream,
             # JSON has a `#` only in a string, where this escape means the same.
             "rules": exact.rules.replace("#", r"\u0023"),
             "login": exact.login and marks.word_of(exact.login),
