@@ -236,7 +236,7 @@ class Supervisor:
         return bool(self.faults) and is_outage(self.faults[-1].outcome)
 
     def _is_healthy(self) -> bool:
-        """Probe the server. A wedged server is a fault. That or a changed one is restarted."""
+        """Probe the server. One that fails is restarted, and is a fault if it is wedged."""
         if not (self.executor.keeps_server or self.executor.forks_server):
             return True
         if self._is_down:
