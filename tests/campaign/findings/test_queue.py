@@ -53,7 +53,7 @@ def test_a_variant_follows_its_finding_to_the_id_that_the_coordinator_gives(tmp_
 
 
 def test_triage_waits_until_the_campaign_has_earned_its_time(program, tmp_path):
-    times = (0, False), (24, False), (26, True), (26, False)
+    times = (0, False), (44, False), (46, True), (46, False)
     stages = in_worker(target_for(program, tmp_path), _triage, "CRASH", times)
     assert stages == [(5, 2), (5, 2), (5, 2), (5, 1)]
 

@@ -42,9 +42,11 @@ from backtalk._triage.titles import is_outage, last_request
 # Another case of the same bug may reproduce where the first did not.
 _CASES_TO_TRY = 5
 _SHARE, _HEAD_START_S = 0.2, 5.0
+# A campaign's first seconds find the most, so shrinking gets few of them.
+_HEAD_START_TO_SHRINK_S = 1.0
 _LONGEST_SHRINKING_S = 30.0
 # Fuzzing goes on between slices of shrinking. Each slice costs a restart of the fuzzed server.
-_SLICE_S = 5.0
+_SLICE_S = 2.0
 # The time for triage after a run's limit: a share of --time, within these bounds.
 _SHARE_AT_THE_END, _LEAST_AT_THE_END_S, _MOST_AT_THE_END_S = 0.1, 10.0, 60.0
 # Each try at a hang takes the whole timeout, so shrinking one always takes all that it may.
@@ -266,6 +268,9 @@ class FindingQueue:
     def _has_time(self, share: float = 1.0) -> bool:
         return self._spent_s < share * (_HEAD_START_S + _SHARE * (monotonic() - self._started))
 
+    def _has_time_to_shrink(self) -> bool:
+        return self._spent_s < _HEAD_START_TO_SHRINK_S + _SHARE * (monotonic() - self._started)
+
     def _has_time_for_a_hang(self) -> bool:
         earned_s = _SHARE_FOR_HANGS * (monotonic() - self._started)
         return earned_s >= (self._hangs_begun + 1) * _LONGEST_SHRINKING_S
@@ -290,11 +295,12 @@ class FindingQueue:
         if self._hangs_put_off and self._has_time_for_a_hang():
             self._hangs_begun += 1
             self._to_minimize.append(self._hangs_put_off.popleft())
-        while (self._to_confirm or self._to_minimize) and self._has_time() and not should_stop():
+        while self._to_confirm and self._has_time() and not should_stop():
             has_worked = True
-            if self._to_confirm:
-                self._confirm_next()
-            elif not self._minimize_next(_SLICE_S, False, should_stop):
+            self._confirm_next()
+        while self._to_minimize and self._has_time_to_shrink() and not should_stop():
+            has_worked = True
+            if not self._minimize_next(_SLICE_S, False, should_stop):
                 break
         while self._variants and self._has_time(_SHARE_FOR_VARIANTS) and not should_stop():
             self._try_variant(*self._variants.popleft())
