@@ -6,8 +6,9 @@ from math import inf
 import pytest
 
 from backtalk._campaign.jobs.fuzz import FuzzJob
-from backtalk._model.events import Entry, Finding, Progress
-from backtalk._model.roles import Choice
+from backtalk._model.events import Count, Entry, Finding, Progress, Topic
+from backtalk._model.roles import BOUNDARY, Choice
+from backtalk._model.settings.search import Search
 from backtalk._model.settings.target import ExecutorKind, Limits
 from backtalk._native import installed_file
 from backtalk._search.methods.build import build_parts
@@ -66,6 +67,15 @@ def test_every_seed_gets_a_turn_before_any_mutant(program, tmp_path):
     run_job(target_for(program, tmp_path), job, events.append)
     reports = [event for event in events if isinstance(event, Progress)]
     assert list(reports[-1].saved["turns"]) == [1, 2, 3, 4, 5, 6]
+
+
+def test_boundaries_do_not_wait_for_every_seeds_first_turn(program, tmp_path):
+    entries = [Entry(id, case(f"COUNT {id}")) for id in range(1, 9)]
+    events, limits, search = [], Limits(execs=150), Search(long_rounds=False)
+    job = FuzzJob(entries=entries, limits=limits, random_seed=1, round_s=inf, search=search)
+    run_job(target_for(program, tmp_path), job, events.append)
+    counts = [key for event in events if isinstance(event, Progress) for key in event.counts]
+    assert Count(Topic.MUTATION, (BOUNDARY,), "execs") in counts
 
 
 def test_an_uninstrumented_server_is_fuzzed_on_its_states(tmp_path):

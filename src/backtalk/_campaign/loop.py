@@ -143,6 +143,8 @@ class Loop:
         for seed in initial:
             start = self._rng.randrange(max(1, len(seed.replies) - seed.is_final))
             yield Choice(seed, start), min(round_s, _FIRST_TURNS_S / len(initial))
+            while choice := self._parts.planned_round():
+                yield choice, round_s
         while True:
             self._corpus.favourites.refresh()
             yield self._parts.scheduler.choose(self._rng), round_s

@@ -7,6 +7,7 @@ from backtalk._model.errors import SetupError
 from backtalk._model.protocol import Protocol
 from backtalk._model.roles import (
     Adaptive,
+    Choice,
     ComparisonLearner,
     Filter,
     Mutator,
@@ -86,6 +87,8 @@ class Parts:
     adaptive: Sequence[Adaptive] = ()
     first_turns: bool = True
     """Each of the user's seeds gets a round before the scheduler is asked."""
+    planned_round: Callable[[], Choice | None] = lambda: None
+    """One that is due, and does not wait for those first turns to end."""
     persistent: Mapping[str, Persistent] = field(default_factory=dict)
     """The parts to save, by the name that campaigns store them under. Never reuse such a name."""
 
@@ -123,8 +126,10 @@ def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes])
         scheduler = named["frontier"] = FrontierFirst(scheduler)
     if search.adds_clients:
         scheduler = named["clients' rounds"] = ClientRounds(scheduler)
+    boundaries = None
     if search.tries_boundaries:
-        scheduler = named["boundaries"] = BoundaryRounds(scheduler, protocol, dictionary)
+        scheduler = boundaries = BoundaryRounds(scheduler, protocol, dictionary)
+    named["boundaries"] = boundaries
     is_papers = search.filter_model is FilterModel.CHANGES
     named[f"filter of size {search.hidden_size}" if is_papers else "filter of words"] = filter
     return Parts(
@@ -135,6 +140,7 @@ def build_parts(search: Search, protocol: Protocol, dictionary: Sequence[bytes])
         comparison_learner=comparison_learner,
         adaptive=[e for e in named.values() if search.adaptive and isinstance(e, Adaptive)],
         first_turns=search.frontier,
+        planned_round=boundaries.next_due if boundaries else lambda: None,
         persistent={name: part for name, part in named.items() if isinstance(part, Persistent)},
     )
 

@@ -101,6 +101,9 @@ class BoundaryRounds:
         heapq.heappush(self._waiting, _Place(rank, next(self._numbers), seed, index))
 
     def choose(self, rng: Random) -> Choice:
+        return self.next_due() or self._other.choose(rng)
+
+    def next_due(self) -> Choice | None:
         self._end_round()
         while self._waiting and self._earned > 0:
             place = heapq.heappop(self._waiting)
@@ -110,7 +113,7 @@ class BoundaryRounds:
                 self._current = place, Choice(place.seed, place.index, planned=cases)
                 self._cases_run = 0
                 return self._current[1]
-        return self._other.choose(rng)
+        return None
 
     def _end_round(self) -> None:
         if self._current:
