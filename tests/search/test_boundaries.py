@@ -173,6 +173,14 @@ def test_the_case_with_more_new_edges_goes_first():
     assert list(dict.fromkeys(id for id, _ in cases)) == [0, 2, 1]
 
 
+def test_a_boundary_of_a_users_seed_goes_before_a_mutant_with_more_new_edges():
+    mutant, near = (seed(n, PLAY.replace(b"PLAY", b"P%d" % n)) for n in (1, 2))
+    mutant.new_edges, near.new_edges = range(2, 10), [1]
+    scheduler = scheduler_with(first := seed(0, PLAY), mutant)
+    scheduler.add(near, Choice(first, 0, planned=(near.case,)))
+    assert list(dict.fromkeys(id for id, _ in planned(scheduler))) == [0, 2, 1]
+
+
 def test_a_resumed_campaign_goes_on_with_the_places_that_waited():
     first, mutant = seed(0, PLAY), seed(1, PLAY, reply="400")
     planned(before := scheduler_with(first))

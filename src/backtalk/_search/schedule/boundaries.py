@@ -79,7 +79,7 @@ class BoundaryRounds:
             edited = [n for n in played[origin.start :] if seed.case[n] not in origin.seed.case]
             for index in edited[-_MOST_EDITED_STEPS:] or played[-1:]:
                 if self._is_worth_a_round(seed, index):
-                    self._queue(seed, index)
+                    self._queue(seed, index, bool(origin.planned and origin.seed.initial))
 
     def _is_worth_a_round(self, seed: Seed, index: int) -> bool:
         request = _request_at(seed, index)
@@ -88,12 +88,16 @@ class BoundaryRounds:
         # One line has so few parts that random edits soon try them all.
         return not self._protocol.is_text or b"\n" in request.rstrip()
 
-    def _queue(self, seed: Seed, index: int) -> None:
+    def _queue(self, seed: Seed, index: int, is_near_seed: bool = False) -> None:
+        """`is_near_seed`: it is a user's seed with one part changed."""
         if type(seed.case[index]) is not Send:
             return
         rank, kind = _EDGES_AT_RANK_1 / max(1, len(seed.new_edges)), _kind_of(seed, index)
         if seed.initial:
             rank = 0 if self._is_first_try(kind) else _RANK_IN_A_USERS_SEED
+        elif is_near_seed:
+            # It has few new edges if a garbled request was there first, but is the better start.
+            rank = min(rank, _RANK_IN_A_USERS_SEED / 2)
         elif not any(map(self._protocol.accepts, seed.replies[index + 1])):
             # A refusal's new edges are mostly those of one more way to be malformed.
             self._refused[kind] += 1
