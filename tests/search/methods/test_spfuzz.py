@@ -97,9 +97,18 @@ def test_a_kept_mutant_becomes_a_seed_for_its_field():
     choice = scheduler.choose(rng)
     mutants = (wire(mutator.mutate(choice, rng))[0][2:-2] for _ in range(2000))
     first = list(deterministic(b"a", ()))
-    assert list(islice(mutants, len(first))) == first
+    staged = list(islice(mutants, 2 * len(first)))
+    assert staged[::2] == first
+    assert max(map(len, staged[1:40:2])) > 1  # only havoc makes it longer
     mutator.add(Seed(2, case("M kept"), (), False))
-    assert list(islice(mutants, 256, 260)) == list(islice(deterministic(b"kept", ()), 4))
+    assert list(islice(mutants, 0, 8, 2)) == list(islice(deterministic(b"kept", ()), 4))
+
+
+def test_many_head_fields_do_not_starve_as_many_content_fields():
+    fields = [each for _ in range(20) for each in (d.command("H"), d.string("c"))]
+    protocol = described(d.Description([d.Request("M", *fields, "\r\n")]))
+    levels = Counter(choice.level for choice, _ in rounds(seed_of(), 300, protocol))
+    assert levels["content"] > levels["head"] > 50
 
 
 def test_the_users_login_replaces_the_described_one():

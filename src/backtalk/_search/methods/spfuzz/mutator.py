@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from random import Random
 
 from backtalk._model.case import Case, Message, Send, Step, Transfer, connection_at
@@ -16,8 +17,6 @@ from backtalk._search.mutate.havoc import BOUNDARIES, MAX_BYTES, MAX_DELTA, Havo
 _WALKED_BYTES = 32
 _MAX_TOKENS = 200
 _WIDTHS = (1, 2, 4)
-
-_HAVOC_MUTANTS = 256
 
 
 def deterministic(
@@ -138,18 +137,23 @@ class SpfuzzMutator:
         return self._description.request_of(message), message
 
     def _cycle(self, slot: MutableField, rng: Random) -> Iterator[bytes]:
-        """AFL's cycle through a queue, which is here the seeds of one field."""
+        """AFL's stages on a queue, which is here the seeds of one field.
+
+        Havoc takes turns with the others, or a field that is one of many would never get to it.
+        """
         field, seeds = slot.field, self._seeds.setdefault(slot.key, {})
         seeds |= dict.fromkeys((field.default, *field.choices))
-        index = 0
-        while True:
-            value = list(seeds)[index]
-            if (slot.key, value) not in self._staged:
-                yield from deterministic(value, (*field.choices, *self._tokens), field.fit)
+
+        def havoc() -> bytes:
+            if field.draw and rng.random() < 0.5:
+                return field.draw(rng)
+            return field.fit(self._havoc.mutate(rng.choice(list(seeds)), rng))
+
+        for index in count():
+            while index == len(seeds):
+                yield havoc()
+            if (slot.key, value := list(seeds)[index]) not in self._staged:
+                for mutant in deterministic(value, (*field.choices, *self._tokens), field.fit):
+                    yield mutant
+                    yield havoc()
                 self._staged.add((slot.key, value))
-            for _ in range(_HAVOC_MUTANTS):
-                if field.draw and rng.random() < 0.5:
-                    yield field.draw(rng)
-                else:
-                    yield field.fit(self._havoc.mutate(value, rng))
-            index = (index + 1) % len(seeds)

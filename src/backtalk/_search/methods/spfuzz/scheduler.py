@@ -41,7 +41,7 @@ class Weights:
         self._levels = {
             request: {
                 Level.HEAD: sum(slot.is_head for slot in request.slots) * (not content_only),
-                Level.CONTENT: _CONTENT_WEIGHT * any(not slot.is_head for slot in request.slots),
+                Level.CONTENT: _CONTENT_WEIGHT * sum(not slot.is_head for slot in request.slots),
                 Level.SEQUENCE: _SEQUENCE_WEIGHT * (not content_only),
             }
             for request in description.requests.values()
