@@ -40,10 +40,9 @@ def require_scipy() -> None:
 
 def spread_of(values: Sequence[float]) -> Spread:
     """The narrowest pair of order statistics that reaches 95%; of five or fewer, the range."""
-    from scipy.stats import binom
 
     def confidence(cut: int) -> float:
-        return 1 - 2 * float(binom.cdf(cut, len(values), 0.5))
+        return 1 - 2 * sum(math.comb(len(values), n) for n in range(cut + 1)) / (1 << len(values))
 
     ordered = sorted(values)
     cut = max((n for n in range(len(values) // 2) if confidence(n) >= _CONFIDENCE), default=0)
