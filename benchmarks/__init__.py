@@ -1,1 +1,1 @@
-"""Measurements of speed and memory. Run them from the checkout, as modules."""
+"""The trials behind docs/benchmarks.md. In the checkout, see `python -m benchmarks --help`."""

@@ -1,21 +1,25 @@
-"""AFLNet, as a peer."""
+"""Running AFLNet inside backtalk's sandbox."""
 
+import io
 import os
 import shlex
 import subprocess
+import tarfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from backtalk._campaign.job import Link
 from backtalk._model.errors import SetupError
+from backtalk._target.local import LocalServer
+from backtalk._workers.process import run_job
 from testbed.servers import Subject
 
 # As AFLNet's README gives them, with no memory cap.
 DOCUMENTED = ("-d", "-D", "10000", "-q", "3", "-s", "3", "-E", "-K", "-R", "-m", "none")
-# It need not wait for the server to start, as it tries to connect until then.
-TUNED = ("-d", "-D", "1000", *DOCUMENTED[3:])
-# A tenth of its wait for more of a reply. SO_RCVTIMEO rounds either up to the kernel's ticks.
-HASTY = (*TUNED, "-w", "100")
+# It need not wait for the server to start, as it tries to connect until then. It waits a tenth as
+# long for more of a reply, which takes a patch: SO_RCVTIMEO rounds up to the kernel's ticks.
+TUNED = ("-d", "-D", "1000", "-w", "100", *DOCUMENTED[3:])
 _ENVIRONMENT = {
     "AFL_NO_UI": "1",
     "AFL_NO_AFFINITY": "1",
@@ -23,22 +27,35 @@ _ENVIRONMENT = {
     "AFL_I_DONT_CARE_ABOUT_MISSING_CRASHES": "1",
 }
 _TIME_TO_STOP_S = 30
-_MAP_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
 class Aflnet:
     program: Path
-    flags: tuple[str, ...] = DOCUMENTED
+    flags: tuple[str, ...]
+    subject: Subject
+    seconds: float
 
-    def run(self, subject: Subject, seconds: float) -> Path:
-        output = Path("/dev/shm/aflnet")
-        # Its FTP reads any lines that are answered with three digits.
-        protocol = "FTP" if subject.protocol == "lines" else subject.protocol.upper()
+    def fuzz_into(self, folder: Path) -> None:
+        archive = run_job(self.subject.target, self, lambda event: None)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+
+    def run(self, server: LocalServer, link: Link) -> bytes:
+        """In the sandbox, which cannot write to the host's files."""
+        # A worker's own policy would delay a fuzzer that wakes from timers.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w") as files:
+            files.add(self._fuzz(), ".")
+        return archive.getvalue()
+
+    def _fuzz(self) -> Path:
+        subject, output = self.subject, Path("/dev/shm/aflnet")
         command = [
             *(str(self.program), *self.flags, "-i", "seeds", "-o", str(output)),
             # Padded, as AFLNet does not end its copy of this, and would read on into its stack.
-            *("-N", f"tcp://127.0.0.1/{subject.port}".ljust(79), "-P", protocol),
+            *("-N", f"tcp://127.0.0.1/{subject.port}".ljust(79), "-P", subject.protocol.upper()),
             *_cleanup_flags(subject.folder / subject.written),
             *("--", *subject.command, *subject.one_process_flags),
         ]
@@ -47,18 +64,12 @@ class Aflnet:
             fuzzer = subprocess.Popen(
                 command, cwd=subject.folder, env=os.environ | _ENVIRONMENT, stdout=file, stderr=file
             )
-        if _ends_within(fuzzer, seconds):
+        if _ends_within(fuzzer, self.seconds):
             raise SetupError("AFLNet stopped early.", "See its output.", log.read_bytes())
         fuzzer.terminate()  # not SIGINT, which it ignores while it runs the clean-up script
         if not _ends_within(fuzzer, _TIME_TO_STOP_S):
             raise SetupError("AFLNet stalled on this server.", "See its output.", log.read_bytes())
         return output
-
-
-def edges_in(output: Path) -> int:
-    """By its own count, which it gives as a share of its map."""
-    share = (output / "fuzzer_stats").read_text().partition("bitmap_cvg")[2].partition("%")[0]
-    return round(float(share.strip(" :")) / 100 * _MAP_BYTES)
 
 
 def _ends_within(process: "subprocess.Popen[bytes]", seconds: float) -> bool:

@@ -1,99 +1,80 @@
-"""Telling which known bug a finding is, by playing it on later releases."""
+"""Telling which known bug a finding is, by playing it on later builds, and how soon it came."""
 
 import math
-import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import median
-
-import numpy as np
 
 from backtalk._campaign.jobs.replay import ReplayJob
-from backtalk._commands.compare import aflnet_findings
 from backtalk._commands.prepare import checked
-from backtalk._model.events import Finding
+from backtalk._model.errors import SetupError
+from backtalk._model.events import Finding, Kind
 from backtalk._model.settings.target import Target
-from backtalk._report.compare.folder import ComparisonFolder, TrialPath
-from backtalk._report.compare.trial import Trial
-from backtalk._store.reader import CampaignReader
-from backtalk._store.schema import is_campaign
 from backtalk._workers.process import run_job
-from benchmarks import tables
-from benchmarks.parts import OPTIONS
-from benchmarks.peers import target_of
-from benchmarks.saved import Saved
-from benchmarks.subjects import Builds
+from benchmarks.cells import Cell
+from benchmarks.results import Bug, Result, Results
+from benchmarks.subjects import TITLES
+from benchmarks.tables import markdown, spread
 
 
-def print_table(title: str, result: tables.Json, folder: ComparisonFolder, builds: Builds) -> None:
-    """A row for each finding: the first release without it, and how soon each fuzzer made it."""
-    seconds, saved = result["time_s"], Saved(folder.path / "fixes.json")
-    slots = {name: folder.finished(name) for name in result["configurations"]}
-    every = [slot for each in slots.values() for slot in each]
-    trials = [[t for s in each if (t := s.read()).lasted(seconds)] for each in slots.values()]
-    rows, long_fixed = [], set()
-    for finding in result["findings"]:
-        fingerprint, fixed_by = finding["fingerprint"], "none of those given"
-        for release, program in builds.fixed:
-            replay = partial(_replay, fingerprint, every, builds, program)
-            if not (verdict := saved.row(f"{fingerprint} on {release}", replay))["fails"]:
-                # A server that no longer crashes may not answer either, which leaves a doubt.
-                fixed_by = f"{release} ({verdict['doubt']})" if verdict["doubt"] else release
-                long_fixed.add(fingerprint)
-                break
-        cells = (_cell(fingerprint, each, seconds) for each in trials)
-        rows.append([finding["title"], fixed_by, *cells])
-    counts = (", ".join(str(_count(t, long_fixed, seconds)) for t in each) for each in trials)
-    rows.append(["Fixed findings in each trial", "", *counts])
-    labels = (f"`{name}`" if name in OPTIONS else name for name in slots)
-    tables.print_table((f"{title}: seconds, of {seconds:g}", "Fixed by", *labels), rows)
+def identified(
+    finding: Finding, time_s: float, target: Target, later: Sequence[tuple[str, Path]]
+) -> Bug:
+    bug = Bug(finding.fingerprint, finding.title, finding.kind, time_s)
+    if not finding.attempts:  # AFLNet's, which has just failed on a fresh server
+        finding = replace(finding, attempts=1, reproduced=1)
+    for name, program in later:
+        build = checked(replace(target, command=(str(program), *target.command[1:])))
+        try:
+            replayed = run_job(build, ReplayJob(replace(finding, variants=())), lambda event: None)
+        except SetupError as error:
+            return bug._replace(fixed_by=name, doubt=error.problem)
+        if not replayed.fault:
+            # A server that no longer crashes may not answer either, which leaves a doubt.
+            return bug._replace(fixed_by=name, doubt=replayed.doubt.partition(". ")[0])
+    return bug
 
 
-def _count(trial: Trial, fingerprints: set[str], seconds: float) -> int:
-    return sum(e.fingerprint in fingerprints and e.time_s <= seconds for e in trial.findings or ())
+@dataclass(frozen=True)
+class BugTable:
+    """A row for each bug, and a column for each fuzzer."""
+
+    cells: Sequence[Cell]
+    """All of one server."""
+
+    def render(self, results: Results) -> Iterator[str]:
+        columns = {cell: trials for cell in self.cells if (trials := results.of(cell))}
+        if not columns:
+            return
+        alike: dict[str, list[Bug]] = {}
+        every = (bug for trials in columns.values() for each in trials for bug in each.bugs)
+        for bug in sorted(every, key=lambda each: each.time_s):
+            alike.setdefault(bug.fingerprint, []).append(bug)
+        rows = [
+            (bugs[0].title, _fixes(bugs), *(_seconds(key, each) for each in columns.values()))
+            for key, bugs in alike.items()
+        ]
+        counts = (", ".join(str(_long_fixed(e)) for e in trials) for trials in columns.values())
+        rates = (spread([e.execs_at(e.seconds) / e.seconds for e in t]) for t in columns.values())
+        rows += [("Long-fixed crashes in each trial", "", *counts), ("execs/s", "", *rates)]
+        labels = (f"{e.label}, {e.scaled(results.scale).length}" for e in columns)
+        yield f"{TITLES[self.cells[0].server]}: seconds to each bug."
+        yield markdown(("Bug", "Fixed by", *labels), rows)
 
 
-def _cell(fingerprint: str, trials: Sequence[Trial], seconds: float) -> str:
-    """The medians of time and of executions, which depend less on the machine."""
-    found = [
-        (each.time_s, _execs_at(trial, each.time_s))
-        for trial in trials
-        for each in trial.findings or ()
-        if each.fingerprint == fingerprint and each.time_s <= seconds
+def _fixes(bugs: Sequence[Bug]) -> str:
+    """Each trial has a case of its own, so they may differ."""
+    names = (f"{e.fixed_by}? ({e.doubt})" if e.doubt else e.fixed_by for e in bugs)
+    return " or ".join(sorted({name or "none of those given" for name in names}))
+
+
+def _seconds(fingerprint: str, trials: Sequence[Result]) -> str:
+    times = [
+        min((bug.time_s for bug in each.bugs if bug.fingerprint == fingerprint), default=math.inf)
+        for each in trials
     ]
-    if not found:
-        return "never"
-    missed = [(math.inf, math.inf)] * (len(trials) - len(found))
-    time_s, execs = map(median, zip(*found, *missed, strict=True))
-    text = f"{time_s:.1f}, {execs:,.0f} execs" if math.isfinite(time_s) else f">{seconds:g}"
-    return f"{text} ({len(found)} of {len(trials)})" if missed else text
+    return spread(times, ".1f")
 
 
-def _execs_at(trial: Trial, time_s: float) -> float:
-    times, execs, _ = zip((0, 0, 0), *trial.speeds, strict=True)
-    return float(np.interp(time_s, times, execs))
-
-
-def _replay(
-    fingerprint: str, slots: Sequence[TrialPath], builds: Builds, program: Path
-) -> tables.Json:
-    """The case of the first trial that made this finding stands for all."""
-    slot = next(s for s in slots for e in s.read().findings or () if e.fingerprint == fingerprint)
-    with tempfile.TemporaryDirectory() as scratch:
-        subject = builds.set_up(Path(scratch), builds.fuzzed)
-        target = checked(target_of(subject))
-        finding = next(e for e in _findings(slot, target) if e.fingerprint == fingerprint)
-        later = checked(replace(target, command=(str(program), *subject.command[1:])))
-        replayed = run_job(later, ReplayJob(replace(finding, variants=())), lambda event: None)
-    return {"fails": replayed.fault is not None, "doubt": replayed.doubt.partition(". ")[0]}
-
-
-def _findings(slot: TrialPath, target: Target) -> Iterator[Finding]:
-    if is_campaign(slot.path):
-        with CampaignReader(slot.path) as store:
-            yield from store.findings()
-    else:  # each has just failed on a fresh server
-        for each in aflnet_findings(slot, target, lambda event: None):
-            yield replace(each, attempts=1, reproduced=1)
+def _long_fixed(trial: Result) -> int:
+    return sum(e.kind == Kind.CRASH and bool(e.fixed_by) and not e.doubt for e in trial.bugs)

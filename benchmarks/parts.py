@@ -1,114 +1,158 @@
-"""What the big comparison compares."""
+"""The tables of the page, and so its trials. Equal cells share their trials."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
-REAL_SERVERS = "proftpd", "exim", "lightftp", "live555"
-
-OPTIONS = {
-    **{name: f"--method {name}" for name in ("auto", "aflnet", "legion", "satfuzz", "spfuzz")},
-    "stateless": "--method stateless",
-    **{
-        f"aflnet-{name}": f"--method aflnet --state-selector {name} --seed-selector {name}"
-        for name in ("random", "round-robin")
-    },
-    "legion-ur": "--method legion --variant ur",
-    "legion-rr": "--method legion --variant rr",
-    "satfuzz-low-priority": "--method satfuzz --state-selector low-priority",
-    "satfuzz-round-robin": "--method satfuzz --state-selector round-robin",
-    "satfuzz-worst-suffix": "--method satfuzz --seed-selector worst-suffix",
-    "satfuzz-random-suffix": "--method satfuzz --seed-selector random-suffix",
-    "satfuzz-no-filter": "--method satfuzz --no-filter",
-    "spfuzz-content": "--method spfuzz --mutator spfuzz-content",
-    "unfixed": "--keep-randomness --keep-clock",
-    "fixed-shares": "--no-adaptive",
-    "one-client": "--no-several-clients",
-    "no-boundaries": "--no-boundaries",
-    "full": "--trim",
-    **{
-        f"full-no-{part}": f"--trim --no-{part}"
-        for part in ("comparisons", "adaptive", "long-rounds", "frontier")
-    },
-}
-"""Of backtalk's configurations. Any other name is a peer's, or `OTHER`."""
-OTHER = "other"
-"""`auto`, in another installation of backtalk."""
+from benchmarks import columns as c
+from benchmarks.cells import AFLNET, AUTO, BOOFUZZ, RELEASE, TUNED_AFLNET, Cell
+from benchmarks.columns import with_lead
+from benchmarks.known_bugs import BugTable
+from benchmarks.soak import SoakTable
+from benchmarks.subjects import HEAPS_MB
+from benchmarks.tables import Table
 
 
-def _family(method: str) -> tuple[str, ...]:
-    return tuple(name for name in OPTIONS if name.partition("-")[0] == method)
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Part:
-    about: str
-    tables: tuple[tuple[str, ...], ...]
-    """The names in each. The first is its baseline."""
-    servers: tuple[str, ...] = REAL_SERVERS
-    seconds: float = 60
-    trials: int = 5
-    ends_at_all_faults: bool = False
-    """A trial on the demo's server ends once it has found every planted fault."""
+    heading: str
+    tables: Sequence[Table | BugTable | SoakTable]
+    first: Sequence[Cell] = ()
+    """Cells that are to start together, before the others."""
+    most_trials: int | None = None
 
     @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(name for table in self.tables for name in table))
+    def cells(self) -> list[Cell]:
+        return list(dict.fromkeys([*self.first, *(e for t in self.tables for e in t.cells)]))
 
 
-_PAPERS = tuple(map(_family, ("legion", "satfuzz", "spfuzz")))
-_METHODS = "auto", "stateless", *_family("aflnet"), *(name for paper in _PAPERS for name in paper)
+_REAL = "proftpd", "exim", "lightftp", "live555"
+_AFLNET, _LEGION, _SATFUZZ, _SPFUZZ = (
+    f"--method {name}" for name in ("aflnet", "legion", "satfuzz", "spfuzz")
+)
+_RIVALS = _AFLNET, _LEGION, _SATFUZZ, _SPFUZZ, TUNED_AFLNET
+_counted = partial(Cell, counted_at=(1,))
+_until_finding = partial(Cell, until_finding=True)
+_after_seeds = partial(Cell, counts_start=False)
+
+_LONG_ON_LIVE555 = Cell("live555-asan", AUTO, 300)
+_RELEASE_ON_LIVE555 = Cell("live555-asan", RELEASE, 60)
+_AUTO_ON = {server: Cell(server, AUTO, 60, counted_at=(0, 0.4, 1)) for server in _REAL}
+
+_BUGS = (
+    BugTable(
+        [_until_finding("openssl", e, {AUTO: 60, _SPFUZZ: 90}.get(e, 15)) for e in (AUTO, *_RIVALS)]
+    ),
+    BugTable([Cell("openssl-asan", e, 25 if e == AUTO else 15) for e in (AUTO, *_RIVALS)]),
+    BugTable([_LONG_ON_LIVE555, *(Cell("live555-asan", each, 25) for each in _RIVALS)]),
+    BugTable([Cell("lightftp-asan", each, 7) for each in (AUTO, *_RIVALS)]),
+)
+_SPEED = Table(
+    "The first minute, against the last release.",
+    [
+        *(each for s in _REAL for each in (_AUTO_ON[s], _counted(s, RELEASE, 60))),
+        *(Cell("notes", each, 60) for each in (AUTO, RELEASE)),
+        *(_LONG_ON_LIVE555, _RELEASE_ON_LIVE555),
+    ],
+    (with_lead(c.EXECS), c.BRANCHES, c.STABILITY, c.FINDINGS),
+    at_s=60,
+    averaged=_REAL,
+)
+_AGAINST_AFLNET = Table(
+    "The first 24 seconds, against AFLNet.",
+    [
+        each
+        for s in _REAL
+        for each in (_AUTO_ON[s], _counted(s, AFLNET, 24), _counted(s, TUNED_AFLNET, 24))
+    ],
+    # No stability, as AFLNet brings its own up to date only once a minute.
+    (with_lead(c.RATE), with_lead(c.BRANCHES), c.SEEDS_BRANCHES),
+    at_s=24,
+    averaged=_REAL,
+)
+_PAPERS = (
+    Table(
+        "SPFuzz against its content-only mode and boofuzz, in 10 seconds after the start.",
+        [
+            _after_seeds(server, fuzzer, 10, counted_at=(1,))
+            for server in ("proftpd-nine-commands", "openssl")
+            for fuzzer in (_SPFUZZ, f"{_SPFUZZ} --mutator spfuzz-content", BOOFUZZ)
+        ],
+        (c.EXECS, *c.SHARES, with_lead(c.SUM_OF_SHARES)),
+    ),
+    Table(
+        "AFLNetLegion's variants and AFLNet's selectors, in 12 seconds after the seeds.",
+        [
+            _after_seeds("openssh", fuzzer, 12)
+            for fuzzer in (
+                *(f"{_LEGION} --variant {each}" for each in ("uu", "ur", "rr")),
+                _AFLNET,
+                f"{_AFLNET} --state-selector round-robin --seed-selector round-robin",
+            )
+        ],
+        (with_lead(c.EDGES), c.FUZZING_RATE),
+    ),
+    Table(
+        "A fault behind the rarer of two histories, in up to 5,000 executions.",
+        [_until_finding("histories", each, execs=5000) for each in (_LEGION, _AFLNET)],
+        (c.EXECS_TO_FAULT,),
+    ),
+    Table(
+        "SATFuzz's filter, in 5,000 executions.",
+        [
+            _counted(server, _SATFUZZ + option, execs=5000)
+            for server in ("lightftp", "live555")
+            for option in ("", " --filter-model changes", " --no-filter")
+        ],
+        (c.INVALID, with_lead(c.BRANCHES), c.SECONDS),
+    ),
+)
+_STOCK = (
+    Table(
+        "Debian's binaries with traps and without, in 10 seconds after the seeds.",
+        [
+            _after_seeds(server, fuzzer, 10, counted_at=(1,))
+            for server in ("proftpd-stock", "exim-stock")
+            for fuzzer in (AUTO, "--no-tracing")
+        ],
+        (with_lead(c.BRANCHES), with_lead(c.LATER_RATE)),
+    ),
+    Table(
+        "The examples in other languages with coverage and without, in 5 seconds after the seeds.",
+        [
+            each
+            for name, plain in (("python", "python"), ("go", "go-plain"), ("rust", "rust-plain"))
+            for each in (_after_seeds(name, AUTO, 5), _after_seeds(plain, "--no-tracing", 5))
+        ],
+        (c.FUZZING_RATE, c.EDGES, c.SECONDS_TO_FAULT),
+    ),
+)
+_SCALING = (
+    Table(
+        "Large heaps, in 6 seconds after the seeds.",
+        [
+            _after_seeds(f"heap-{size}", f"--executor {executor}", 6)
+            for size in HEAPS_MB
+            for executor in ("auto", "snapshot", "reconnect")
+        ],
+        (with_lead(c.LATER_RATE),),
+    ),
+    Table(
+        "Two workers against one, each alone on the machine, in 10 seconds after the seeds.",
+        [_after_seeds("proftpd", f"-j {jobs}", 10, cores=2) for jobs in (2, 1)],
+        (with_lead(c.FUZZING_RATE), c.EDGES),
+    ),
+)
+_SOAK = SoakTable([_after_seeds("proftpd", AUTO, 1800, is_soak=True)])
+
 PARTS = {
-    "aflnet": Part(about="auto against AFLNet", tables=(("AFLNet", "auto"),), seconds=300),
-    "rates": Part(
-        about="auto against AFLNet's best settings",
-        tables=(("auto", "AFLNet", "AFLNet-tuned", "AFLNet-timer-fixed", "AFLNet-hasty"),),
-        seconds=30,
-        trials=2,
-    ),
-    "speed": Part(
-        about="auto against that of the backtalk in --other, such as the last release",
-        tables=((OTHER, "auto"),),
-        servers=(*REAL_SERVERS, "notes", "live555-asan"),
-        trials=3,
-    ),
-    "methods": Part(
-        about="every method", tables=(("auto", *_family("aflnet"), "legion", "satfuzz", "spfuzz"),)
-    ),
-    "ablations": Part(about="each paper's ablations", tables=_PAPERS, servers=("proftpd",)),
-    "auto": Part(
-        about="auto with all its parts, and without each",
-        tables=((*_family("full"), "auto"),),
-        servers=("proftpd", "exim"),
-    ),
-    "shares": Part(
-        about="auto with and without adaptive shares, in longer trials",
-        tables=(("auto", "fixed-shares"),),
-        servers=("proftpd",),
-        seconds=300,
-    ),
-    "fixing": Part(
-        about="auto with and without fixed randomness and clock",
-        tables=(("auto", "unfixed"),),
-        servers=("proftpd", "live555"),
-        trials=3,
-    ),
-    "clients": Part(
-        about="auto with and without the edits that add clients",
-        tables=(("one-client", "auto"),),
-        servers=("mosquitto", "proftpd"),
-        trials=3,
-    ),
-    "faults": Part(
-        about="time to each planted fault",
-        tables=((*_METHODS, "AFLNet", "boofuzz"),),
-        servers=("notes",),
-        ends_at_all_faults=True,
-        seconds=30,
-    ),
-    "bugs": Part(
-        about="time to known, long-fixed bugs",
-        tables=(("auto", "no-boundaries", "aflnet", "legion", "satfuzz", "spfuzz", "AFLNet"),),
-        servers=("openssl", "openssl-asan", "live555-asan", "lightftp-asan"),
-        seconds=300,
-        trials=3,
-    ),
+    "bugs": Part("Known bugs", _BUGS, first=(_LONG_ON_LIVE555, _RELEASE_ON_LIVE555)),
+    "speed": Part("Speed", [_SPEED]),
+    "aflnet": Part("Against AFLNet", [_AGAINST_AFLNET]),
+    "papers": Part("The papers' claims", _PAPERS),
+    "stock": Part("Stock and other-language servers", _STOCK),
+    "scaling": Part("Large heaps and two workers", _SCALING),
+    "soak": Part("Half an hour on ProFTPD", [_SOAK], most_trials=1),
 }
+"""The most useful first."""
+USUAL_PARTS = [name for name in PARTS if name != "soak"]

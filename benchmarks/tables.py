@@ -1,121 +1,91 @@
-"""The JSON of `backtalk compare`, as Markdown."""
+"""Tables of medians and ranges, in Markdown."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from statistics import geometric_mean, median
-from typing import Any
 
-Json = dict[str, Any]
+from benchmarks.cells import Cell
+from benchmarks.results import Result, Results
+from benchmarks.subjects import TITLES
 
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print(f"\n| {' | '.join(headings)} |\n|---|{'--:|' * (len(headings) - 1)}")
-    for row in rows:
-        print(f"| {' | '.join(row)} |")
+_TIMES = "\N{MULTIPLICATION SIGN}"
 
 
-def _label(name: str, ours: Iterable[str]) -> str:
-    return f"`{name}`" if name in ours else name
+def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 2) -> str:
+    rule = "|" + "---|" * text_columns + "--:|" * (len(headings) - text_columns)
+    first, *rest = (
+        "| " + " | ".join(text.replace("|", r"\|") for text in row) + " |"
+        for row in (headings, *rows)
+    )
+    return "\n".join((first, rule, *rest))
 
 
-def _test_cells(figure: Json) -> tuple[str, str]:
-    return ("", "") if figure["p"] is None else (f"{figure['p']:.3f}", f"{figure['a12']:.2f}")
+def spread(values: Sequence[float], form: str = ",.0f") -> str:
+    """The median and the range. Infinity stands for a trial that never got there."""
+    low, middle, high = (
+        "never" if math.isinf(each) else format(each, form)
+        for each in (min(values), median(values), max(values))
+    )
+    return middle if low == high else f"{middle} ({low} to {high})"
 
 
-def print_coverage(title: str, result: Json, ours: Iterable[str]) -> None:
-    configurations = result["configurations"]
-    base = configurations[result["baseline"]]["coverage"].get("branches")
-    if not base:
-        return
-
-    def row(name: str, each: Json) -> Sequence[str]:
-        branches = each["coverage"]["branches"]
-        return (
-            *(_label(name, ours), str(len(branches["values"])), f"{branches['median']:,.0f}"),
-            f"{branches['low']:,} to {branches['high']:,}",
-            f"{branches['median'] / base['median'] - 1:+.1%}" if branches is not base else "",
-            *_test_cells(branches),
-            f"{each['execs_per_sec']['median']:,.1f}",
-            f"{each['stability']['median']:.1%}",
-        )
-
-    headings = "Trials", "Branches", "Interval", "Gain", "p", "A12", "execs/s", "Stability"
-    rows = (row(name, each) for name, each in configurations.items() if each["coverage"])
-    print_table((f"{title}, {result['time_s']:g} s", *headings), rows)
-    seeds = {
-        name: e["over_time"][0]["median"] for name, e in configurations.items() if e["coverage"]
-    }
-    reached = " to ".join(f"{n:,.0f}" for n in sorted({min(seeds.values()), max(seeds.values())}))
-    print(f"\nThe seeds reach {reached} of {result['totals']['branches']:,} branches.")
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    figure: Callable[[Result, float], float | None]
+    """Of a trial, when this share of it has passed."""
+    form: str = ",.0f"
+    has_lead: bool = False
+    """Whether a further column gives the median of the server's first row, over this row's."""
 
 
-def print_findings(title: str, result: Json, ours: Iterable[str]) -> None:
-    """Median seconds, with the trials that found it where some did not."""
-    if not (findings := result["findings"]):
-        return
+@dataclass(frozen=True)
+class Table:
+    title: str
+    cells: Sequence[Cell]
+    columns: Sequence[Column]
+    at_s: float = 0
+    """Where longer trials are read. 0 for the end of each."""
+    averaged: Sequence[str] = ()
+    """The servers over which the mean of the first column's leads is taken."""
 
-    def cell(times: Json | None) -> str:
-        if times is None or not times["found"]:
-            return "never" if times else ""
-        text = f">{result['time_s']:g}" if times["median"] is None else f"{times['median']:.1f}"
-        found, trials = times["found"], len(times["values"])
-        return f"{text} ({found} of {trials})" if found < trials else text
+    def render(self, results: Results) -> Iterator[str]:
+        if not (cells := [cell for cell in self.cells if results.of(cell)]):
+            return
+        headings = ["Server", "Fuzzer", "Trials"]
+        for column in self.columns:
+            headings += [column.heading, *["Lead"] * column.has_lead]
+        yield self.title
+        yield markdown(headings, (self._row(results, cell) for cell in cells))
+        for fuzzer in dict.fromkeys(cell.fuzzer for cell in cells):
+            taken = [e for e in cells if e.fuzzer == fuzzer and e.server in self.averaged]
+            if leads := [x for e in taken if (x := self._lead(results, e, self.columns[0]))]:
+                yield (
+                    f"{taken[0].label}: the geometric mean of the first lead, on {len(leads)} of"
+                    f" {', '.join(TITLES[each] for each in self.averaged)}, is"
+                    f" {geometric_mean(leads):.2f}{_TIMES}."
+                )
 
-    names, heading = result["configurations"], f"{title}: seconds, of {result['time_s']:g}"
-    labels, titles = [_label(name, ours) for name in names], [each["title"] for each in findings]
-    cells = [[cell(each["time_s"].get(name)) for name in names] for each in findings]
-    if len(names) <= len(findings):
-        print_table((heading, *labels), ([t, *row] for t, row in zip(titles, cells, strict=True)))
-    else:
-        counts = [_median_count(findings, name) for name in names]
-        print_table((heading, *titles, "Found a trial"), zip(labels, *cells, counts, strict=True))
+    def _row(self, results: Results, cell: Cell) -> list[str]:
+        row = [TITLES[cell.server], cell.label, str(len(results.of(cell)))]
+        for column in self.columns:
+            values = self._values(results, cell, column)
+            row.append(spread(values, column.form) if values else "")
+            if column.has_lead:
+                lead = self._lead(results, cell, column)
+                row.append(f"{lead:.2f}{_TIMES}" if lead else "")
+        return row
 
+    def _values(self, results: Results, cell: Cell, column: Column) -> list[float]:
+        share = self.at_s / cell.seconds if self.at_s else 1
+        figures = (column.figure(each, share) for each in results.of(cell))
+        return [each for each in figures if each is not None]
 
-def _median_count(findings: Sequence[Json], name: str) -> str:
-    times = [each["time_s"][name]["values"] for each in findings if name in each["time_s"]]
-    counts = [sum(time is not None for time in trial) for trial in zip(*times, strict=True)]
-    return f"{median(counts):g}" if counts else ""
-
-
-def print_rates(results: dict[str, Json], fastest: str) -> None:
-    """Its median rate over each other one's, on each server."""
-    rates = {
-        title: {name: e["execs_per_sec"]["median"] for name, e in result["configurations"].items()}
-        for title, result in results.items()
-    }
-    if not rates or not all(fastest in each for each in rates.values()):
-        return
-    rows = []
-    for name in dict.fromkeys(name for each in rates.values() for name in each if name != fastest):
-        ratios = [each[fastest] / (each.get(name) or math.nan) for each in rates.values()]
-        ratios.append(math.prod(ratios) ** (1 / len(ratios)))
-        rows.append(
-            [name, *("" if math.isnan(r) else f"{r:.1f}\N{MULTIPLICATION SIGN}" for r in ratios)]
-        )
-    print_table((f"The rate of `{fastest}`, over that of", *rates, "Geometric mean"), rows)
-
-
-def print_speedups(results: dict[str, Json], old: str, new: str, averaged: Sequence[str]) -> None:
-    """Medians, the old before the new. The mean is over the servers with the `averaged` titles."""
-    rows, ratios = [], {}
-    for title, result in results.items():
-        if not {old, new} <= result["configurations"].keys():
-            continue
-        pair = [result["configurations"][name] for name in (old, new)]
-        rates = [each["execs_per_sec"]["median"] for each in pair]
-        ratios[title] = rates[1] / rates[0]
-        branches = [each["coverage"].get("branches") for each in pair]
-        rows.append(
-            (
-                title,
-                *(f"{rate * result['time_s']:,.0f}" for rate in rates),
-                f"{ratios[title]:.2f}\N{MULTIPLICATION SIGN}",
-                *(f"{each['median']:,.0f}" if each else "" for each in branches),
-                *(f"{each['stability']['median']:.2%}" for each in pair),
-            )
-        )
-    headings = f"Executions of {old}", new, "Ratio", f"Branches of {old}", new
-    print_table(("Server", *headings, f"Stability of {old}", new), rows)
-    if titles := [each for each in averaged if each in ratios]:
-        mean = geometric_mean(ratios[each] for each in titles)
-        print(f"\nThe geometric mean over {', '.join(titles)} is {mean:.2f}.")
+    def _lead(self, results: Results, cell: Cell, column: Column) -> float | None:
+        family = cell.server.removesuffix("-plain")
+        first = next(each for each in self.cells if each.server == family)
+        theirs, ours = (self._values(results, each, column) for each in (first, cell))
+        if cell == first or not (theirs and ours and median(ours)):
+            return None
+        return median(theirs) / median(ours)

@@ -14,13 +14,13 @@ from backtalk._protocols.registry import builtin_protocol
 from backtalk._workers.process import run_job
 
 _REQUESTS = b"NAME ann", b"LIST", b"SIZE notes", b"MODE 1"
-_CONVERSATIONS = [
+CONVERSATIONS = [
     *((b"GUEST", *pair) for pair in list(permutations(_REQUESTS, 2))[:11]),
     (b"USER owner", b"PASS sesame", b"NAME ann", b"LIST"),
 ]
 SEEDS = [
     Entry(id, builtin_protocol("lines").split(b"\r\n".join(requests)))
-    for id, requests in enumerate(_CONVERSATIONS, 1)
+    for id, requests in enumerate(CONVERSATIONS, 1)
 ]
 
 

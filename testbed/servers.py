@@ -8,6 +8,7 @@ import wave
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from backtalk._model.settings.target import Target
 from backtalk._protocols.builtin.tls import PROTOCOL as TLS
 from backtalk._seeds.framing import requests_in
 from backtalk._seeds.transcript.parse import parse_transcripts
@@ -16,12 +17,13 @@ from testbed.examples import CACHE, CHECKOUT, STOCK, Example
 __all__ = [
     "CACHE",
     "Subject",
+    "configured_in",
+    "example",
     "exim",
     "gstreamer",
     "lightftp",
     "live555",
     "live555_of_tutorial",
-    "mosquitto",
     "notes",
     "openssl",
     "proftpd",
@@ -29,14 +31,11 @@ __all__ = [
 ]
 
 INSTRUMENTED_PROFTPD = Example("proftpd").installation / "usr/sbin/proftpd"
-INSTRUMENTED_EXIM = Example("exim").installation / "usr/sbin/exim4"
-INSTRUMENTED_MOSQUITTO = Example("mosquitto").installation / "usr/sbin/mosquitto"
 STOCK_PROFTPD = STOCK / "usr/sbin/proftpd"
 STOCK_VSFTPD = STOCK / "usr/sbin/vsftpd"
 DEMO = CHECKOUT / "native/demo"
 
-_FTP_PORT, _SMTP_PORT, _RTSP_PORT, _MQTT_PORT, _NOTES_PORT = 2121, 2525, 8554, 1883, 7070
-_TLS_PORT = 4433
+_FTP_PORT, _SMTP_PORT, _RTSP_PORT, _TLS_PORT, _NOTES_PORT = 2121, 2525, 8554, 4433, 7070
 
 
 @dataclass(frozen=True)
@@ -45,29 +44,57 @@ class Subject:
     """The working directory. The seeds are in its `seeds`."""
     protocol: str
     port: int
+    """0 where only backtalk runs it, which finds the port by itself."""
     command: tuple[str, ...]
     uid: int | None = None
     one_process_flags: tuple[str, ...] = ()
     """What makes it serve a client without forking, as AFLNet needs."""
     written: str = "root"
     """The folder that its clients change, if it has one."""
+    login: str = ""
+    spec: Path | None = None
+    has_seeds: bool = True
+    """Without them, backtalk takes the protocol's own."""
 
     @property
     def arguments(self) -> list[str]:
         """backtalk's TARGET."""
-        uid = [] if self.uid is None else ["--uid", str(self.uid)]
-        return ["-p", self.protocol, "-i", str(self.folder / "seeds"), *uid, "--", *self.command]
+        seeds = self.folder / "seeds" if self.has_seeds else None
+        options = {"-p": self.protocol, "-i": seeds, "--uid": self.uid, "--spec": self.spec}
+        options["--login"] = self.login or None
+        given = (str(word) for pair in options.items() if pair[1] is not None for word in pair)
+        return [*given, "--", *self.command]
+
+    @property
+    def target(self) -> Target:
+        return Target(
+            command=self.command,
+            directory=self.folder,
+            protocol=self.protocol,
+            uid=self.uid,
+            login=self.login,
+            specs=((self.spec.name, self.spec.read_text()),) if self.spec else (),
+        )
+
+
+def example(source: Example, folder: Path) -> Subject:
+    return configured_in(source.set_up(folder))
+
+
+def configured_in(folder: Path) -> Subject:
+    """Its backtalk.toml is removed, so that the options that a caller leaves out stay out."""
+    file = folder / "backtalk.toml"
+    options = tomllib.loads(file.read_text())
+    file.unlink()
+    command, login = tuple(shlex.split(options["command"])), options.get("login", "")
+    return Subject(folder, options["protocol"], 0, command, options.get("uid"), login=login)
 
 
 def _from_example(name: str, folder: Path, port: int, program: Path | None = None) -> Subject:
-    """Without its backtalk.toml, so that the options that a caller leaves out stay out."""
-    file = Example(name, stock=True).set_up(folder) / "backtalk.toml"
-    options = tomllib.loads(file.read_text())
-    file.unlink()
+    subject = example(Example(name, stock=True), folder)
     (folder / "server").unlink()
-    first, *rest = shlex.split(options["command"])
-    command = (str(program or first), *rest)
-    return Subject(folder, options["protocol"], port, command, options.get("uid"))
+    first, *rest = subject.command
+    return replace(subject, port=port, command=(str(program or first), *rest))
 
 
 def proftpd(folder: Path, program: Path = INSTRUMENTED_PROFTPD) -> Subject:
@@ -75,7 +102,7 @@ def proftpd(folder: Path, program: Path = INSTRUMENTED_PROFTPD) -> Subject:
     return replace(_from_example("proftpd", folder, _FTP_PORT, program), one_process_flags=("-X",))
 
 
-def exim(folder: Path, program: Path = INSTRUMENTED_EXIM) -> Subject:
+def exim(folder: Path, program: Path) -> Subject:
     """Fit for AFLNet, which takes only raw seeds, starts no script, and may talk out of turn."""
     subject = _from_example("exim", folder, _SMTP_PORT)
     for file in list((folder / "seeds").iterdir()):
@@ -86,10 +113,6 @@ def exim(folder: Path, program: Path = INSTRUMENTED_EXIM) -> Subject:
     config.write_text(f"smtp_enforce_sync = false\n{config.read_text()}")
     command = (str(program), "-C", str(config), "-bdf")
     return replace(subject, command=command, written="spool")
-
-
-def mosquitto(folder: Path, program: Path = INSTRUMENTED_MOSQUITTO) -> Subject:
-    return _from_example("mosquitto", folder, _MQTT_PORT, program)
 
 
 def vsftpd(folder: Path) -> Subject:
@@ -145,13 +168,13 @@ def live555_of_tutorial(tutorial: Path, folder: Path, program: Path) -> Subject:
 
 
 def openssl(folder: Path, program: Path) -> Subject:
-    """Any release's `openssl`. The seeds are the built-in ones, in files for AFLNet's sake."""
+    """Any release's `openssl`. Its `seeds` are for AFLNet: the built-in ones, as bytes."""
     subprocess.run(["sh", Example("openssl").source / "setup.sh"], cwd=folder, check=True)
     (folder / "seeds").mkdir()
     for number, requests in enumerate(TLS.seeds):
         (folder / f"seeds/{number}.raw").write_bytes(b"".join(requests))
     options = f"s_server -accept {_TLS_PORT} -cert cert.pem -key key.pem -www"
-    return Subject(folder, "tls", _TLS_PORT, (str(program), *options.split()))
+    return Subject(folder, "tls", _TLS_PORT, (str(program), *options.split()), has_seeds=False)
 
 
 def notes(folder: Path, program: Path) -> Subject:
