@@ -52,6 +52,15 @@ def test_m1_and_m3_stay_and_m2_is_split_into_no_more_than_a_seeds_requests():
     assert sum(wire(each[1:-2]).startswith(b"PASS ") for each in cases) < len(cases) / 3
 
 
+@pytest.mark.parametrize("protocol", ["ftp", "rtsp"])
+def test_framing_only_the_start_of_a_stream_gives_the_same_requests(protocol, monkeypatch):
+    choice = Choice(answered(PROTOCOLS[protocol].case_of(PROTOCOLS[protocol].seeds[0])), 1)
+    monkeypatch.setattr(regions, "_FIRST_FRAMED_BYTES", 1 << 30)
+    whole = mutants(choice, protocol)
+    monkeypatch.setattr(regions, "_FIRST_FRAMED_BYTES", 5)
+    assert mutants(choice, protocol) == whole
+
+
 def test_a_suffix_can_be_bounded():
     assert {each[-1] for each in mutants(Choice(SESSION, 0, end=1, stop=3))} == {SESSION.case[2]}
 

@@ -24,6 +24,7 @@ from backtalk._search.mutate.havoc import below
 _REGION_EDITS = ("replace region", "prepend region", "append region", "double region")
 MAX_DATAGRAM = 65_507
 _CONTEXT_BYTES = 8
+_FIRST_FRAMED_BYTES = 1024
 
 
 def region_of(choice: Choice) -> tuple[int, int]:
@@ -69,14 +70,22 @@ class RegionMutator:
         if type(like) is not Send:
             pieces = [b"".join(parts)]
         elif self._is_stream:
-            pieces = self._protocol.frame(bytes(parts[0]))
-            last = self._most_requests - 1
-            if len(pieces) > last:
-                pieces[last:] = [b"".join(pieces[last:])]
+            pieces = self._framed(bytes(parts[0]))
         else:
             pieces = [bytes(part[:MAX_DATAGRAM]) for part in parts]
-        mutants = tuple(like.with_message(_with_references(piece, sources)) for piece in pieces)
+        issued = _issued_values(sources)
+        mutants = tuple(like.with_message(_with_references(piece, issued)) for piece in pieces)
         return case[:start] + mutants + case[end : choice.stop]
+
+    def _framed(self, stream: bytes) -> list[bytes]:
+        """No more requests than the longest seed has. The last one takes all that is left."""
+        last, size = self._most_requests - 1, _FIRST_FRAMED_BYTES
+        # Havoc makes streams of thousands of requests, and only the first few need be cut apart.
+        # The cut at `size` may spoil the final two.
+        while len(pieces := self._protocol.frame(stream[:size])) < last + 2 and size < len(stream):
+            size *= 4
+        rest = stream[sum(map(len, pieces[:last])) :]
+        return [*pieces[:last], rest] if rest else pieces[:last]
 
     def _havoc(self, sources: list[Message], rng: Random) -> list[bytearray]:
         """One buffer for a stream, or one for each datagram. Donors are added to `sources`."""
@@ -122,17 +131,26 @@ class RegionMutator:
         return list(filter(None, buffers)) or [bytearray(1)]
 
 
-def _with_references(data: bytes, sources: Sequence[Message]) -> Message:
-    """Turn each value that the server issued back into a reference, if havoc left it whole."""
-    found: dict[int, Reference | Echo] = {}
+def _issued_values(sources: Sequence[Message]) -> list[tuple[bytes, Reference | Echo]]:
+    """Each value that the server issued, with the bytes that come before it."""
+    issued = []
     for segments in (each.segments for each in sources if len(each.segments) > 1):
         parts = None
         for index, segment in enumerate(segments):
             if isinstance(segment, Reference | Echo) and segment.default:
                 parts = parts or resolve(segments, {})
-                context = b"".join(parts[:index])[-_CONTEXT_BYTES:]
-                if (position := data.find(context + segment.default)) >= 0:
-                    found.setdefault(position + len(context), segment)
+                issued.append((b"".join(parts[:index])[-_CONTEXT_BYTES:], segment))
+    return issued
+
+
+def _with_references(data: bytes, issued: Sequence[tuple[bytes, Reference | Echo]]) -> Message:
+    """Turn each value that the server issued back into a reference, if havoc left it whole."""
+    found: dict[int, Reference | Echo] = {}
+    for context, segment in issued:
+        if (position := data.find(context + segment.default)) >= 0:
+            found.setdefault(position + len(context), segment)
+    if not found:
+        return Message.of(data)
     pieces: list[bytes | Reference | Echo] = []
     done = 0
     for position, reference in sorted(found.items()):
