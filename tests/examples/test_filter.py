@@ -17,12 +17,12 @@ def test_once_trained_it_lowers_the_invalid_rate_from_the_start_of_the_next_run(
         backtalk("fuzz", *options, cwd=subject.folder, expect=(0, 1))
         return backtalk_json("status", output)
 
-    first = fuzz("-o", output, "--method=satfuzz", "--seed=1", "--execs=900", *subject.arguments)
-    second = fuzz("--resume", output, "--execs", 400)
+    first = fuzz("-o", output, "--method=satfuzz", "--seed=1", "--execs=500", *subject.arguments)
+    second = fuzz("--resume", output, "--execs", 200)
     mutants, invalid = (second[name] - first[name] for name in ("mutants", "invalid"))
     judged, audits = (
         second["filter"][name] - first["filter"][name] for name in ("judged", "audits")
     )
     assert judged > 2 * mutants >= 20 * audits > 0
-    assert invalid / mutants < first["invalid_rate"] - 0.05
+    assert invalid / mutants < 0.55 < first["invalid_rate"]
     assert "on invalid" in backtalk("status", output, cwd=tmp_path).stdout

@@ -21,7 +21,7 @@ _ROUND_PER_SNAPSHOT = 24
 _SMOOTHING, _OUTLIER = 0.05, 4
 
 # A filter that lets next to nothing through must not hold the campaign at one choice.
-_MAX_DROPPED_PER_EXEC = 32
+_MAX_DROPPED_PER_EXEC = 8
 # Each case leaves the processor's caches cold, and a mutant then takes four times as long to make.
 # But none in a batch can use what is learned from the others.
 _FIRST_BATCH, _LARGEST_BATCH = 16, 64

@@ -21,6 +21,8 @@ _OF_EACH_CLASS_FOR_A_STATE = 128
 class ChangesModel:
     """One QRNN for all states, and later one for each of the first states."""
 
+    passes_per_audit = 9
+
     def __init__(self, hidden_size: int) -> None:
         self._hidden_size = hidden_size
         self._shared = Learner()
@@ -36,10 +38,12 @@ class ChangesModel:
             self._shared.begin(qrnn.initial_weights(self._hidden_size, generator))
         return self._learner_for(choice.state).train_if_due(rng)
 
-    def margins(self, choice: Choice, mutants: Sequence[Case]) -> list[float]:
+    def passes(self, choice: Choice, mutants: Sequence[Case]) -> list[int]:
         learner = self._learner_for(choice.state)
         patterns = [each.pattern for each in represented(choice, mutants)]
-        return [score - learner.threshold for score in qrnn.scores(learner.weights, patterns)]
+        scores = qrnn.scores(learner.weights, patterns)
+        passed = [index for index, score in enumerate(scores) if score >= learner.threshold]
+        return passed or [scores.index(max(scores))]
 
     def _learner_for(self, state: State) -> Learner:
         own, shared = self._by_state.get(state), self._shared

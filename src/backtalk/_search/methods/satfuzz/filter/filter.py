@@ -11,18 +11,19 @@ from backtalk._model.outcome import Outcome, Verdict
 from backtalk._model.roles import Choice, Persistent
 
 _BATCH, _BATCH_UNTIL_TRAINED = 128, 8
-_PASSES_PER_AUDIT = 9
 
 
 class Model(Persistent, typing.Protocol):
+    passes_per_audit: int
+
     @property
     def is_trained(self) -> bool: ...
 
     def train_if_due(self, choice: Choice, rng: Random) -> int:
         """Returns the number of training steps since the last call."""
 
-    def margins(self, choice: Choice, mutants: Sequence[Case]) -> list[float]:
-        """Higher for a mutant that is more likely valid, and below 0 for one to drop."""
+    def passes(self, choice: Choice, mutants: Sequence[Case]) -> list[int]:
+        """The indexes of those to send: at least one, so that no state is left without labels."""
 
     def learn(
         self, choice: Choice, mutant: Case, outcome: Outcome, *, valid: bool, weight: int
@@ -54,10 +55,7 @@ class LearnedFilter:
         if not (self._model.is_trained and mutants):
             return range(len(mutants))
 
-        margins = self._model.margins(choice, mutants)
-        passed = [index for index, margin in enumerate(margins) if margin >= 0]
-        # So that no round starves, and no state is left without labels.
-        passed = passed or [margins.index(max(margins))]
+        passed = self._model.passes(choice, mutants)
         rejects = sorted(set(range(len(mutants))).difference(passed))
         audits = self._audits(rejects, rng)
         self._counts.update(judged=len(mutants), dropped=len(rejects) - len(audits))
@@ -72,10 +70,10 @@ class LearnedFilter:
         Only passes that have run pay for them, so the limit holds wherever a round is cut short.
         """
         self._rejects_since_audit += len(rejects)
-        count = min(len(rejects), self._passes_since_audit // _PASSES_PER_AUDIT)
+        count = min(len(rejects), self._passes_since_audit // self._model.passes_per_audit)
         if not count:
             return {}
-        self._passes_since_audit %= _PASSES_PER_AUDIT
+        self._passes_since_audit %= self._model.passes_per_audit
         weight, self._rejects_since_audit = divmod(self._rejects_since_audit, count)
         return dict.fromkeys(rng.sample(rejects, count), weight)
 
