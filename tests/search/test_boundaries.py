@@ -173,12 +173,22 @@ def test_the_case_with_more_new_edges_goes_first():
     assert list(dict.fromkeys(id for id, _ in cases)) == [0, 2, 1]
 
 
-def test_a_boundary_of_a_users_seed_goes_before_a_mutant_with_more_new_edges():
-    mutant, near = (seed(n, PLAY.replace(b"PLAY", b"P%d" % n)) for n in (1, 2))
-    mutant.new_edges, near.new_edges = range(2, 10), [1]
-    scheduler = scheduler_with(first := seed(0, PLAY), mutant)
-    scheduler.add(near, Choice(first, 0, planned=(near.case,)))
-    assert list(dict.fromkeys(id for id, _ in planned(scheduler))) == [0, 2, 1]
+@pytest.mark.parametrize(
+    ("name", "reply", "is_near_seed", "order"),
+    [
+        (b"NEW", "200", False, [0, 1, 3, 2]),
+        (b"NEW", "400", False, [0, 1, 2, 3]),
+        (b"OLD", "200", False, [0, 1, 2, 3]),
+        (b"OLD", "200", True, [0, 1, 3, 2]),
+    ],
+)
+def test_a_new_kind_that_is_not_refused_goes_early(name, reply, is_near_seed, order):
+    old = [seed(n, b"OLD a\r\nH%d: b\r\n\r\n" % n) for n in (1, 2)]
+    old[0].new_edges, old[1].new_edges = range(40), range(4)
+    scheduler = scheduler_with(first := seed(0, PLAY), *old)
+    new = seed(3, name + b" a\r\nH3: b\r\n\r\n", reply=reply)
+    scheduler.add(new, Choice(first, 0, planned=(new.case,) * is_near_seed))
+    assert list(dict.fromkeys(id for id, _ in planned(scheduler))) == order
 
 
 def test_a_resumed_campaign_goes_on_with_the_places_that_waited():

@@ -20,9 +20,9 @@ _LATER_STEPS = 3
 # About what a round's snapshot costs, in cases.
 _SNAPSHOT_CASES = 8
 _OTHER_CASES_FOR_EACH, _DEAREST_PRICE = 1, 24
-_BARREN_CASES_FOR_A_RANK = 64
+_BARREN_CASES_FOR_A_RANK = 128
 _MOST_EARNED = 1024
-_RANK_IN_A_USERS_SEED, _EDGES_AT_RANK_1 = 0.25, 2
+_RANK_OF_A_NEW_KIND, _RANK_IN_A_USERS_SEED, _EDGES_AT_RANK_1 = 0.125, 0.25, 2
 _MOST_EDITED_STEPS, _MOST_GROWTH = 2, 128
 _MOST_REMEMBERED = 200_000
 
@@ -93,12 +93,14 @@ class BoundaryRounds:
         if type(seed.case[index]) is not Send:
             return
         rank, kind = _EDGES_AT_RANK_1 / max(1, len(seed.new_edges)), _kind_of(seed, index)
+        accepted = list(map(self._protocol.accepts, seed.replies[index + 1]))
         if seed.initial:
-            rank = 0 if self._is_first_try(kind) else _RANK_IN_A_USERS_SEED
-        elif is_near_seed:
-            # It has few new edges if a garbled request was there first, but is the better start.
-            rank = min(rank, _RANK_IN_A_USERS_SEED / 2)
-        elif not any(map(self._protocol.accepts, seed.replies[index + 1])):
+            are_new = [self._is_first_try((kind, is_near)) for is_near in (False, True)]
+            rank = 0 if any(are_new) else _RANK_IN_A_USERS_SEED
+        elif all(accepted) and self._is_first_try((kind, is_near_seed)):
+            # One that is near a seed counts apart, as a garbled one may have taken its new edges.
+            rank = min(rank, _RANK_OF_A_NEW_KIND)
+        elif not any(accepted):
             # A refusal's new edges are mostly those of one more way to be malformed.
             self._refused[kind] += 1
             rank *= self._refused[kind]
