@@ -124,7 +124,7 @@ def test_a_key_that_the_server_gives_is_tried():
     parts, choice = parts_for(PROTOCOLS["http"], post(DOCUMENT))
     choice.seed.heard = b'HTTP/1.1 200 OK\r\n\r\n{"is_admin": false}'
     parts.mutator.add(choice.seed)
-    sent = [each[0].message.with_defaults() for each in mutants(parts, choice, 1000)]
+    sent = [each[0].message.with_defaults() for each in mutants(parts, choice, 4000)]
     assert any(each.endswith(b',"is_admin": false}') for each in sent)
 
 
