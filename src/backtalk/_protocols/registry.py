@@ -4,7 +4,6 @@ import json
 import pkgutil
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
@@ -41,9 +40,9 @@ def _module(name: str) -> ModuleType:
     return import_module(f"{builtin.__name__}.{name}")
 
 
-@cache
 def builtin_protocol(name: str) -> Protocol:
     # In `raw`, a recording gives the boundaries, and the shapes of replies give the states.
+    # It remembers those, so each caller gets its own.
     return Custom(RAW, Rules()) if name == RAW else _module(name).PROTOCOL
 
 
