@@ -7,7 +7,6 @@ from collections import Counter
 from dataclasses import replace
 from math import inf
 from random import Random
-from statistics import mean
 from xml.etree import ElementTree
 
 import pytest
@@ -22,6 +21,7 @@ from backtalk._model.settings.target import Limits
 from backtalk._search.methods.build import build_parts
 from backtalk._search.methods.satfuzz.sequences import sequence_table_xml
 from backtalk._store.reader import CampaignReader
+from backtalk._triage.shrinking import size_of
 from backtalk._workers.process import run_job
 from testbed import histories
 from tests.support import BACKTALK, PROTOCOLS, backtalk, backtalk_json, wait_until, write_seeds
@@ -144,8 +144,11 @@ def test_state_and_counters_survive_sigkill_and_a_change_of_method(target, tmp_p
 
 
 def test_trimming_shortens_what_a_campaign_keeps(target):
-    def mean_steps(trim):
+    def sizes(trim):
         events = histories.campaign(target, Search(trim=trim), 1, Limits(execs=600))
-        return mean(len(e.case) for e in events if isinstance(e, Entry) and e.parent is not None)
+        return [size_of(each.case) for each in events if isinstance(each, Entry)]
 
-    assert mean_steps(trim=True) < mean_steps(trim=False)
+    # The two campaigns are the same up to the first case that is trimmed.
+    pairs = zip(sizes(trim=True), sizes(trim=False), strict=False)
+    trimmed, whole = next((one, other) for one, other in pairs if one != other)
+    assert trimmed < whole
