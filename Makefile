@@ -47,6 +47,7 @@ $(BIN)/pip:
 	$(BIN)/pip install -q -e .
 	@touch $@
 
+# Most modules of these packages are never imported, so each is compiled only when it is.
 .venv/installed-dev: $(NATIVE) | $(BIN)/pip
-	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/pip install -q --no-compile -e '.[dev]'
 	@touch .venv/installed $@

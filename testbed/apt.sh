@@ -22,7 +22,9 @@ install_packages() {
   [ "$(id -u)" = 0 ] || as_root=(sudo)
   mkdir -p "$cache"
   "${as_root[@]}" apt-get update -qq
+  # CI's machine is thrown away, so dpkg need not wait for the disk after each file.
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
+    ${CI:+-o Dpkg::Options::=--force-unsafe-io} \
     -o DPkg::Lock::Timeout=600 --no-install-recommends $missing >"$cache/install.log"
 }
 
