@@ -62,3 +62,18 @@ def test_the_cost_is_bounded():
     assert len(boxes_sent(without_end)) < 160
     assert boxes_sent(lambda word: []) == [b"Box3"]
     assert not boxes_sent(in_buckets, initial=False)
+
+
+@pytest.mark.parametrize("order", [("OPEN", "DROP"), ("DROP", "OPEN")])
+@pytest.mark.parametrize(("seen_by_drop", "is_shared"), [(KEYS[:5], True), (KEYS[3:5], False)])
+def test_a_key_that_one_request_shows_is_tried_in_another(order, seen_by_drop, is_shared):
+    mutator, rng, sent = TableMutator(Idle(), PROTOCOLS["lines"]), Random(1), set()
+    for name in order * 2:
+        seed = Seed(1, case(f"{name} Box3"), (), False, initial=True)
+        seed.labels = ["", name]
+        choice, keys = Choice(seed, 0), KEYS if name == "OPEN" else seen_by_drop
+        for probe in filter(None, (mutator.mutate(choice, rng) for _ in range(200))):
+            sent.add(request := probe[0].message.with_defaults())
+            compared = [(Operands.BYTES, request.split()[1], key) for key in keys]
+            mutator.study(choice, probe, compared, rng)
+    assert (b"DROP Box20\r\n" in sent) == is_shared

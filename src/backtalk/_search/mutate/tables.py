@@ -4,7 +4,7 @@ A hash table or a search tree compares a word with only a few of its keys, so on
 little. Many random words in the same place show nearly all keys, and each is then tried there.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from random import Random
 from string import ascii_lowercase
@@ -21,6 +21,7 @@ from backtalk._search.mutate.material import request_at
 _PATIENCE, _PATIENCE_WITH_A_LIST = 16, 4
 _MOST_KEYS, _MOST_WORDS = 64, 64
 _RANDOM_LETTERS = 6
+_KEYS_OF_ONE_TABLE = 3
 _SHARE = 0.5
 
 
@@ -43,9 +44,18 @@ class _Table:
             return
         keys = {key for key in compared_with if key and key.lower() != word}
         self.answers.add(frozenset(keys))
+        self.misses = 0 if self._add(keys) else self.misses + 1
+
+    def share_with(self, other: "_Table") -> None:
+        """Two lookups with some keys in common are in one table, and either may miss a bucket."""
+        if len(self.keys.keys() & other.keys.keys()) >= _KEYS_OF_ONE_TABLE:
+            self._add(other.keys.keys())
+            other._add(self.keys.keys())
+
+    def _add(self, keys: Set[bytes]) -> bool:
         new = sorted(keys - self.keys.keys())[: _MOST_KEYS - len(self.keys)]
         self.keys |= dict.fromkeys(new, False)
-        self.misses = 0 if new else self.misses + 1
+        return bool(new)
 
 
 class TableMutator:
@@ -133,7 +143,11 @@ class TableMutator:
                 met.setdefault(second.lower(), set()).add(first)
         if edit := self._under_way.pop(probe):
             number, word = edit
-            self._tables[_place_of(choice)][number].note(word, met.get(word.lower(), set()))
+            table = self._tables[_place_of(choice)][number]
+            table.note(word, met.get(word.lower(), set()))
+            for tables in () if table.misses else self._tables.values():
+                for other in tables.values():
+                    table.share_with(other)
             return
         words = [text[start:end] for _, start, end, text in self._words(probe[choice.start])]
         self._tables[_place_of(choice)] = {
