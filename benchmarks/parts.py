@@ -129,17 +129,17 @@ _STOCK = (
 )
 _SCALING = (
     Table(
-        "Large heaps, in 6 seconds after the seeds.",
+        "Large heaps, in 18 seconds after the seeds.",
         [
-            _after_seeds(f"heap-{size}", f"--executor {executor}", 6)
+            _after_seeds(f"heap-{size}", f"--executor {executor}", 18)
             for size in HEAPS_MB
             for executor in ("auto", "snapshot", "reconnect")
         ],
         (with_lead(c.LATER_RATE),),
     ),
     Table(
-        "Two workers against one, each alone on the machine, in 10 seconds after the seeds.",
-        [_after_seeds("proftpd", f"-j {jobs}", 10, cores=2) for jobs in (2, 1)],
+        "Two workers against one, each alone on the machine, in 30 seconds after the seeds.",
+        [_after_seeds("proftpd", f"-j {jobs}", 30, cores=2) for jobs in (2, 1)],
         (with_lead(c.FUZZING_RATE), c.EDGES),
     ),
 )
