@@ -29,6 +29,8 @@ APART static void check_state(int state) { assert(state == 1); }
 APART static void decide(void) { if (*(char *)xmalloc(8)) puts("yes"); }
 APART static void lose_block(void) { item = xmalloc(40); item = NULL; }
 APART static void lose_at_start(void) { item = malloc(24); item = NULL; }
+APART static int notify(void *handler) { return zero = ((int (*)(void))handler)(); }
+APART static int on_event(void *handler) { return zero = notify(handler); }
 APART static int parse_list(int depth);
 APART static int parse_value(int depth) { return zero ? 0 : parse_list(depth + 1) + 1; }
 APART static int parse_list(int depth) { return parse_value(depth) + 1; }
@@ -50,6 +52,9 @@ static void answer(const char *request, const char *argument, FILE *reply)
     if (IS("check")) check_state(zero);
     if (IS("decide")) decide();
     if (IS("lose")) lose_block();
+    if (IS("call-null")) on_event(nothing);
+    if (IS("call-data")) item = table, on_event(item);
+    if (IS("call-heap")) on_event(xmalloc(8));
     if (IS("nest")) parse_list(0);
     if (IS("nest-value")) parse_value(0);
     if (IS("child") && !fork()) on_size();

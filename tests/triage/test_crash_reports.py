@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from backtalk._model.events import Finding
 from backtalk._model.outcome import Location
 from backtalk._triage.crash_reports import read_report, with_names
-from backtalk._triage.grouping import fingerprint_of, is_ignored, is_same_bug
+from backtalk._triage.grouping import fingerprint_of, is_ignored, is_same_bug, is_same_in_any_build
 from backtalk._triage.titles import name_crash
 from tests.support.sample_campaign import FINDING
 
@@ -105,3 +105,9 @@ def test_a_variable_is_the_same_origin_as_in_a_campaign_of_format_3():
     new = replace(FINDING, origin="variable 'name' declared in set_name (a.c:3)")
     assert is_same_bug(old, new)
     assert fingerprint_of(old, set()) == fingerprint_of(new, set())
+
+
+def test_a_crash_that_was_stored_without_a_stack_is_known_again_with_one():
+    now = fault("SIGSEGV", *GET)
+    assert is_same_in_any_build(now, replace(now, title="SIGSEGV", stack=()))
+    assert not is_same_in_any_build(now, replace(now, title="SIGFPE", stack=()))

@@ -56,7 +56,7 @@ static void on_fatal_signal(int number, siginfo_t *info, void *context)
     int first = __atomic_compare_exchange_n(&crash->signal, &unclaimed, number, 0,
                                             __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
     if (first)
-        record_stack(crash);
+        record_stack(crash, info, context);
     flush_counters();
     errno = saved_errno;
 

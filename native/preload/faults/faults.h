@@ -8,8 +8,8 @@
 /* Call at the start, because there may be no /proc after a chroot. */
 void note_program_path(void);
 
-/* Call in a signal's handler. */
-void record_stack(struct crash *record);
+/* Call in a signal's handler, with that handler's arguments. */
+void record_stack(struct crash *record, const siginfo_t *info, void *context);
 
 /* Returns 1 if this signal was for a sample of a hanging task's stack, and so is no fault. */
 int take_sample(struct crash *record, const siginfo_t *info, void *context);

@@ -113,9 +113,38 @@ static uintptr_t *walk_stack(struct crash *record)
     return walk.return_slot;
 }
 
-void record_stack(struct crash *record)
+#if defined(__x86_64__)
+#define PROGRAM_COUNTER gregs[REG_RIP]
+
+static void undo_call(mcontext_t *registers)
 {
-    walk_stack(record);
+    registers->PROGRAM_COUNTER = *(greg_t *)registers->gregs[REG_RSP] - 1;
+    registers->gregs[REG_RSP] += sizeof(greg_t);
+}
+#else
+#define PROGRAM_COUNTER pc
+
+static void undo_call(mcontext_t *registers)
+{
+    registers->PROGRAM_COUNTER = registers->regs[30] - 4;
+}
+#endif
+
+void record_stack(struct crash *record, const siginfo_t *info, void *context)
+{
+    mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext, at_fault = *registers;
+    /* A call through a bad pointer has landed where there is no code, and so no way to unwind. */
+    if (info->si_signo == SIGSEGV && info->si_code > 0 &&
+        info->si_addr == (void *)registers->PROGRAM_COUNTER) {
+        record->frame_count = 0;
+        undo_call(registers);
+        struct walk caller = {.record = record, .address = (uintptr_t)registers->PROGRAM_COUNTER};
+        if (dl_iterate_phdr(record_if_inside, &caller))
+            walk_stack(record);
+    } else {
+        walk_stack(record);
+    }
+    *registers = at_fault;
 }
 
 static void record_exit(int status, void *record)

@@ -89,8 +89,8 @@ def is_same_in_any_build(fault: Finding, finding: Finding) -> bool:
     if fault.kind == finding.kind == Kind.HANG:
         return not (fault.stack and finding.stack)
     if not (fault.stack and finding.stack):
-        # Outside gdb, all that a static server shows of a crash is its symptom.
-        return fault.title == symptom_of(finding) or _differ_only_in_request(fault, finding)
+        # A crash may show only its symptom, as in a static server outside gdb.
+        return symptom_of(fault) == symptom_of(finding) or _differ_only_in_request(fault, finding)
     return fault.title == f"{symptom_of(finding)} in {past_fatal_wrappers(finding.stack)[0].name}"
 
 

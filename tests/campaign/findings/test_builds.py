@@ -75,6 +75,19 @@ def test_asan_findings_are_grouped_by_their_memory_and_leaks_are_found(tmp_path,
     assert (leak.kind, leak.title) == ("leak", "memory-leak in lose_block")
 
 
+def _findings_without_gdb(server, requests):
+    LocalServer.trace = lambda *_: ()
+    return _findings(server, requests)
+
+
+@pytest.mark.parametrize("flag", ["-O0", "-O2", "-fsanitize=address"])
+def test_a_call_through_a_bad_pointer_is_one_finding_wherever_it_lands(tmp_path, flag):
+    requests = ["call-data", "call-null", "call-heap"]
+    (finding,) = in_worker(built(tmp_path, "gcc", flag), _findings_without_gdb, requests)
+    assert finding.title == "SIGSEGV in notify"
+    assert [each.function for each in finding.stack[:3]] == ["notify", "on_event", "answer"]
+
+
 def _instrumentation(server):
     return LocalServer(server).instrumentation()
 
