@@ -78,7 +78,10 @@ def guesses(
         if first == second:
             continue
         if kind == Operands.BYTES:
-            found.update(finder.for_bytes(first, second), finder.for_bytes(second, first))
+            if finder.may_hold(first):
+                found.update(finder.for_bytes(first, second))
+            if finder.may_hold(second):
+                found.update(finder.for_bytes(second, first))
         elif kind == Operands.SEARCH:
             found.update(finder.for_search(first, second))
         else:
@@ -105,6 +108,11 @@ class _Finder:
         self._folded = request.lower()  # servers change the case before they compare
         self._start, self._end = color or (0, len(request))
         self._color = self._folded[self._start : self._end] if color else None
+
+    def may_hold(self, seen: bytes) -> bool:
+        """A quick test, as few of a server's many comparisons are of the request."""
+        seen = seen.lower()
+        return seen in self._folded or bool(self._color and seen.startswith(self._color))
 
     def _places(self, seen: bytes) -> Iterator[Span]:
         """Where those bytes are in the request. With colorization, only where they overlap it."""
