@@ -123,6 +123,13 @@ static __attribute__((noinline)) void churn(void)
         count_up();
 }
 
+static void tick_until_input(int fd, int ms)
+{
+    do
+        sink++;
+    while (!poll(&(struct pollfd){fd, POLLIN, 0}, 1, ms));
+}
+
 /* Those that eat memory and tasks stop by themselves, far short of harming the machine. */
 static int handle_ill_request(struct session *session, const char *verb, int amount)
 {
@@ -137,6 +144,7 @@ static int handle_ill_request(struct session *session, const char *verb, int amo
     else if (!strcmp(verb, "LATER")) poll(&(struct pollfd){session->fd, 0, 0}, 1, amount), abort();
     else if (!strcmp(verb, "BABBLE")) for (;;) say(session, 150, 1000000000);
     else if (!strcmp(verb, "SILENT")) return 1;
+    else if (!strcmp(verb, "TICK")) return tick_until_input(session->fd, amount), 1;
     else if (!strcmp(verb, "SLEEP")) sleep(600);
     else if (!strcmp(verb, "EXIT")) exit(amount);
     else if (!strcmp(verb, "LEAVE")) exit(0);

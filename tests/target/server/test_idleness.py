@@ -84,6 +84,13 @@ def test_a_fault_after_a_timer_that_no_seed_has_started_is_waited_for(shapes, tm
     assert [each.verdict for each in outcomes] == [Verdict.OK, Verdict.CRASH, Verdict.CRASH]
 
 
+def test_a_silence_that_is_waited_out_in_vain_adds_no_coverage(shapes, tmp_path):
+    """Only the first is waited out, and only in that wait does the timer fire."""
+    cases = [case("TICK 400")] * 3
+    waited, *others = run_cases(target_for(shapes, tmp_path, "ill"), "fork", cases)
+    assert waited.features in [each.features for each in others]
+
+
 def pending_timer_after(server, request):
     server.start(Start())
     player = LocalPlayer(server)

@@ -69,6 +69,8 @@ class Silence:
             list(server.baseline.pauses_ms().values()) if reply_timeout.is_learning else []
         )
         self._is_extended = False
+        self._counts_before: bytes | None = None
+        """Set for a wait that other runs of the case will not make."""
 
     def is_final(self, now_s: float) -> bool:
         waited_s = now_s - self._began_s
@@ -76,6 +78,9 @@ class Silence:
             return False
         if self._is_extended:
             self._reply_timeout.silences.note_wait(self._request, waited_s, was_answered=False)
+            # What the server's timers ran meanwhile would pass for new and unstable coverage.
+            if self._counts_before is not None:
+                self._server.memory.set_counts(self._counts_before)
         elif (longer_s := self._longer_wait_s()) > waited_s:
             self._wait_s, self._is_extended = longer_s, True
             return False
@@ -98,6 +103,8 @@ class Silence:
         learned_s = silences.deadline_s(self._request, at_any_cost=is_trial)
         if not (is_long or is_trial) or (timer_s := server.pending_timer_s()) is None:
             return learned_s
+        if not (is_trial or learned_s):
+            self._counts_before = server.memory.counts()
         return max(learned_s, timer_s + LONG_WAIT_S if is_long else SHORTEST_WAIT_S)
 
 

@@ -270,9 +270,7 @@ class SharedMemory:
         """Start a case's map from these raw counts."""
         if self.on_reset:
             self.on_reset()
-        self._map[: len(counts)] = counts
-        if (rest := self.used_bytes() - len(counts)) > 0:
-            ctypes.memset(self.address + len(counts), 0, rest)
+        self.set_counts(counts)
         self._crash.signal = 0
         if self.control.logs_comparisons:
             self.forget_comparisons()
@@ -282,6 +280,11 @@ class SharedMemory:
 
     def counts(self) -> bytes:
         return ctypes.string_at(self.address, self.used_bytes())
+
+    def set_counts(self, counts: bytes) -> None:
+        self._map[: len(counts)] = counts
+        if (rest := self.used_bytes() - len(counts)) > 0:
+            ctypes.memset(self.address + len(counts), 0, rest)
 
     def add_counts(self, more: bytes) -> None:
         map_library().add_counts(self.address, more, len(more))
