@@ -41,6 +41,7 @@ def serve_with_asyncio():
         session = Session()
         writer.write(b"220 ready\r\n")
         async for line in reader:
+            await asyncio.create_task(asyncio.sleep(0))  # which needs the running loop
             writer.write(session.answer(line))
         writer.close()
 

@@ -4,9 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <link.h>
 #include <netinet/in.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -133,53 +131,6 @@ HOOK void srandom(unsigned seed)
 HOOK void srand48(long seed)
 {
     NEXT(srand48)((long)fixed_seed((unsigned long)seed));
-}
-
-/* Hides process ids from the libraries that stir them into their random generators.
- *
- * They also start afresh when the id changes, which our forks must not make them do. The server
- * itself gets the real id, as it signals and waits by it. */
-
-static const char *const GENERATORS[] = {"/libcrypto.so", "/libgcrypt.so"};
-#define GENERATOR_COUNT (sizeof GENERATORS / sizeof *GENERATORS)
-
-static struct {
-    uintptr_t start, size;
-} code[GENERATOR_COUNT];
-static pid_t fake_pid = 2;
-
-HOOK pid_t getpid(void)
-{
-    for (size_t i = 0; i < GENERATOR_COUNT; i++)
-        if ((uintptr_t)__builtin_return_address(0) - code[i].start < code[i].size)
-            return fake_pid;
-    return NEXT(getpid)();
-}
-
-static int note_code(struct dl_phdr_info *module, size_t size, void *unused)
-{
-    (void)size, (void)unused;
-    for (size_t i = 0; i < GENERATOR_COUNT; i++)
-        for (int j = 0; strstr(module->dlpi_name, GENERATORS[i]) && j < module->dlpi_phnum; j++)
-            if (module->dlpi_phdr[j].p_type == PT_LOAD && module->dlpi_phdr[j].p_flags & PF_X) {
-                code[i].start = module->dlpi_addr + module->dlpi_phdr[j].p_vaddr;
-                code[i].size = module->dlpi_phdr[j].p_memsz;
-            }
-    return 0;
-}
-
-/* The server's own forks run this, and ours do not. */
-static void change_fake_pid(void)
-{
-    fake_pid++;
-}
-
-__attribute__((constructor)) static void find_generators(void)
-{
-    if (fixed_randomness()) {
-        dl_iterate_phdr(note_code, NULL);
-        pthread_atfork(NULL, NULL, change_fake_pid);
-    }
 }
 
 /* glibc draws the names of temporary files from a source that cannot be hooked. */
