@@ -181,12 +181,16 @@ static int listener_count(void)
     return value;
 }
 
+static pid_t first_id;
+
 static int handle(int fd, char *line)
 {
     char verb[32] = "", a[512] = "", b[512] = "";
     struct itimerval timer;
     if (has("lf") && strchr(line, '\r'))
         return say(fd, "500 what?"), 1;
+    if (has("wary") && getpid() != first_id)
+        return has("mute") ? 1 : (abort(), 0);
     sscanf(line, "%31s %511s %511s", verb, a, b);
     if (!strcmp(verb, "COUNT")) say(fd, "%d counted", 200 + ++*count % 100);
     else if (!strcmp(verb, "LOOP")) {
@@ -322,6 +326,7 @@ int main(int argc, char **argv)
     pthread_t thread;
     sigset_t all;
     traits = argv + (argc > 0);
+    first_id = getpid();
     if (has("flaky") && getpid() % 16 == 15)
         return 5;
     if (has("rooted"))

@@ -90,6 +90,13 @@ def test_a_chosen_executor_is_kept_with_a_warning_or_refused(program, tmp_path):
         in_worker(target_for(program, tmp_path, "helper", executor=ExecutorKind.FORK), choose, ())
 
 
+@pytest.mark.parametrize("traits", ["wary", "wary mute"])
+def test_a_chosen_executor_that_breaks_the_server_is_refused(program, tmp_path, traits):
+    target = target_for(program, tmp_path, *traits.split(), executor=ExecutorKind.FORK)
+    with pytest.raises(SetupError, match=r"cannot be used, because request 1 \(COUNT\)"):
+        in_worker(target, choose, case("COUNT"))
+
+
 @pytest.mark.both_users
 def test_a_static_server_is_restarted_and_its_crashes_are_seen(tmp_path):
     program = compile_program(tmp_path / "static", "-static", PROGRAMS / "server.c")

@@ -32,7 +32,7 @@ _HEAD_START_CASES = 300
 
 
 class AutoExecutor:
-    """If --executor names one, that one is kept, and a disagreement is only a warning."""
+    """If --executor names one, that one is kept, unless it breaks the server."""
 
     def __init__(
         self,
@@ -239,7 +239,9 @@ class AutoExecutor:
 
     def _check_chosen(self) -> None:
         try:
-            objection = self._objection(self._candidates[0])
+            objection = self._objection(chosen := self._candidates[0])
+            if objection and self._agreement.is_broken_by(chosen):
+                raise self._unusable(objection)
         except CannotFork as reason:
             raise self._unusable(reason) from None
         if objection:
@@ -251,7 +253,7 @@ class AutoExecutor:
             with suppress(CannotFork):
                 self._check_fast_path()
 
-    def _unusable(self, reason: CannotFork) -> SetupError:
+    def _unusable(self, reason: CannotFork | str) -> SetupError:
         return SetupError(
             f"The {self.name} executor cannot be used, because {reason}.",
             "Leave --executor out, and the fastest one that works is taken.",

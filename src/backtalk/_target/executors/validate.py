@@ -85,6 +85,18 @@ class Agreement:
         example = self._step_with(executor, *min(lasting))
         return f"its coverage differs by {counted(len(edges), 'edge')}: {example}"
 
+    def is_broken_by(self, executor: Executor) -> bool:
+        """Whether the server answers no request on it, or fails in a fork where it never has."""
+        was_answered = is_answered = False
+        for expected in self._expected:
+            outcome = executor.run(expected.case)
+            is_new = behaviour(outcome) not in expected.behaviours
+            if executor.forks_server and is_new and outcome.verdict is not Verdict.OK:
+                return True
+            was_answered |= any(each.states for each in expected.first.exchanges[1:])
+            is_answered |= any(each.states for each in outcome.exchanges[1:])
+        return was_answered and not is_answered
+
     def _step_with(self, executor: Executor, run: int, edge: int) -> str:
         """Which request an edge belongs to, from shorter cases on the executor that has it."""
         expected, prefix = self._runs[run]
