@@ -29,11 +29,12 @@ APART static void check_state(int state) { assert(state == 1); }
 APART static void decide(void) { if (*(char *)xmalloc(8)) puts("yes"); }
 APART static void lose_block(void) { item = xmalloc(40); item = NULL; }
 APART static void lose_at_start(void) { item = malloc(24); item = NULL; }
-APART static int notify(void *handler) { return zero = ((int (*)(void))handler)(); }
-APART static int on_event(void *handler) { return zero = notify(handler); }
 APART static int parse_list(int depth);
 APART static int parse_value(int depth) { return zero ? 0 : parse_list(depth + 1) + 1; }
 APART static int parse_list(int depth) { return parse_value(depth) + 1; }
+APART static int notify(void *handler) { return zero = ((int (*)(void))handler)(); }
+APART static int on_event(void *handler) { return zero = notify(handler); }
+APART static void skip(const char *text) { while (!zero) eight = measure(text); }
 
 static void answer(const char *request, const char *argument, FILE *reply)
 {
@@ -58,6 +59,8 @@ static void answer(const char *request, const char *argument, FILE *reply)
     if (IS("nest")) parse_list(0);
     if (IS("nest-value")) parse_value(0);
     if (IS("child") && !fork()) on_size();
+    if (IS("skip") || IS("skip-all")) skip(request);
+    if (IS("search")) skip(argument);
     while (IS("spin") && !zero) continue;
 }
 

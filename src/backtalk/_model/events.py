@@ -72,7 +72,8 @@ class Finding:
     stack: tuple[Location, ...] = ()
     """From the innermost frame of the server's own code, outwards."""
     origin: str = ""
-    """Where a sanitizer says that the memory was freed, allocated or declared."""
+    """Where a sanitizer says that the memory was freed, allocated or declared. For a hang in a
+    stripped program, where its loop is called from."""
     fingerprint: str = ""
     """Unique in a campaign, and alike for the same bug in others. No path or line goes into it."""
     output: bytes = b""

@@ -92,12 +92,22 @@ def looping_frames(samples: Sequence[Stack]) -> Stack:
     return if_named(stack)
 
 
+def call_of_loop(samples: Sequence[Stack]) -> Location | None:
+    """The call that never returns, which needs no names. The last sample ends in its callee."""
+    stacks = [own for own in map(own_frames, samples) if own]
+    if not stacks or _is_interpreted(stacks[-1]) or not (callers := stacks[-1][1:]):
+        return None
+    return callers[0] if all(each[-len(callers) :] == callers for each in stacks) else None
+
+
 def if_named(stack: Stack) -> Stack:
     """The stack, unless its top frame has no name or is an interpreter's. Those name no bug."""
-    if not stack or not stack[0].function or _INTERPRETER_MODULE.match(stack[0].module):
-        return ()
-    loops = (each for each in stack if _INTERPRETER_LOOP.match(each.function))
-    return () if any(each.module == stack[0].module for each in loops) else stack
+    return stack if stack and stack[0].function and not _is_interpreted(stack) else ()
+
+
+def _is_interpreted(stack: Stack) -> bool:
+    loops = (each.module for each in stack if _INTERPRETER_LOOP.match(each.function))
+    return bool(_INTERPRETER_MODULE.match(stack[0].module)) or stack[0].module in loops
 
 
 def past_allocators(stack: Stack) -> Stack:

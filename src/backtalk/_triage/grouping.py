@@ -38,7 +38,8 @@ def symptom_of(fault: Finding) -> str:
 
 def is_same_bug(one: Finding, other: Finding) -> bool:
     if not (one.stack and other.stack):
-        return one.title == other.title or _differ_only_in_request(one, other)
+        is_one_loop = one.kind == other.kind == Kind.HANG and one.origin == other.origin != ""
+        return is_one_loop or one.title == other.title or _differ_only_in_request(one, other)
     if one.stack[0].name != other.stack[0].name:
         return False
     if one.kind == other.kind == Kind.HANG:
@@ -135,7 +136,9 @@ def _lasting_context(fault: Finding) -> str:
 
 def fingerprint_of(fault: Finding, taken: Set[str]) -> str:
     """Faults that differ only in their line are numbered in the order of their discovery."""
-    text = f"{without_line(fault.title)}\n{_as_first_stored(_lasting_context(fault))}"
+    # A loop's origin is an address, which is another in each build.
+    context = "" if fault.kind == Kind.HANG else _as_first_stored(_lasting_context(fault))
+    text = f"{without_line(fault.title)}\n{context}"
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
     numbered = (f"{digest}-{n}" if n > 1 else digest for n in range(1, len(taken) + 2))
     return next(each for each in numbered if each not in taken)

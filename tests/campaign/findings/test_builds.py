@@ -35,7 +35,8 @@ def built(folder, compiler, *flags, **settings):
 
 def _findings(server, requests, triage=False):
     local, events = LocalServer(server), []
-    findings = FindingQueue(local, local.reference(), [], set(requests), events.append)
+    labels = {request.upper() for request in requests}
+    findings = FindingQueue(local, local.reference(), [], labels, events.append)
     for steps in (case("hello", request) for request in requests):
         outcome = local.play(steps)
         findings.add(Fault(steps, outcome, [(steps, outcome)], (), 0), 0)
@@ -86,6 +87,13 @@ def test_a_call_through_a_bad_pointer_is_one_finding_wherever_it_lands(tmp_path,
     (finding,) = in_worker(built(tmp_path, "gcc", flag), _findings_without_gdb, requests)
     assert finding.title == "SIGSEGV in notify"
     assert [each.function for each in finding.stack[:3]] == ["notify", "on_event", "answer"]
+
+
+def test_hangs_in_a_stripped_server_are_grouped_by_the_call_of_their_loop(tmp_path):
+    target = built(tmp_path, "gcc", "-s", timeout_s=0.2)
+    found = in_worker(target, _findings, ["skip", "skip-all", "search"])
+    assert [each.title for each in found] == ["hang after SKIP", "hang after SEARCH"]
+    assert all(re.fullmatch(r"in a loop .* from server\+0x\w+", each.origin) for each in found)
 
 
 def _instrumentation(server):

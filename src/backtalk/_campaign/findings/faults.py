@@ -14,7 +14,14 @@ from backtalk._target.interface import Server
 from backtalk._target.server.addr2line import symbolize
 from backtalk._target.wedges import is_wedge
 from backtalk._triage.crash_reports import LEAK, UNCAUGHT, read_report, with_names
-from backtalk._triage.frames import Stack, if_named, looping_frames, own_frames, past_fatal_wrappers
+from backtalk._triage.frames import (
+    Stack,
+    call_of_loop,
+    if_named,
+    looping_frames,
+    own_frames,
+    past_fatal_wrappers,
+)
 from backtalk._triage.grouping import is_same_bug, is_same_in_any_build, symptom_of
 from backtalk._triage.titles import (
     ending_title,
@@ -119,16 +126,20 @@ def describe_all(
     is_explained = any(each.kind == Kind.EXCEPTION for each in faults)
     if is_explained or (faults and outcome.verdict is Verdict.FAILURE and not outcome.exit_status):
         return faults
-    stack = _stack_without_signal(outcome)
-    return [replace(fault, title=ending_title(outcome, stack, labels), stack=stack), *faults]
+    stack, origin = _place_without_signal(outcome)
+    title = ending_title(outcome, stack, labels)
+    return [replace(fault, title=title, stack=stack, origin=origin), *faults]
 
 
-def _stack_without_signal(outcome: Outcome) -> Stack:
+def _place_without_signal(outcome: Outcome) -> tuple[Stack, str]:
+    """The stack, or for a loop in a stripped program, the text of `Finding.origin`."""
     if outcome.verdict is Verdict.FAILURE:
-        return past_fatal_wrappers(if_named(own_frames(symbolize(outcome.exit_stack))))
-    samples = outcome.hang_stacks
-    symbolize(tuple(frame for sample in samples for frame in sample))  # in one call of the tool
-    return looping_frames(list(map(symbolize, samples)))
+        return past_fatal_wrappers(if_named(own_frames(symbolize(outcome.exit_stack)))), ""
+    symbolize(tuple(frame for each in outcome.hang_stacks for frame in each))  # in one call
+    samples = list(map(symbolize, outcome.hang_stacks))
+    if (stack := looping_frames(samples)) or not (call := call_of_loop(samples)):
+        return stack, ""
+    return (), f"in a loop that is called from {call.name}"
 
 
 def _as_crash(fault: Finding, crash: Crash, traced: Stack) -> Finding:
