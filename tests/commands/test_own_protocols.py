@@ -59,6 +59,14 @@ def test_a_wrong_framing_is_traced_to_its_file(tickets, tmp_path, file, text, fi
 
 
 @pytest.mark.live
+def test_lines_says_what_its_replies_must_be(tickets, tmp_path):
+    (tmp_path / "seed.txt").write_text(TRANSCRIPT)
+    options = "-p", "lines", "-i", "seed.txt", "--timeout", "200ms"
+    said = backtalk("check", *options, "--", tickets, "text", cwd=tmp_path, expect=2).stderr
+    assert "needs replies that begin with three digits" in said
+
+
+@pytest.mark.live
 def test_the_protocol_is_recognised_or_said_to_be_unclear(program, tmp_path):
     write_seeds(tmp_path, ["USER a", "PASS b"])
     shown = backtalk("check", "-i", "seeds", "--", program, cwd=tmp_path).stdout

@@ -81,6 +81,11 @@ def no_replies(server: Server, first: Outcome) -> SetupError:
     if server.protocol.name == DESCRIBED:
         symptom = "gave no whole reply to any seed"
         fix = "Correct [protocol] in backtalk.toml: replies may need a framing of their own."
+    elif server.protocol.name == "lines":
+        fix = (
+            "-p lines needs replies that begin with three digits. For others, give -p raw, or"
+            " describe them under [protocol] in backtalk.toml."
+        )
     elif server.protocol.name.endswith(".py"):
         symptom = "gave no whole reply to any seed"
         fix = f"See that the seeds are for this server, and correct {server.protocol.name}."

@@ -196,7 +196,8 @@ class LocalServer:
             )
         elif process.reply_timeout.wait_s:
             text = "The server answers from a timer, so an unanswered request costs"
-            notices.append(Notice(f"{text} {process.reply_timeout.wait_s * 1000:.0f} ms."))
+            fix = "If it holds replies back to limit flooding, turn that off."
+            notices.append(Notice(f"{text} {process.reply_timeout.wait_s * 1000:.0f} ms. {fix}"))
         if not (self.coverage.traps.has_modules() or any(each.features for each in outcomes)):
             notices.append(Notice(advice_for(process), warning=True))
         return notices

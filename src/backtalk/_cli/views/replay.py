@@ -135,7 +135,9 @@ def show_regression(regression: Regression, with_findings: bool) -> None:
             detail += f": {replayed.doubt or _evidence(finding, replayed)}"
         label = f"{standing:<17}", _STYLES.get(standing, "yellow")
         out.print(Text.assemble(f"{finding.id:>3}  ", label, printable(finding.title + detail)))
-    if with_findings:
+    if with_findings and not regression.findings:
+        out.print("The campaign has no findings, so none was played.")
+    elif with_findings:
         out.print(f"Fixed: {fixed} of {counted(len(regression.findings), 'finding')}.")
     for entry, fault in regression.failing_cases:
         name = f"Case {entry.id} ({entry.name})" if entry.name else f"Case {entry.id}"

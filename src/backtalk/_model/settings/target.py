@@ -351,9 +351,12 @@ class Inputs:
 class Limits:
     """When a run ends. With none set, it goes on until it is interrupted."""
 
-    seconds: Annotated[float | None, Option("Stop after 90s, 5m, 2h, ...", "--time", DURATION)] = (
-        None
-    )
+    seconds: Annotated[
+        float | None,
+        Option(
+            "Fuzz for 90s, 5m, 2h, ... The start and the last triage add to it.", "--time", DURATION
+        ),
+    ] = None
     execs: Annotated[int | None, Option("Stop after N test cases.", least=1)] = None
     quiet_s: Annotated[
         float | None,

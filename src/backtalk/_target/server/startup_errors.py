@@ -25,6 +25,10 @@ _HINTS = (
         " an earlier run, delete it.",
     ),
     (
+        re.compile(rb"error while loading shared libraries"),
+        "Install that library, or give its folder with --env LD_LIBRARY_PATH=DIR.",
+    ),
+    (
         re.compile(rb"Cannot assign requested address"),
         "The sandbox has only loopback: have the server listen on 127.0.0.1 or on all addresses.",
     ),
