@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import textwrap
 from pathlib import Path
 from urllib.parse import quote
 
@@ -140,6 +141,8 @@ def _prefixed(report):
 FORMATS = {
     "prefixed": _prefixed,
     "compose": lambda report: "".join(f"web-1  | {e}\n" for e in report.decode().splitlines()),
+    "tabs": lambda report: "".join(f"\t{e}\n" for e in report.decode().splitlines()),
+    "spaces": lambda report: textwrap.indent(report.decode(), "      "),
     "json": lambda report: json.dumps({"level": 50, "err": {"stack": report.decode().rstrip()}}),
     "logfmt": lambda report: f'level=ERROR msg="it failed" stack={json.dumps(report.decode())}\n',
 }
@@ -155,11 +158,12 @@ def test_a_report_reads_the_same_in_any_log_format(name, log_format):
 @pytest.mark.parametrize(
     ("name", "title"),
     [
-        ("structlog-dict", "KeyError in price (shop.py:6)"),
-        ("zap-panic", "panic in main.price (shop.go:5)"),
-        ("zap-error", None),
+        ("twisted-22.4.log", "KeyError in price (shop.py:9)"),
+        ("structlog-dict.json", "KeyError in price (shop.py:6)"),
+        ("zap-panic.json", "panic in main.price (shop.go:5)"),
+        ("zap-error.json", None),
     ],
 )
 def test_loggers_that_have_their_own_form_of_stack(name, title):
-    fault = fault_in((FOLDER / f"{name}.json").read_bytes())
+    fault = fault_in((FOLDER / name).read_bytes())
     assert (fault and fault.title) == title

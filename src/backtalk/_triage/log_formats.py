@@ -20,6 +20,15 @@ _PREFIXED = re.compile(
     re.M,
 )
 _MOST_PREFIXES = 8
+# From a report's first line. Anywhere else, an indent is part of the report itself.
+_INDENTED = re.compile(
+    r"^([ \t]{1,64}?)(?:Traceback \(most|  \+ Exception Group |Exception in |panic: |fatal error: "
+    r"|goroutine \d|thread '|[\w.$]{0,200}(?:Error|Exception)\b.*+(?=\n\1(?: {4}|\t)at ))"
+    r".*(?:\n(?:\1.*|$))*+",
+    re.M,
+)
+# Older versions of Twisted begin with the callers of the frame that caught the exception.
+_TWISTED_CALLERS = re.compile(r"(?<=last\):\n)(?:  .*\n)*+--- <exception caught here> ---\n")
 
 
 def plain_text(output: bytes) -> str:
@@ -29,7 +38,12 @@ def plain_text(output: bytes) -> str:
 def unwrapped(text: str) -> str:
     """With each report as its runtime would have printed it."""
     lines = (each for line in text.split("\n") for each in (line, *_reports_in(line)))
-    return _without_prefixes("\n".join(lines))
+    text = _INDENTED.sub(_dedented, _without_prefixes("\n".join(lines)))
+    return _TWISTED_CALLERS.sub("", text)
+
+
+def _dedented(block: re.Match[str]) -> str:
+    return "\n".join(line.removeprefix(block[1]) for line in block[0].split("\n"))
 
 
 def _reports_in(line: str) -> Iterator[str]:

@@ -105,7 +105,7 @@ def _python(text: str, own_packages: Set[str]) -> Iterator[Traceback]:
         yield Traceback(
             # The margins of a group are gone from `text`, so its positions are a little early.
             max(found.start(), whole.find("Traceback (", found.start())),
-            found["name"],
+            found["name"].removeprefix("builtins."),
             found["message"],
             stack,
             tuple(filter(is_own, stack)),
@@ -216,7 +216,7 @@ _CALLS = re.compile(r"^(?:(?: {4}|\t)at .*\n)++", re.M)
 _NODE_HEADING = re.compile(
     r"\b(?P<name>[A-Z]\w{0,80}(?:Error|Exception)|Error)(?: \[\w+\])?(:.*|$)", re.M
 )
-_NODE_POINTER = re.compile(r"^[ \t]*\^+\n+\Z", re.M)
+_NODE_POINTER = re.compile(r"^[ \t]*\^+\n\s*\Z", re.M)
 _NODE_FRAME = re.compile(
     r"^ {4}at (?:async )?(?:(.{1,200}?)(?: \[as .*\])? \()?(?:file://)?(.+?):(\d{1,9}):\d+", re.M
 )
