@@ -8,7 +8,12 @@ from dataclasses import replace
 import pytest
 
 import backtalk as api
-from backtalk._campaign.findings.verify_fix import doubt_about, may_go_unanswered, tries_for
+from backtalk._campaign.findings.verify_fix import (
+    doubt_about,
+    may_go_unanswered,
+    tries_for,
+    unchanged_error,
+)
 from backtalk._commands.fuzz import exit_status_of
 from backtalk._model.events import Progress, Status
 from backtalk._model.outcome import Ending, Exchange, Outcome, Verdict
@@ -207,6 +212,24 @@ def test_a_fault_that_needs_its_time_of_day_is_never_called_fixed(merged):
     outcome = Outcome(Verdict.OK, [each._replace(received=b"200") for each in finding.exchanges])
     assert not doubt_about(finding, outcome, False)
     assert "time" in doubt_about(replace(finding, needs=("fix_clock",)), outcome, False)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "then", "now", "is_doubted"),
+    [
+        ("http", b"HTTP/1.1 500 Oops\r\nDate: 1", b"HTTP/1.1 500 Oops\r\nDate: 2", True),
+        ("http", b"HTTP/1.1 500 Oops\r\n", b"HTTP/1.1 400 Bad Request\r\n", False),
+        ("smtp", b"500 Error: (KeyError)\r\n", b"500 Syntax error\r\n", False),
+    ],
+)
+def test_an_exception_that_only_left_the_log_is_not_called_fixed(protocol, then, now, is_doubted):
+    before, after = (
+        [Exchange("POST", b"a", reply, (re.search(rb"\d{3}", reply)[0].decode(),))]
+        for reply in (then, now)
+    )
+    finding = replace(FINDING, kind="exception", exchanges=tuple(before))
+    doubt = unchanged_error(finding, Outcome(Verdict.OK, after), PROTOCOLS[protocol])
+    assert ("still gets 500" in doubt) == is_doubted
 
 
 @pytest.mark.live

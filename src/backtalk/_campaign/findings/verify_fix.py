@@ -140,6 +140,22 @@ def doubt_about(finding: Finding, outcome: Outcome, may_drop: bool) -> str:
     )
 
 
+def unchanged_error(finding: Finding, outcome: Outcome, protocol: Protocol) -> str:
+    """Why an exception may only have gone from the log, or nothing."""
+    if finding.kind != Kind.EXCEPTION or not finding.exchanges:
+        return ""
+    then, now = finding.exchanges[-1], outcome.exchanges[-1]
+    errors = [state for state in now.states if state in protocol.failure_states]
+    # In FTP and SMTP, a proper refusal may have the same code, with other words.
+    first_lines = {each.received.partition(b"\n")[0] for each in (then, now) if protocol.is_text}
+    if not errors or now.states != then.states or len(first_lines) > 1:
+        return ""
+    return (
+        f"{now.label} still gets {errors[0]}, as it did with the exception. See that the server"
+        " logs its exceptions, and have it refuse the request with another error"
+    )
+
+
 def may_go_unanswered(protocol: Protocol, transport: Transport, outcome: Outcome) -> bool:
     """Whether the protocol lets a correct server end the case in this way, with no reply."""
     if outcome.ending is Ending.CLOSED:

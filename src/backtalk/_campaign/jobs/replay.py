@@ -14,6 +14,7 @@ from backtalk._campaign.findings.verify_fix import (
     lacking_sanitizer,
     may_go_unanswered,
     tries_for,
+    unchanged_error,
 )
 from backtalk._campaign.job import Link
 from backtalk._campaign.one_way import is_still_one_way
@@ -153,8 +154,11 @@ class _Player:
         sees_all = PRELOADED in self._instrumentation
         is_usual = self.is_one_way and outcome.ending is Ending.SILENT
         may_drop = sees_all and (is_usual or may_go_unanswered(protocol, transport, outcome))
-        lacking = lacking_sanitizer(finding, self._instrumentation)
-        return lacking or doubt_about(finding, outcome, may_drop)
+        return (
+            lacking_sanitizer(finding, self._instrumentation)
+            or doubt_about(finding, outcome, may_drop)
+            or unchanged_error(finding, outcome, protocol)
+        )
 
 
 def telling_fault(server: Server, outcome: Outcome, case: Case, keeping: Set[str]) -> Finding:
