@@ -23,10 +23,11 @@ def test_memory_lasts_but_files_and_coverage_are_reset(shapes, tmp_path):
 
 
 MAPS_A_FILE = """
-import mmap, socket
+import mmap, socket, sys
 file = open("counter", "w+b", buffering=0)
 file.write(b"0")
-memory, listener = mmap.mmap(file.fileno(), 1), socket.create_server(("127.0.0.1", 7070))
+memory = mmap.mmap(file.fileno(), 1, access=getattr(mmap, sys.argv[1]))
+listener = socket.create_server(("127.0.0.1", 7070))
 while True:
     with listener.accept()[0] as client:
         while client.recv(100):
@@ -36,8 +37,9 @@ while True:
 """
 
 
-def test_a_file_that_is_the_servers_memory_is_not_reset_beneath_it(tmp_path):
-    target = target_for(sys.executable, tmp_path, "-IS", "-c", MAPS_A_FILE, tracing=False)
+@pytest.mark.parametrize("access", ["ACCESS_WRITE", "ACCESS_READ"])
+def test_a_file_that_is_the_servers_memory_is_not_reset_beneath_it(tmp_path, access):
+    target = target_for(sys.executable, tmp_path, "-IS", "-c", MAPS_A_FILE, access, tracing=False)
     outcomes = run_cases(target, "reconnect", [case("COUNT")] * 3)
     assert [each.path for each in outcomes] == [["201"], ["202"], ["203"]]
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,14 +11,25 @@ from backtalk._model.outcome import GREETING_LABEL, OK, Ending, Exchange, Outcom
 from backtalk._target.executors.fork_server import CannotFork
 from backtalk._target.executors.local_player import UDP_PORT, LocalPlayer
 from backtalk._target.executors.restart import could_not_run
-from backtalk._target.server.proc.descriptors import held_files, open_descriptors
+from backtalk._target.server.proc.descriptors import Descriptor, held_files, open_descriptors
 from backtalk._target.server.process import ServerLost, ServerProcess, Start
 
 # Bounds both how far the server's state drifts, and the cases that a finding can depend on.
 CASES_FOR_EACH_START = 1000
 _MAX_LEFTOVER_TASKS = 32
-# Writable and shared. The kernel lists memory that has no file as a deleted one.
-_MAPPED_FILE = re.compile(rb"^\S+ rw.s [^/\n]*/.*(?<! \(deleted\))$", re.M)
+# Shared. The kernel lists memory that has no file as a deleted one.
+_MAPPED_FILE = re.compile(r"^\S+ r(.).s [^/\n]*(/.*)(?<! \(deleted\))$", re.M)
+
+
+def _writes_to_mapped_file(process: int, descriptors: list[Descriptor]) -> bool:
+    """LMDB and bbolt map their file read-only, and write to it through a descriptor."""
+    written = {
+        each.name
+        for each in descriptors
+        if os.lstat(f"/proc/{process}/fd/{each.fd}").st_mode & stat.S_IWUSR
+    }
+    maps = os.fsdecode(Path(f"/proc/{process}/maps").read_bytes())
+    return any(access == "w" or path in written for access, path in _MAPPED_FILE.findall(maps))
 
 
 class ReconnectExecutor:
@@ -63,9 +75,8 @@ class ReconnectExecutor:
         held: list[os.stat_result] = []
         for process in server.tasks.processes():
             with suppress(OSError):
-                held += held_files(process, open_descriptors(process))
-                maps = Path(f"/proc/{process}/maps").read_bytes()
-                self._keeps_files |= _MAPPED_FILE.search(maps) is not None
+                held += held_files(process, descriptors := open_descriptors(process))
+                self._keeps_files |= _writes_to_mapped_file(process, descriptors)
         try:
             server.files.checkpoint(held)
         except OSError as error:
