@@ -8,6 +8,7 @@ from backtalk._model.errors import SetupError
 from backtalk._model.events import Entry
 from backtalk._model.outcome import Verdict
 from backtalk._model.settings.target import ExecutorKind
+from backtalk._target.executors import auto, validate
 from backtalk._target.executors.auto import AutoExecutor
 from tests.support import PROGRAMS, case, compile_program, in_worker, replies, run_cases, target_for
 
@@ -107,6 +108,18 @@ def test_a_static_server_is_restarted_and_its_crashes_are_seen(tmp_path):
     fine, crashed = run_cases(target, "restart", [case("COUNT"), case("CRASH")])
     assert fine.features
     assert (fine.verdict, crashed.verdict) == (Verdict.OK, Verdict.CRASH)
+
+
+def choose_without_reconnect(server, loss):
+    validate._FIRST_USE_SHARE, auto._LOSS_BEFORE_RESTART = 0, loss
+    return choose(server, case("ASK", "ASK"))[0]
+
+
+@pytest.mark.parametrize(("loss", "name"), [(0.001, "restart"), (0.1, "snapshot")])
+def test_a_few_edges_do_not_cost_a_server_its_forks(tmp_path, loss, name):
+    """A thousandth of this small server's edges is less than one."""
+    program = compile_program(tmp_path / "uneven", PROGRAMS / "uneven.c")
+    assert in_worker(target_for(program, tmp_path), choose_without_reconnect, loss) == name
 
 
 def test_reconnect_is_not_preferred_to_a_snapshot_that_differs_less(tmp_path):

@@ -27,6 +27,8 @@ _FAST_ENOUGH_S = 0.002
 # Mutants cost `reconnect` several times what seeds do, in restarts and probes. Where even the
 # seeds leave a trace in the coverage, it also loses stability, and reruns many false finds.
 _LEAST_GAIN, _LEAST_GAIN_IF_EDGES_DIFFER = 3, 15
+# The share of the seeds' edges in which an executor may differ, if only `restart` is left.
+_LOSS_BEFORE_RESTART = 0.001
 # So many forks' worth of time may go to its first starts, before it must have paid off.
 _HEAD_START_CASES = 300
 
@@ -186,12 +188,12 @@ class AutoExecutor:
                 break
             objections.append(objection)
             candidate.stop()
-        if self._candidates[len(objections)] is self._reconnect:
-            # Only reconnect may differ in some edges. Take a faster one that differs no more.
+        if not (passed := self._candidates[len(objections)]).forks_server:
+            # Take a faster one that differs in no more edges than reconnect, or in next to none.
             off = self._agreement.edges_off
-            most = off[self._reconnect.name]
-            ahead = (off.get(each.name, math.inf) <= most for each in self._candidates)
-            self._reconnect.stop()
+            most = off.get(passed.name, _LOSS_BEFORE_RESTART * self._agreement.edge_count)
+            ahead = (e is passed or off.get(e.name, math.inf) <= most for e in self._candidates)
+            passed.stop()
             del objections[list(ahead).index(True) :]
         for objection in objections:
             self._reject(objection)

@@ -62,6 +62,10 @@ class Agreement:
     def harmless_cases(self) -> list[Case]:
         return [each.case for each in self._expected if each.first.verdict is Verdict.OK]
 
+    @property
+    def edge_count(self) -> int:
+        return len({edge for e in self._expected for edge in edges_of(e.first.features).tolist()})
+
     def objection(self, executor: Executor) -> str | None:
         """Why an executor is not to be used, if so. A difference must last over several tries."""
         lasting: set[tuple[int, int]] | None = None
@@ -137,10 +141,7 @@ class Agreement:
 
     def _allowance(self, executor: Executor) -> float:
         """How many edges may differ."""
-        if not executor.keeps_server:
-            return 0
-        seen = {edge for each in self._expected for edge in edges_of(each.first.features).tolist()}
-        return _FIRST_USE_SHARE * len(seen)
+        return _FIRST_USE_SHARE * self.edge_count if executor.keeps_server else 0
 
     def observe(self, pause_s: float) -> None:
         """Learn more of what varies on `restart` itself."""
