@@ -173,7 +173,7 @@ def refusal_notices(server: Server, outcomes: Sequence[Outcome]) -> list[Notice]
         if other and protocol.server_speaks_first:
             advice = " ".join(other)
         text = "The server refuses most of the seeds' requests, so little of it will be reached."
-        notices.append(Notice(f"{text} {advice}", warning=True))
+        notices.append(Notice(f"{text} {advice} {server.other_endpoints()}".strip(), warning=True))
     return notices
 
 

@@ -72,11 +72,13 @@ def init(given: Annotated[Given, TARGET], show_secrets: ShowSecrets = False) -> 
 
 def _check(options: Options, show_secrets: bool) -> checking.CheckReport:
     events = list[Event]()
-    report = checking.check(options.inputs, Observer(events.append), show_secrets)
-    show_check(report)
-    for event in events:
-        if isinstance(event, Notice):
-            console().print(notice_text(event))
+    try:
+        report = checking.check(options.inputs, Observer(events.append), show_secrets)
+        show_check(report)
+    finally:  # a note may explain the error, as that of a protocol which was only guessed
+        for event in events:
+            if isinstance(event, Notice):
+                console().print(notice_text(event))
     return report
 
 
