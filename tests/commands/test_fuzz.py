@@ -105,7 +105,13 @@ def test_a_hang_is_confirmed_too(program, tmp_path):
 
 
 def test_a_crash_that_a_fresh_server_does_not_repeat_is_unconfirmed(program, tmp_path):
-    options = (*write_seeds(tmp_path, ["LEAK 0 CRASH"]), "--executor", "fork", "--execs", 1)
+    options = (
+        *write_seeds(tmp_path, ["COUNT", "LEAK 0 CRASH"]),
+        "--executor",
+        "fork",
+        "--execs",
+        1,
+    )
     result = backtalk("fuzz", *options, "--", program, cwd=tmp_path)
     assert "unconfirmed (reproduced 0 of 5)" in result.stdout
 

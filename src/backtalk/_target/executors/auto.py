@@ -34,7 +34,7 @@ _HEAD_START_CASES = 300
 
 
 class AutoExecutor:
-    """If --executor names one, that one is kept, unless it breaks the server."""
+    """If --executor names one, that one is kept, unless its forks answer nothing."""
 
     def __init__(
         self,
@@ -242,7 +242,8 @@ class AutoExecutor:
     def _check_chosen(self) -> None:
         try:
             objection = self._objection(chosen := self._candidates[0])
-            if objection and self._agreement.is_broken_by(chosen):
+            # A server that lives on may fall silent through a wedge, which is a finding.
+            if objection and chosen.forks_server and self._agreement.is_silenced_by(chosen):
                 raise self._unusable(objection)
         except CannotFork as reason:
             raise self._unusable(reason) from None

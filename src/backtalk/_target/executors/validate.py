@@ -89,17 +89,10 @@ class Agreement:
         example = self._step_with(executor, *min(lasting))
         return f"its coverage differs by {counted(len(edges), 'edge')}: {example}"
 
-    def is_broken_by(self, executor: Executor) -> bool:
-        """Whether the server answers no request on it, or fails in a fork where it never has."""
-        was_answered = is_answered = False
-        for expected in self._expected:
-            outcome = executor.run(expected.case)
-            is_new = behaviour(outcome) not in expected.behaviours
-            if executor.forks_server and is_new and outcome.verdict is not Verdict.OK:
-                return True
-            was_answered |= any(each.states for each in expected.first.exchanges[1:])
-            is_answered |= any(each.states for each in outcome.exchanges[1:])
-        return was_answered and not is_answered
+    def is_silenced_by(self, executor: Executor) -> bool:
+        """Whether the server answers some request on `restart`, but none on this executor."""
+        was_answered = any(_has_answer(each.first) for each in self._expected)
+        return was_answered and not any(_has_answer(executor.run(e.case)) for e in self._expected)
 
     def _step_with(self, executor: Executor, run: int, edge: int) -> str:
         """Which request an edge belongs to, from shorter cases on the executor that has it."""
@@ -159,6 +152,10 @@ def _up_to_failure(restart: RestartExecutor, seed: Entry) -> _Expected | None:
             return None if outcome.verdict is Verdict.HANG else _Expected(name, (), outcome)
         case = case[: outcome.steps_run - 1]
     return _Expected(name, case, outcome)
+
+
+def _has_answer(outcome: Outcome) -> bool:
+    return any(each.states for each in outcome.exchanges[1:])
 
 
 def _differing_edges(one: Outcome, other: Outcome) -> set[int]:
