@@ -81,7 +81,12 @@ class Builds:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     peers = parser.add_argument_group("other fuzzers")
-    peers.add_argument("--other", type=_environment, metavar="VENV", help="has the last release")
+    peers.add_argument(
+        "--other",
+        type=_environment,
+        metavar="VENV",
+        help="has the release, with its extra `compare`",
+    )
     peers.add_argument("--aflnet", type=_file, metavar="FILE", help="AFLNet's afl-fuzz")
     peers.add_argument(
         "--aflnet-tuned",
