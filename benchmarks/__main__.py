@@ -1,9 +1,9 @@
-"""Runs the trials of docs/benchmarks.md, one on each core, and prints the page's tables.
+"""Runs the trials of docs/benchmarks.md and docs/internals/speed.md, and prints their tables.
 
-Each finished trial is kept in FOLDER, so the same command goes on where it was stopped. Cells whose
-builds are not at hand are left out. `testbed/build.sh NAME` builds proftpd, exim and openssh, and
-with `coverage` after NAME, the first two for gcov. testbed/boofuzz.sh installs boofuzz. Options can
-be given in a file, one on each line, as @FILE.
+One trial runs on each core. Each finished trial is kept in FOLDER, so the same command goes on
+where it was stopped. Cells whose builds are not at hand are left out. `testbed/build.sh NAME`
+builds proftpd, exim and openssh, and with `coverage` after NAME, the first two for gcov.
+testbed/boofuzz.sh installs boofuzz. Options can be given in a file, one on each line, as @FILE.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The tables of the page, and so its trials. Equal cells share their trials."""
+"""The tables of the pages, and so their trials. Equal cells share their trials."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
