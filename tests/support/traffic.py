@@ -27,6 +27,11 @@ flush capture-ends
 """
 
 
+def gst_launch(source):
+    """It fails now and then as it ends, while it sends its PAUSE. The capture tells the rest."""
+    return f"gst-launch-1.0 -q {source} ! identity eos-after=3 ! fakesink || true"
+
+
 def record_traffic(folder, server, client, port, *, udp=False, setup="", uid=1000):
     """`server` is a list of words; `client` and `setup` are shell scripts. All run in `folder`.
 

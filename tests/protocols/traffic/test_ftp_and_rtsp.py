@@ -6,7 +6,7 @@ import pytest
 
 from testbed import servers
 from tests.support import PROTOCOLS
-from tests.support.traffic import record_traffic
+from tests.support.traffic import gst_launch, record_traffic
 
 pytestmark = pytest.mark.servers
 
@@ -42,8 +42,7 @@ def test_ftplib_with_proftpd(tmp_path):
 def test_rtspsrc_with_gstreamer(tmp_path):
     subject = servers.gstreamer(tmp_path)
     source = "rtspsrc location=rtsp://127.0.0.1:8554/stream protocols=tcp latency=0"
-    client = f"gst-launch-1.0 -q {source} ! identity eos-after=3 ! fakesink"
-    traffic = record_traffic(tmp_path, subject.command, client, 8554)
+    traffic = record_traffic(tmp_path, subject.command, gst_launch(source), 8554)
     heard = traffic.heard_by(PROTOCOLS["rtsp"])
     rows = traffic.fields("rtsp", "rtsp.method", "rtsp.status", decode_as="rtsp")
     methods = [label for label in heard.labels if label != "(other)"]

@@ -12,7 +12,7 @@ from backtalk._model.credentials import Login
 from backtalk._model.settings.target import Transport
 from testbed.examples import CHECKOUT, Example
 from tests.support import PROTOCOLS, backtalk, text_servers
-from tests.support.traffic import record_traffic
+from tests.support.traffic import gst_launch, record_traffic
 
 pytestmark = pytest.mark.servers
 
@@ -105,7 +105,7 @@ RTSPSRC = f"rtspsrc location=rtsp://{LOGIN}@127.0.0.1:$PORT/stream protocols=tcp
 ACCOUNT = "('tester', 'secret')"
 SESSIONS = {
     "http": (lighttpd, f"{CURL}/index.html; {CURL}/file.txt", 2),
-    "rtsp": (gstreamer, f"gst-launch-1.0 -q {RTSPSRC} ! identity eos-after=3 ! fakesink", 3),
+    "rtsp": (gstreamer, gst_launch(RTSPSRC), 3),
     "sip": (kamailio, sipp(), 1),
     "smtp": (text_servers.exim, python("smtplib", "SMTP", f"c.login{ACCOUNT}"), 1),
     "imap": (
